@@ -1,0 +1,1 @@
+"""Foreign objects in; plain arrays, dicts, bytes and scores out. Imports nothing of nnboost."""

@@ -1,0 +1,53 @@
+"""A table as the methods see it: numbers and category codes, read a block of rows at a time."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+RowIndex = slice | NDArray[np.int64]
+
+
+class Layout(Protocol):
+    """Which of a model's columns are numbers and which are categories."""
+
+    @property
+    def numeric(self) -> tuple[int, ...]:
+        """Positions of the numeric columns among all columns."""
+
+    @property
+    def categorical(self) -> tuple[int, ...]:
+        """Positions of the categorical columns among all columns."""
+
+    @property
+    def n_levels(self) -> tuple[int, ...]:
+        """Size of each categorical column's vocabulary."""
+
+    @property
+    def dates(self) -> tuple[int, ...]:
+        """Positions, among the numeric columns, of those that hold seconds since 1970."""
+
+
+class Columns(Protocol):
+    """A user's table under a schema. Nothing is copied until rows are asked for."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def is_sparse(self) -> bool: ...
+
+    def numbers(
+        self, rows: RowIndex, which: NDArray[np.int64] | None = None
+    ) -> NDArray[np.float64]:
+        """Shape (rows, numeric columns), or only those in `which`. NaN is missing; ±inf stays."""
+
+    def sparse_numbers(self, rows: RowIndex) -> csr_array:
+        """The same values as `numbers`, with the zeros left out."""
+
+    def codes(self, rows: RowIndex) -> NDArray[np.int64]:
+        """Shape (rows, categorical columns). A missing or unseen level is −1."""

@@ -1,0 +1,40 @@
+"""Where messages go: progress lines to a logger, doubts about the input to `warnings`."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+_write_info: Callable[[str], object] = print
+_write_warning: Callable[[str], object] | None = None
+
+
+def register_logger(
+    logger: Any, info_method_name: str = "info", warning_method_name: str = "warning"
+) -> None:
+    """Send nnboost's messages to `logger` in place of `print` and `warnings.warn`."""
+    global _write_info, _write_warning
+    on_info = getattr(logger, info_method_name, None)
+    on_warning = getattr(logger, warning_method_name, None)
+    if not (callable(on_info) and callable(on_warning)):
+        raise TypeError(
+            f"Logger must provide '{info_method_name}' and '{warning_method_name}' method"
+        )
+    _write_info, _write_warning = on_info, on_warning
+
+
+def info(message: str) -> None:
+    _write_info(message)
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep in nnboost the cause was found."""
+    if _write_warning is not None:
+        _write_warning(message)
+        return
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("nnboost."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)

@@ -1,0 +1,25 @@
+"""What a row of the parameter table holds."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Section(BaseModel):
+    """Rows on one topic. `Params` inherits every section, and the docs give each a heading."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+def row(
+    default: Any,
+    meaning: str,
+    *,
+    aliases: tuple[str, ...] = (),
+    methods: tuple[str, ...] = (),
+    objectives: tuple[str, ...] = (),
+    **limits: Any,
+) -> Any:
+    """Declare a parameter. `methods` and `objectives` say where it acts; empty means everywhere."""
+    extra: dict[str, Any] = {"aliases": aliases, "methods": methods, "objectives": objectives}
+    return Field(default, description=meaning, json_schema_extra=extra, **limits)
