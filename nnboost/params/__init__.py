@@ -63,6 +63,16 @@ def parse(params: Mapping[str, Any], feature_names: Sequence[str] | None = None)
     )
 
 
+def main_name(spelling: str) -> str:
+    """The main name behind an alias. A name that is not in the table is its own."""
+    return _MAIN_NAME.get(spelling, spelling)
+
+
+def aliases_of(name: str) -> tuple[str, ...]:
+    """Every spelling of a parameter, its main name first."""
+    return (name, *details(name)["aliases"])
+
+
 def given(params: Mapping[str, Any]) -> dict[str, Any]:
     """The table's parameters that the user set, under their main names and unchecked."""
     return {name: params[spelling] for name, spelling in _choose_spellings(params).items()}
@@ -75,9 +85,9 @@ def overridden(params: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     return kept | dict(changes)
 
 
-def warn_about_unused(params: Mapping[str, Any], boosting: str, objective: str) -> None:
-    """Name, in one warning, every parameter that does not act on this method and objective."""
-    spelled = _choose_spellings(params)
+def warn_about_unused(params: Mapping[str, Any], parsed: Params) -> None:
+    """Name, in one warning, each of `params` that does not act in a run with `parsed`."""
+    spelled, tasks = _choose_spellings(params), parsed.objective_and_metrics
     by_reason: dict[str, list[str]] = {}
     for key, value in params.items():
         if value is None:
@@ -96,10 +106,12 @@ def warn_about_unused(params: Mapping[str, Any], boosting: str, objective: str) 
             reason = f"overridden by {spelled[name]}={params[spelled[name]]!r}"
         elif _only_for_trees(name, value):
             reason, shown = "only for trees", f"{key}={value!r}"
-        elif boosting not in (details(name)["methods"] or [boosting]):
-            reason = f"not used by boosting={boosting!r}"
-        elif objective not in (details(name)["objectives"] or [objective]):
-            reason = f"not used by objective={objective!r}"
+        elif parsed.boosting not in (details(name)["methods"] or [parsed.boosting]):
+            reason = f"not used by boosting={parsed.boosting!r}"
+        elif tasks.isdisjoint(details(name)["objectives"] or tasks):
+            reason = f"not used by objective={parsed.objective_name!r} or the metrics"
+        elif name == "bagging_fraction" and parsed.bagging_freq <= 0 and float(value) < 1:
+            reason = "not used without bagging_freq"
         else:
             continue
         by_reason.setdefault(reason, []).append(shown)
