@@ -1,0 +1,115 @@
+"""Checking what a Dataset knows of its rows besides their features."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nnboost.errors import NNBoostError
+
+FIELDS = ("label", "weight", "init_score", "group", "position")
+
+
+def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
+    """A field as a new array in LightGBM's type, except that no digit is lost to float32."""
+    if given is None:
+        return None
+    values = _to_numbers(field, given)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim == 2 and (field not in ("label", "init_score") or values.shape[1] == 0):
+        raise NNBoostError(f"{field} must be one column, not of shape {values.shape}")
+    if field == "group":
+        return _group(values, n_rows)
+    if field == "init_score" and values.ndim == 1 and len(values) > n_rows > 0:
+        if len(values) % n_rows == 0:  # one class after the other
+            values = np.ascontiguousarray(values.reshape(-1, n_rows).T)
+    if len(values) != n_rows:
+        raise NNBoostError(
+            f"Length of {field} ({len(values)}) differs from the number of rows ({n_rows})"
+        )
+    may_have_gaps = field == "label" and values.ndim == 2
+    _refuse(field, values, np.isinf(values) if may_have_gaps else ~np.isfinite(values), "finite")
+    if field == "position":
+        return _to_integers(field, values)
+    if field == "weight":
+        _refuse(field, values, values < 0, "zero or more")
+        if (values == 1).all():
+            return None
+    return values if field == "init_score" else _narrowed(values)
+
+
+def subset_of(field: str, values: NDArray[Any] | None, rows: NDArray[np.int64]) -> Any:
+    """The field for some rows, given in order. A query keeps those of its rows that are left."""
+    if values is None:
+        return None
+    if field == "group":
+        return sizes_of_runs(np.cumsum(values).searchsorted(rows, "right"))
+    return values[rows]
+
+
+def sizes_of_runs(query: NDArray[Any]) -> NDArray[np.int64]:
+    """Group sizes, from the query of each row."""
+    starts = np.flatnonzero(query[1:] != query[:-1]) + 1
+    return np.diff([0, *starts.tolist(), len(query)])
+
+
+def _to_numbers(field: str, given: Any) -> NDArray[np.float64]:
+    if sparse.issparse(given):
+        given = given.toarray()
+    if not (hasattr(given, "__array__") or isinstance(given, list | tuple | range)):
+        raise TypeError(
+            f"Wrong type({type(given).__name__}) for {field}. It should be a list, an array, a "
+            "series or a frame"
+        )
+    if np.ma.isMA(given):
+        given = given.astype(np.float64).filled(np.nan)
+    if hasattr(given, "to_pandas"):  # Arrow and polars, with their own kinds of null
+        given = given.to_pandas()
+    try:
+        values = np.asarray(given)
+    except ValueError as error:
+        raise NNBoostError(f"The rows of {field} differ in length") from error
+    if values.ndim not in (1, 2):
+        raise NNBoostError(f"{field} must have 1 or 2 dimensions, not shape {values.shape}")
+    if values.dtype.kind in "cmM":
+        raise NNBoostError(f"{field} must be real numbers, not {values.dtype}")
+    if values.dtype.kind not in "biuf":
+        cells = values.astype(object)
+        numbers = pd.to_numeric(pd.Series(cells.ravel()), errors="coerce")
+        values = numbers.to_numpy(np.float64, na_value=np.nan).reshape(cells.shape)
+        _refuse(field, cells, np.isnan(values) & ~pd.isna(cells), "a number")
+    return np.array(values, np.float64, order="C")
+
+
+def _group(sizes: NDArray[np.float64], n_rows: int) -> NDArray[np.int32]:
+    _refuse("group", sizes, ~(sizes >= 0), "a count of rows")
+    counts = _to_integers("group", sizes)
+    if (total := int(counts.sum(dtype=np.int64))) != n_rows:
+        raise NNBoostError(
+            f"Sum of query counts ({total}) differs from the number of rows ({n_rows}): group "
+            "takes the size of each query, not a query id for each row"
+        )
+    return counts[counts > 0]
+
+
+def _to_integers(field: str, values: NDArray[np.float64]) -> NDArray[np.int32]:
+    is_bad = (values != np.round(values)) | (np.abs(values) > np.iinfo(np.int32).max)
+    _refuse(field, values, is_bad, "a whole number")
+    return values.astype(np.int32)
+
+
+def _narrowed(values: NDArray[np.float64]) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    return narrow if np.array_equal(narrow, values, equal_nan=True) else values
+
+
+def _refuse(field: str, values: NDArray[Any], is_bad: NDArray[np.bool_], wanted: str) -> None:
+    if is_bad.any():
+        cell = np.unravel_index(is_bad.argmax(), is_bad.shape)
+        column = f", column {cell[1]}" if len(cell) == 2 else ""
+        value = "NaN" if pd.isna(values.item(*cell)) is True else repr(values.item(*cell))
+        raise NNBoostError(f"{field} must be {wanted}, but row {cell[0]}{column} is {value}")

@@ -1,0 +1,88 @@
+"""Category labels: one plain form for each, and the vocabulary that numbers them."""
+
+import datetime
+import math
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Label = str | int | float | bool
+
+
+def to_label(value: Any) -> Label:
+    """The form in which a value is compared and saved, whichever library held it."""
+    if type(value) is str or type(value) is int or type(value) is bool:
+        return value
+    if isinstance(value, datetime.date | np.datetime64):
+        instant = pd.Timestamp(value)
+        return str(instant.tz_convert(None) if instant.tz else instant)
+    if isinstance(value, float | np.floating | Decimal):
+        number = float(value)
+        if not math.isfinite(number):
+            return str(number)
+        return int(number) if number.is_integer() else number
+    if isinstance(value, np.integer | np.bool_):
+        return value.item()
+    return str(value)
+
+
+def to_labels(values: Any) -> list[Label]:
+    return [to_label(value) for value in values.tolist()]
+
+
+def in_order(labels: Iterable[Label]) -> list[Label]:
+    """The distinct labels: numbers first, then text, each sorted."""
+    distinct = dict.fromkeys(labels)
+    numbers = sorted(label for label in distinct if not isinstance(label, str))
+    return [*numbers, *sorted(label for label in distinct if isinstance(label, str))]
+
+
+class Vocabulary:
+    """The labels of one column. A label's code is its position."""
+
+    def __init__(self, labels: list[Label]) -> None:
+        self.labels = labels
+
+    def codes(self, labels: list[Label], index: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The codes of `labels[index]`: −1 where the index is −1 or the label is unknown.
+
+        The number 7 and the text "7" find each other, as a file does not tell them apart.
+        """
+        known = self._code_by_label
+        codes = [known[label] if label in known else self._respelled(label) for label in labels]
+        return np.array([*codes, -1], np.int64)[index]
+
+    @property
+    def has_numbers(self) -> bool:
+        return not isinstance(self.labels[0], str) or bool(self._code_by_number)
+
+    def _respelled(self, label: Label) -> int:
+        if isinstance(label, str):
+            return self._code_by_label.get(_to_number(label), -1)
+        return self._code_by_number.get(label, -1)
+
+    @cached_property
+    def _code_by_label(self) -> dict[Label | None, int]:
+        return {label: code for code, label in enumerate(self.labels)}
+
+    @cached_property
+    def _code_by_number(self) -> dict[Label | None, int]:
+        codes = {
+            _to_number(label) if isinstance(label, str) else label: code
+            for code, label in enumerate(self.labels)
+        }
+        codes.pop(None, None)
+        return codes
+
+
+def _to_number(text: str) -> Label | None:
+    try:
+        number = int(text) if text.isdigit() else float(text)
+    except ValueError:
+        return {"true": True, "false": False}.get(text.lower())
+    return number if isinstance(number, int) or math.isfinite(number) else None
