@@ -26,7 +26,14 @@ _NAMES_BY_MODULE = {
     "errors": ["LightGBMError", "NNBoostError"],
     "leaderboard": ["compare"],
     "logs": ["register_logger"],
-    "plotting": ["plot_importance", "plot_metric"],
+    "objectives": ["TorchLoss"],
+    "plotting": [
+        "create_tree_digraph",
+        "plot_importance",
+        "plot_metric",
+        "plot_split_value_histogram",
+        "plot_tree",
+    ],
     "sklearn": [
         "LGBMClassifier",
         "LGBMModel",

@@ -71,6 +71,7 @@ METRIC_ALIASES: dict[str, str] = {
 #: LightGBM's parameters, under all their names, that are accepted and have no effect.
 IGNORED_OBJECTIVE_PARAMS = (
     "lambdarank_position_bias_regularization",
+    "objective_seed",
     "metric_freq",
     "output_freq",
     "is_provide_training_metric",
@@ -81,7 +82,8 @@ IGNORED_OBJECTIVE_PARAMS = (
 
 _LOGISTIC = ("binary", "multiclassova")
 _PAIRWISE = ("lambdarank", "ranknet")
-_DISTANCES = ("regression", "regression_l1", "fair", "quantile", "mape")
+_RANKING = (*_PAIRWISE, "rank_xendcg", "i_divergence")
+_DISTANCES = ("regression", "regression_l1", "huber", "fair", "quantile", "mape")
 _NonNegative = Annotated[float, Field(ge=0)]
 
 
@@ -98,7 +100,9 @@ class ObjectiveParams(Section):
         'What is measured on validation sets: by default the objective\'s own; "None" for nothing.',
         aliases=("metrics", "metric_types", "eval_metric"),
     )
-    num_class: int = row(1, "Classes in a multiclass task.", aliases=("num_classes",), ge=1)
+    num_class: int = row(
+        1, "Classes in a multiclass task.", aliases=("num_classes",), ge=1, le=100_000
+    )
     boost_from_average: bool = row(True, "Start from the best constant score, not from zero.")
     is_unbalance: bool = row(
         False,
@@ -138,7 +142,6 @@ class ObjectiveParams(Section):
     lambdarank_norm: bool = row(
         True, "Even out the pull of large and small queries.", objectives=("lambdarank",)
     )
-    objective_seed: int = row(5, "Seed of the random gains.", objectives=("rank_xendcg",))
     label_gain: tuple[_NonNegative, ...] = row(
         (),
         "Gain of each relevance label; 2^label − 1 by default.",
@@ -148,7 +151,7 @@ class ObjectiveParams(Section):
         (1, 2, 3, 4, 5),
         "Ranks at which `ndcg` and `map` are cut.",
         aliases=("ndcg_eval_at", "ndcg_at", "map_eval_at", "map_at"),
-        objectives=("ndcg", "map", *_PAIRWISE, "rank_xendcg", "i_divergence"),
+        objectives=("ndcg", "map"),
     )
     multi_error_top_k: int = row(
         1, "A row is right if its class is among this many.", objectives=("multi_error",), ge=1
@@ -165,7 +168,7 @@ class ObjectiveParams(Section):
     @property
     def objective_and_metrics(self) -> set[str]:
         """A row acts if its `objectives`, which may name metrics too, meet this set."""
-        own = {"ndcg"} if self.objective_name in (*_PAIRWISE, "rank_xendcg", "i_divergence") else ()
+        own = {"ndcg"} if self.objective_name in _RANKING else ()
         return {self.objective_name, *([name.partition("@")[0] for name in self.metric] or own)}
 
     @field_validator("objective", mode="before")

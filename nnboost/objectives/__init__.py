@@ -1,0 +1,85 @@
+"""The objectives, and how one is made from the parameters."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from nnboost.errors import NNBoostError
+from nnboost.objectives import classification, likelihood, ranking, regression
+from nnboost.objectives.base import Objective, Targets
+from nnboost.objectives.custom import Custom
+from nnboost.objectives.torch_loss import Autograd, TorchLoss
+from nnboost.params.objective import ObjectiveParams
+
+__all__ = ["Objective", "Targets", "TorchLoss", "make_objective"]
+
+_BUILT_IN: tuple[type[Objective], ...] = (
+    regression.SquaredError,
+    regression.AbsoluteError,
+    regression.PercentageError,
+    regression.Huber,
+    regression.Fair,
+    regression.Quantile,
+    likelihood.Poisson,
+    likelihood.Gamma,
+    likelihood.Tweedie,
+    likelihood.Normal,
+    classification.Binary,
+    classification.Softmax,
+    classification.OneVersusAll,
+    classification.CrossEntropy,
+    classification.CrossEntropyLambda,
+    classification.SmoothHinge,
+    ranking.LambdaRank,
+    ranking.RankNet,
+    ranking.CrossEntropyNDCG,
+    ranking.IDivergence,
+)
+_BY_NAME = {kind.name: kind for kind in _BUILT_IN}
+
+
+class _State(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    name: str
+    n_labels: PositiveInt
+    learned: dict[str, list[float]]
+
+
+def make_objective(
+    params: ObjectiveParams,
+    targets: Targets | None,
+    *,
+    dataset: object = None,
+    seed: int = 0,
+    state: dict[str, Any] | None = None,
+) -> Objective:
+    """Make the objective for these training labels, or restore it from its `state()`.
+
+    With both, the state is kept if it is this objective's, so that training resumes as it would
+    have gone on. `dataset` is what a custom function receives.
+    """
+    if state is not None:
+        try:
+            saved = _State.model_validate(state)
+        except ValidationError as error:
+            raise NNBoostError(f"the model's objective is damaged: {error}") from error
+        if targets is None or targets.label.shape[1] == saved.n_labels:
+            objective = _construct(params, saved.n_labels, dataset)
+            if objective.restore(saved.name, saved.learned):
+                if targets is not None:
+                    objective.check(targets)
+                return objective
+    if targets is None:
+        raise NNBoostError(f"the model does not fit objective={params.objective_name!r}")
+    objective = _construct(params, targets.label.shape[1], dataset)
+    objective.fit(targets)
+    return objective
+
+
+def _construct(params: ObjectiveParams, n_labels: int, dataset: object) -> Objective:
+    if isinstance(params.objective, TorchLoss):
+        return Autograd(params, n_labels, params.objective)
+    if params.objective_name == "custom":
+        return Custom(params, n_labels, dataset)
+    return _BY_NAME[params.objective_name](params, n_labels)

@@ -1,0 +1,111 @@
+"""Negative log likelihoods whose scores are logarithms.
+
+Newton's step on a logarithm is (y − μ)/μ, which overshoots without limit when y is far above μ.
+Each h here uses (y + μ)/2 in place of μ. That has the same expectation at the optimum, and gives
+the step 2(y − μ)/(y + μ), which follows log(y/μ) closely and never passes ±2.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nnboost.errors import NNBoostError
+from nnboost.objectives.base import Objective, Targets, refuse_labels
+from nnboost.objectives.numerics import bounded_exp, weighted_mean
+from nnboost.objectives.regression import Regression
+
+
+class Tweedie(Regression):
+    """The variance is a power of the mean."""
+
+    name = "tweedie"
+    default_metric = "tweedie"
+
+    @property
+    def _power(self) -> float:
+        return self.params.tweedie_variance_power
+
+    def check(self, targets: Targets) -> None:
+        super().check(targets)
+        refuse_labels(targets.label, targets.label < 0, f"{self.name} takes no negative labels")
+
+    def link(self, scores: Tensor) -> Tensor:
+        return bounded_exp(scores)
+
+    def _best_constant(self, label: Tensor, weight: Tensor) -> Tensor:
+        mean = weighted_mean(label, weight)
+        if not (mean > 0).all():
+            column = f" in column {int(mean.argmin())}" if self.n_labels > 1 else ""
+            raise NNBoostError(f"every label{column} is zero: {self.name} needs some above zero")
+        return mean.log()
+
+    def _loss(self, scores: Tensor, label: Tensor) -> Tensor:
+        return tweedie_loss(scores, label, self._power)
+
+    def _derivatives(self, scores: Tensor, label: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        expected = bounded_exp((2 - self._power) * scores)
+        observed = label if self._power == 1 else label * bounded_exp((1 - self._power) * scores)
+        return expected - observed, (expected + observed) / 2
+
+
+class Poisson(Tweedie):
+    name = "poisson"
+    default_metric = "poisson"
+    _power = 1.0
+
+    def _derivatives(self, scores: Tensor, label: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        gradient, curvature = super()._derivatives(scores, label, weight)
+        return gradient, curvature * math.exp(self.params.poisson_max_delta_step - 0.7)
+
+
+class Gamma(Tweedie):
+    name = "gamma"
+    default_metric = "gamma"
+    _power = 2.0
+
+
+class Normal(Objective):
+    """The scores are the mean and the logarithm of the standard deviation."""
+
+    name = "normal"
+    default_metric = "normal_nll"
+
+    def loss(self, scores: Tensor, targets: Targets) -> Tensor:
+        mean, log_deviation = scores.unbind(1)
+        z = (mean - targets.label[:, 0]) * bounded_exp(-log_deviation)
+        return (z.square() / 2 + log_deviation) * targets.weight
+
+    def derivatives(self, scores: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+        mean, log_deviation = scores.unbind(1)
+        error = mean - targets.label[:, 0]
+        precision = bounded_exp(-2 * log_deviation)
+        z_squared = error.square() * precision
+        gradient = torch.stack([error * precision, 1 - z_squared], dim=1)
+        curvature = torch.stack([precision, 1 + z_squared], dim=1)
+        return gradient * targets.weight[:, None], curvature * targets.weight[:, None]
+
+    def link(self, scores: Tensor) -> Tensor:
+        return torch.cat([scores[:, :1], bounded_exp(scores[:, 1:])], dim=1)
+
+    def estimate(self, scores: Tensor) -> Tensor:
+        return scores[:, :1]
+
+    def _count_outputs(self) -> int:
+        return 2 * super()._count_outputs()
+
+    def _learn(self, targets: Targets) -> dict[str, Tensor]:
+        weight = targets.weight[:, None]
+        mean = weighted_mean(targets.label, weight)
+        deviation = weighted_mean((targets.label - mean).square(), weight).sqrt()
+        # A constant label has no spread but that of its rounding.
+        return {"start": torch.cat([mean, deviation.maximum(1e-15 * mean.abs() + 1e-50).log()])}
+
+
+def tweedie_loss(log_mean: Tensor, label: Tensor, power: float) -> Tensor:
+    """Without the terms in the label alone. Poisson and gamma are the limits at 1 and 2."""
+
+    def integral(exponent: float) -> Tensor:
+        return bounded_exp(exponent * log_mean) / exponent if exponent else log_mean
+
+    return integral(2 - power) - label * integral(1 - power)

@@ -1,0 +1,44 @@
+"""Small computations that several objectives share. Statistics run down the columns."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def bounded_exp(x: Tensor) -> Tensor:
+    """Positive, and small enough that its products with labels and weights stay finite."""
+    return x.clamp(-300, 300).exp()
+
+
+def softplus(x: Tensor) -> Tensor:
+    """log(1 + eˣ), exact in float64 where torch's own switches early to a straight line."""
+    return torch.nn.functional.softplus(x, threshold=40)
+
+
+def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
+    """Zero for a column with no weight."""
+    return (values * weight).sum(0) / weight.sum(0).clamp(min=1e-300)
+
+
+def weighted_quantile(values: Tensor, weight: Tensor, level: float) -> Tensor:
+    weights = weight.expand_as(values).numpy()
+    return torch.from_numpy(
+        np.quantile(values.numpy(), level, axis=0, weights=weights, method="inverted_cdf")
+    )
+
+
+def typical_size(values: Tensor, weight: Tensor) -> Tensor:
+    """The median size of the entries that are not zero, or 1 where all are."""
+    weight = weight * (values != 0)
+    is_flat = weight.sum(0) == 0
+    return weighted_quantile(values.abs() + is_flat, weight + is_flat, 0.5)
+
+
+def cushion(distance: Tensor, weight: Tensor, spread: Tensor) -> Tensor:
+    """Half the usual distance of a score from its label, little moved by outliers.
+
+    A loss with a kink has no curvature to set its steps, so each row asks for its own distance
+    plus this. Without it, the rows that sit on the kink would hold the rest in place; with it,
+    their mean h is near the density of the labels there, which is the expected curvature.
+    """
+    return (weighted_mean(distance.minimum(3 * spread), weight) / 2).maximum(1e-9 * spread)
