@@ -44,7 +44,7 @@ _MAXIMIZED = ("r2", "auc", "average_precision", "auc_mu")
 def make_metrics(params: ObjectiveParams, objective: Objective) -> list[Metric]:
     """The metrics in `params`, or else the objective's own, with one for each cut in `eval_at`."""
     names = []
-    for name in params.metric or [objective.default_metric or "none"]:
+    for name in params.metric or [objective.default_metric_for(params) or "none"]:
         if name in ("ndcg", "map"):
             names += [f"{name}@{cut}" for cut in sorted(params.eval_at)]
         elif name != "none":

@@ -11,7 +11,7 @@ from nnboost.objectives.custom import Custom
 from nnboost.objectives.torch_loss import Autograd, TorchLoss
 from nnboost.params.objective import ObjectiveParams
 
-__all__ = ["Objective", "Targets", "TorchLoss", "make_objective"]
+__all__ = ["Objective", "Targets", "TorchLoss", "default_metric_of", "make_objective"]
 
 _BUILT_IN: tuple[type[Objective], ...] = (
     regression.SquaredError,
@@ -75,6 +75,13 @@ def make_objective(
     objective = _construct(params, targets.label.shape[1], dataset)
     objective.fit(targets)
     return objective
+
+
+def default_metric_of(params: ObjectiveParams) -> str | None:
+    """The metric that is measured when the parameters name none."""
+    if isinstance(params.objective, TorchLoss):
+        return Autograd.default_metric
+    return _BY_NAME.get(params.objective_name, Custom).default_metric_for(params)
 
 
 def _construct(params: ObjectiveParams, n_labels: int, dataset: object) -> Objective:

@@ -56,6 +56,10 @@ class Objective(ABC):
         self._learned: dict[str, Tensor] = {}
         self._copies: dict[tuple[str, torch.device], Tensor] = {}
 
+    @classmethod
+    def default_metric_for(cls, params: ObjectiveParams) -> str | None:
+        return cls.default_metric
+
     def check(self, targets: Targets) -> None:
         """Raise NNBoostError, naming the first bad row, unless these labels are valid."""
         label = targets.label

@@ -46,10 +46,15 @@ class CrossEntropy(_Logistic):
 class _YesOrNo(Elementwise):
     """Each output answers for one label column or, with `num_class`, for one class."""
 
+    default_metric: str = "binary_logloss"
+
     def __init__(self, params: ObjectiveParams, n_labels: int) -> None:
         super().__init__(params, n_labels)
         self._by_class = params.num_class > 1
-        self.default_metric = "multi_logloss" if self._by_class else "binary_logloss"
+
+    @classmethod
+    def default_metric_for(cls, params: ObjectiveParams) -> str:
+        return "multi_logloss" if params.num_class > 1 else cls.default_metric
 
     def check(self, targets: Targets) -> None:
         super().check(targets)
@@ -108,6 +113,7 @@ class Binary(_YesOrNo, _Logistic):
 
 class OneVersusAll(Binary):
     name = "multiclassova"
+    default_metric = "multi_logloss"
     takes_label_columns = False
 
     def _count_outputs(self) -> int:

@@ -68,18 +68,6 @@ METRIC_ALIASES: dict[str, str] = {
     "none": "null na custom",
 }
 
-#: LightGBM's parameters, under all their names, that are accepted and have no effect.
-IGNORED_OBJECTIVE_PARAMS = (
-    "lambdarank_position_bias_regularization",
-    "objective_seed",
-    "metric_freq",
-    "output_freq",
-    "is_provide_training_metric",
-    "training_metric",
-    "is_training_metric",
-    "train_metric",
-)
-
 _LOGISTIC = ("binary", "multiclassova")
 _PAIRWISE = ("lambdarank", "ranknet")
 _RANKING = (*_PAIRWISE, "rank_xendcg", "i_divergence")
