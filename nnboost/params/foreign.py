@@ -44,7 +44,7 @@ WITHOUT_COUNTERPART = frozenset(
     pos_bagging_fraction pos_sub_row pos_subsample pos_bagging
     neg_bagging_fraction neg_sub_row neg_subsample neg_bagging
     lambdarank_position_bias_regularization
-    use_missing is_enable_sparse is_sparse enable_sparse sparse pre_partition is_pre_partition
+    is_enable_sparse is_sparse enable_sparse sparse pre_partition is_pre_partition
     two_round two_round_loading use_two_round_loading precise_float_parser parser_config_file
     save_binary is_save_binary is_save_binary_file
     num_machines num_machine local_listen_port local_port port time_out machines workers nodes

@@ -125,7 +125,8 @@ class DatasetParams(Section):
         "Columns of numbers that are categories, by position or as `name:a,b`.",
         aliases=("cat_feature", "categorical_column", "cat_column", "categorical_features"),
     )
-    zero_as_missing: bool = row(False, "Read zeros, and a sparse matrix's gaps, as missing.")
+    use_missing: bool = row(True, "If false, missing numbers are read as zero.")
+    zero_as_missing: bool = row(False, "Zero and missing are read as one value.")
     header: bool | None = row(
         None, "Whether a text file's first row holds the names.", aliases=("has_header",)
     )

@@ -1,0 +1,50 @@
+"""LightGBM's own callback objects, made to work with a booster that is not LightGBM's."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+
+def is_early_stop(error: BaseException) -> bool:
+    """Whether this is LightGBM's `EarlyStopException`."""
+    return _is_lightgbms(error, "EarlyStopException")
+
+
+def is_early_stopping(callback: object) -> bool:
+    return _is_lightgbms(callback, "_EarlyStoppingCallback")
+
+
+def has_memory(callback: object) -> bool:
+    """Whether this is one of LightGBM's callbacks that must see every round from the first."""
+    return is_early_stopping(callback) or _is_lightgbms(callback, "_RecordEvaluationCallback")
+
+
+def adapt(
+    callback: Callable[[Any], object], training_name: str, warn: Callable[[str], None]
+) -> Callable[[Any], object]:
+    """Wrap the callbacks that test for LightGBM's Booster class, and leave all others alone."""
+
+    def reset_parameter(env: Any) -> None:
+        # It takes any foreign model for a CVBooster.
+        callback(replace(env, model=SimpleNamespace(boosters=[env.model])))
+
+    def early_stopping(env: Any) -> None:
+        # It cannot tell which is the training set, and would stop on that too.
+        results = env.evaluation_result_list
+        held_out = [result for result in results if result[0] != training_name]
+        if held_out or not results:
+            callback(replace(env, evaluation_result_list=held_out))
+        elif env.iteration == env.begin_iteration:
+            warn("Only training set found, disabling early stopping.")
+
+    if _is_lightgbms(callback, "_ResetParameterCallback"):
+        return reset_parameter
+    return early_stopping if is_early_stopping(callback) else callback
+
+
+def _is_lightgbms(value: object, class_name: str) -> bool:
+    return any(
+        base.__name__ == class_name and base.__module__ == "lightgbm.callback"
+        for base in type(value).__mro__
+    )

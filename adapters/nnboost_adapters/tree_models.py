@@ -1,0 +1,122 @@
+"""LightGBM's and XGBoost's boosters, as private copies that score float matrices.
+
+A library is imported only when one of its models is loaded.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class TreeModel(ABC):
+    """A tree model, loaded from the bytes of its library's own format."""
+
+    library: str
+    n_rounds: int
+    n_columns: int
+    #: None for a model that was trained without column names.
+    names: list[str] | None
+    #: For each column that was trained on labels, those labels in the order of their codes.
+    labels: list[list[Any]]
+    #: Which columns those are. LightGBM does not record it.
+    labelled_columns: list[int] | None = None
+    #: Whether an entry that a sparse matrix lacks is missing, and not zero.
+    absent_is_missing: bool
+    #: The objective and what else decides the link, in the library's spelling.
+    objective: dict[str, Any]
+
+    def __init__(self, saved: bytes) -> None:
+        self.saved = saved
+
+    @cached_property
+    def n_outputs(self) -> int:
+        return self.raw_scores(np.zeros((1, self.n_columns)), 1, 1).shape[1]
+
+    @abstractmethod
+    def raw_scores(self, matrix: Any, n_rounds: int, n_threads: int) -> NDArray[np.float64]:
+        """Shape (rows, outputs), for a dense or CSR matrix with categories as codes."""
+
+
+def copy_of(model: object, *, all_rounds: bool) -> TreeModel | None:
+    """Copy a booster or a fitted estimator of either library. Anything else gives None.
+
+    Without `all_rounds`, the copy has the rounds that the model's own `predict` would use.
+    """
+    bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
+    foreign: Any = model
+    if ("lightgbm", "LGBMModel") in bases:
+        return copy_of(foreign.booster_, all_rounds=all_rounds)
+    if ("lightgbm", "Booster") in bases:
+        return _LightGBM(foreign.model_to_string(num_iteration=-1 if all_rounds else None).encode())
+    if ("xgboost", "XGBModel") in bases:
+        booster = foreign.get_booster()
+        if not all_rounds and hasattr(booster, "best_iteration"):
+            booster = booster[: booster.best_iteration + 1]
+        return copy_of(booster, all_rounds=all_rounds)
+    if ("xgboost", "Booster") in bases:
+        return _XGBoost(bytes(foreign.save_raw("ubj")))
+    return None
+
+
+class _LightGBM(TreeModel):
+    library = "lightgbm"
+    absent_is_missing = False
+
+    def __init__(self, saved: bytes) -> None:
+        super().__init__(saved)
+        self._booster = import_module("lightgbm").Booster(model_str=saved.decode())
+        about = self._booster.dump_model(num_iteration=1)
+        names = self._booster.feature_name()
+        self.n_rounds, self.n_columns = self._booster.current_iteration(), len(names)
+        self.names = None if names == [f"Column_{i}" for i in range(len(names))] else names
+        self.labels = self._booster.pandas_categorical or []
+        # Such as "binary sigmoid:1" or "regression sqrt".
+        name, *options = about.get("objective", "custom").split()
+        self.objective = {"objective": name, "num_class": about["num_class"]}
+        self.objective |= dict(option.split(":") for option in options if ":" in option)
+        if "sqrt" in options:
+            self.objective["reg_sqrt"] = True
+
+    def raw_scores(self, matrix: Any, n_rounds: int, n_threads: int) -> NDArray[np.float64]:
+        scores = self._booster.predict(
+            matrix, num_iteration=n_rounds, raw_score=True, num_threads=max(n_threads, 0)
+        )
+        return np.asarray(scores, np.float64).reshape(matrix.shape[0], -1)
+
+
+class _XGBoost(TreeModel):
+    library = "xgboost"
+    absent_is_missing = True
+
+    def __init__(self, saved: bytes) -> None:
+        super().__init__(saved)
+        self._booster = booster = import_module("xgboost").Booster(model_file=bytearray(saved))
+        learner = json.loads(booster.save_config())["learner"]
+        if learner["gradient_booster"]["name"] == "gblinear":
+            raise ValueError("a gblinear model has no trees")
+        self.n_rounds, self.n_columns = booster.num_boosted_rounds(), booster.num_features()
+        self.names = booster.feature_names
+        columns = []
+        if "c" in (booster.feature_types or ()):
+            categories = booster.get_categories(export_to_arrow=True)
+            columns = [] if categories.empty() else [labels for _, labels in categories.to_arrow()]
+        self.labelled_columns = [i for i, labels in enumerate(columns) if labels is not None]
+        self.labels = [columns[i].to_pylist() for i in self.labelled_columns]
+        self.objective = {
+            "objective": learner["objective"]["name"],
+            "num_class": max(int(learner["learner_model_param"]["num_class"]), 1),
+        }
+
+    def raw_scores(self, matrix: Any, n_rounds: int, n_threads: int) -> NDArray[np.float64]:
+        scores = self._booster.inplace_predict(
+            matrix, iteration_range=(0, n_rounds), predict_type="margin", validate_features=False
+        )
+        return np.asarray(scores, np.float64).reshape(matrix.shape[0], -1)
+
+
+LOADERS: dict[str, type[TreeModel]] = {"lightgbm": _LightGBM, "xgboost": _XGBoost}

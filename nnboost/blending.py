@@ -1,0 +1,178 @@
+"""`blend`: one model from several, weighted on held-out rows."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from nnboost.backend import Backend
+from nnboost.booster import Booster
+from nnboost.dataset import Dataset, as_dataset
+from nnboost.errors import NNBoostError
+from nnboost.evaluation import EvalResult, Gauge
+from nnboost.explain import Summary
+from nnboost.features.schema import Schema
+from nnboost.features.translation import shared_schema
+from nnboost.labelled_rows import LabelledRows, is_dataset
+from nnboost.methods.trees import Trees, schema_of
+from nnboost.methods.weighted_sum import Term, WeightedSum
+from nnboost.metrics import make_metrics
+from nnboost.objectives import Objective, make_objective
+from nnboost.params import parse
+from nnboost.predictor import Predictor
+from nnboost_adapters import tree_models
+
+_FINEST_STEP = 2**-10
+
+
+def blend(models: Iterable[Any], valid_set: Any) -> Booster:
+    """Combine nnboost, LightGBM and XGBoost models into one that predicts and saves.
+
+    The result is a weighted mean of the models' raw scores, so they must have the same link. The
+    weights are the best for the objective's own metric on `valid_set`, which none of the models
+    may have been trained on. There, the blend is at least as good as the best of them.
+
+    Args:
+        models: Boosters or fitted estimators. Each takes part with the rounds that it predicts by.
+        valid_set: A Dataset with labels.
+
+    Returns:
+        A Booster. Its `blend_weights` has one weight for each model, and they add up to 1.
+    """
+    if not is_dataset(valid_set):
+        raise TypeError(f"valid_set must be a Dataset, not {type(valid_set).__name__}")
+    members = [_copy_of(model) for model in models]
+    if not members:
+        raise NNBoostError("blend needs at least one model")
+    dataset = as_dataset(valid_set).construct()
+    boosters = [member for member in members if isinstance(member, Booster)]
+    backend = boosters[0]._backend if boosters else Backend()
+
+    with backend.active():
+        reference = _reference_schema(members, dataset)
+        rows = LabelledRows.read(dataset, reference)
+        predictors = [_predictor_of(member, reference, rows, backend) for member in members]
+        lead = boosters[0]._rounds(None) if boosters else predictors[0]
+        for position, predictor in enumerate(predictors):
+            _check_link(position, predictor, lead)
+
+        terms = [(term, each.schema) for each in predictors for term in each.model.terms]
+        schema = shared_schema(reference, [term.schema(own) for term, own in terms])
+        sums = [
+            each.model.with_terms(term.moved(each.schema, schema) for term in each.model.terms)
+            for each in predictors
+        ]
+        rows = LabelledRows.read(dataset, schema)
+        measure = _measurer(sums, rows, lead, backend)
+        weights = _search(lambda weights: _cost(measure(weights)), len(sums))
+        model = lead.model.with_terms(
+            term
+            for each, w in zip(sums, weights.tolist(), strict=True)
+            for term in each.times(w).terms
+        )
+        summary = Summary.of(rows.columns, backend)
+
+    blended = Booster._of(
+        replace(lead, model=model, schema=schema, summary=summary, earlier={}), backend
+    )
+    blended._notes = (boosters[0]._notes if boosters else {}) | {"blend_weights": weights.tolist()}
+    return blended
+
+
+def _copy_of(model: Any) -> Booster | tree_models.TreeModel:
+    booster = getattr(model, "booster_", model)
+    member = (
+        booster if isinstance(booster, Booster) else tree_models.copy_of(model, all_rounds=False)
+    )
+    if member is None:
+        raise TypeError(
+            f"blend takes models of nnboost, LightGBM and XGBoost, not {type(model).__name__}"
+        )
+    return member
+
+
+def _reference_schema(members: list[Booster | tree_models.TreeModel], dataset: Dataset) -> Schema:
+    """The widest of our models' schemas, or the data's if a tree model reads more columns."""
+    schemas = [member._predictor.schema for member in members if isinstance(member, Booster)]
+    widest = max(schemas, key=lambda schema: len(schema.names), default=None)
+    widths = [member.n_columns for member in members if not isinstance(member, Booster)]
+    if widest is None or len(widest.names) < max(widths, default=0):
+        return Schema.fit(dataset)
+    return widest
+
+
+def _predictor_of(
+    member: Booster | tree_models.TreeModel, reference: Schema, rows: LabelledRows, backend: Backend
+) -> Predictor:
+    if isinstance(member, Booster):
+        return member._rounds(None)
+    schema = schema_of(member, reference, rows.columns.is_sparse)
+    model = WeightedSum((Term(member.library, Trees(member, member.n_rounds)),), member.n_outputs)
+    params = parse(member.objective)
+    objective = make_objective(params, rows.targets)
+    return Predictor(model, schema, objective, Summary.of(rows.columns, backend), params)
+
+
+def _check_link(position: int, predictor: Predictor, lead: Predictor) -> None:
+    def probe(objective: Objective) -> torch.Tensor:
+        scores = torch.linspace(-2, 3, 4 * objective.n_outputs, dtype=torch.float64)
+        return objective.link(scores.reshape(4, -1))
+
+    has_same_width = (
+        predictor.model.n_outputs == predictor.objective.n_outputs == lead.model.n_outputs
+    )
+    if not (has_same_width and torch.allclose(probe(predictor.objective), probe(lead.objective))):
+        raise NNBoostError(
+            f"Model {position} has objective={predictor.objective.name!r} with "
+            f"{predictor.model.n_outputs} outputs, whose raw scores do not mean the same as those "
+            f"of objective={lead.objective.name!r} with {lead.model.n_outputs}"
+        )
+
+
+def _measurer(
+    sums: list[WeightedSum], rows: LabelledRows, lead: Predictor, backend: Backend
+) -> Callable[[NDArray[np.float64]], list[EvalResult]]:
+    """A function from weights to the metrics of the blend."""
+    # The objective's own metric is smoother than a user's may be, such as an error rate.
+    has_own_metric = lead.objective.default_metric is not None
+    params = lead.params.model_copy(update={"metric": ()}) if has_own_metric else lead.params
+    metrics = make_metrics(params, lead.objective)
+    if not metrics:
+        raise NNBoostError("blend needs a metric: train a custom objective with one in its params")
+    gauge = Gauge(rows, lead.objective, metrics, backend)
+    scores = torch.stack([each.scores(rows.columns, backend) for each in sums], dim=-1)
+    offset = rows.offset(lead.model.n_outputs)
+
+    def measure(weights: NDArray[np.float64]) -> list[EvalResult]:
+        blended = scores @ torch.from_numpy(weights)
+        return gauge.measure("valid", blended if offset is None else blended + offset)
+
+    return measure
+
+
+def _cost(results: list[EvalResult]) -> float:
+    total = sum(-value if maximize else value for _, _, value, maximize in results)
+    return np.inf if np.isnan(total) else total
+
+
+def _search(cost: Callable[[NDArray[np.float64]], float], n_models: int) -> NDArray[np.float64]:
+    """Start from the best model, and shift ever smaller amounts of weight for as long as it helps.
+
+    This needs no derivatives, so it serves ranking metrics too.
+    """
+    weights = min(np.eye(n_models), key=cost)
+    lowest, step = cost(weights), 0.5
+    while step >= _FINEST_STEP:
+        has_moved = False
+        for giver, taker in permutations(range(n_models), 2):
+            if weights[giver] >= step:
+                trial = weights.copy()
+                trial[[giver, taker]] += (-step, step)
+                if (trial_cost := cost(trial)) < lowest:
+                    weights, lowest, has_moved = trial, trial_cost, True
+        step = step if has_moved else step / 2
+    return weights

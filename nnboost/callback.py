@@ -1,0 +1,258 @@
+"""Callbacks for `train` and `cv`: picklable objects that are called with a `CallbackEnv`.
+
+Those with `before_iteration` set run before each round and the rest after it, by rising `order`.
+"""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm import tqdm
+
+from nnboost import logs
+from nnboost.checkpoints import Checkpoint
+from nnboost.errors import NNBoostError
+from nnboost.evaluation import EvalResult
+
+__all__ = [
+    "CallbackEnv",
+    "EarlyStopException",
+    "checkpoint",
+    "early_stopping",
+    "log_evaluation",
+    "record_evaluation",
+    "reset_parameter",
+]
+
+
+@dataclass
+class CallbackEnv:
+    """What a callback sees. `model` is a Booster or a CVBooster, and `iteration` counts from 0."""
+
+    model: Any
+    params: dict[str, Any]
+    iteration: int
+    begin_iteration: int
+    end_iteration: int
+    evaluation_result_list: list[EvalResult] | None
+
+
+Callback = Callable[[CallbackEnv], object]
+
+
+class EarlyStopException(Exception):
+    """Raise this in a callback to end training. `best_iteration` counts from 0 here."""
+
+    def __init__(self, best_iteration: int, best_score: Iterable[Sequence[Any]]) -> None:
+        self.best_iteration = best_iteration
+        self.best_score = [EvalResult(*result) for result in best_score]
+        super().__init__(self.best_iteration, self.best_score)
+
+
+def log_evaluation(period: int = 1, show_stdv: bool = True) -> Callback:
+    """Print the metrics every `period` rounds."""
+    return _LogEvaluationCallback(period, show_stdv)
+
+
+def record_evaluation(eval_result: dict[str, dict[str, list[Any]]]) -> Callback:
+    """Empty `eval_result`, then fill it with each round's metrics, by data set and by metric."""
+    if not isinstance(eval_result, dict):
+        raise TypeError("eval_result should be a dictionary")
+    return _RecordEvaluationCallback(eval_result)
+
+
+def reset_parameter(**kwargs: list[Any] | Callable[[int], Any]) -> Callback:
+    """Set parameters before each round, from a list or from a function of the round."""
+    return _ResetParameterCallback(kwargs)
+
+
+def early_stopping(
+    stopping_rounds: int,
+    first_metric_only: bool = False,
+    verbose: bool = True,
+    min_delta: float | list[float] = 0.0,
+) -> Callback:
+    """Stop once any validation metric has gone `stopping_rounds` rounds without improving.
+
+    An improvement must exceed `min_delta`, which may hold one value for each metric. The training
+    set is not watched. The best round becomes the booster's `best_iteration`.
+    """
+    if not hasattr(stopping_rounds, "__index__"):
+        raise TypeError(
+            f"early_stopping_round should be an integer. Got '{type(stopping_rounds).__name__}'"
+        )
+    return _EarlyStoppingCallback(stopping_rounds, first_metric_only, verbose, min_delta)
+
+
+def checkpoint(path: str | os.PathLike[str], period: int = 1) -> Callback:
+    """Save the run to `path` every `period` rounds, atomically, and resume from it.
+
+    If the file is there, the same `train` call goes on from its last round and ends with the model
+    and the early stopping of a run that was never interrupted. It is also an ordinary model file.
+    """
+    if operator.index(period) < 1:
+        raise NNBoostError(f"checkpoint's period must be at least 1, not {period}")
+    return Checkpoint(path, period)
+
+
+@dataclass(eq=False)
+class _LogEvaluationCallback:
+    period: int
+    show_stdv: bool
+    order: int = 10
+    before_iteration: bool = False
+
+    def __call__(self, env: CallbackEnv) -> None:
+        if (
+            self.period > 0
+            and env.evaluation_result_list
+            and (env.iteration + 1) % self.period == 0
+        ):
+            _say(_describe(env.iteration, env.evaluation_result_list, self.show_stdv))
+
+
+@dataclass(eq=False)
+class _RecordEvaluationCallback:
+    eval_result: dict[str, dict[str, list[Any]]]
+    order: int = 20
+    before_iteration: bool = False
+
+    def __call__(self, env: CallbackEnv) -> None:
+        if env.iteration == env.begin_iteration:
+            self.eval_result.clear()
+        for dataset, metric, value, _, *spread in env.evaluation_result_list or ():
+            curves = self.eval_result.setdefault(dataset, {})
+            if spread:
+                curves.setdefault(f"{metric}-mean", []).append(value)
+                curves.setdefault(f"{metric}-stdv", []).append(spread[0])
+            else:
+                curves.setdefault(metric, []).append(value)
+
+
+@dataclass(eq=False)
+class _ResetParameterCallback:
+    kwargs: dict[str, list[Any] | Callable[[int], Any]]
+    order: int = 10
+    before_iteration: bool = True
+
+    def __call__(self, env: CallbackEnv) -> None:
+        values = {name: self._value(name, env) for name in self.kwargs}
+        changes = {name: value for name, value in values.items() if value != env.params.get(name)}
+        if changes:
+            env.model.reset_parameter(changes)
+            env.params.update(changes)
+
+    def _value(self, name: str, env: CallbackEnv) -> Any:
+        schedule, position = self.kwargs[name], env.iteration - env.begin_iteration
+        if callable(schedule):
+            return schedule(position)
+        if not isinstance(schedule, list):
+            raise NNBoostError(f"reset_parameter needs a list or a function for {name!r}")
+        if len(schedule) != env.end_iteration - env.begin_iteration:
+            raise NNBoostError(f"Length of list {name!r} has to be equal to 'num_boost_round'.")
+        return schedule[position]
+
+
+@dataclass
+class _Best:
+    """The best round so far of one entry in the evaluation results."""
+
+    position: int
+    min_delta: float
+    iteration: int
+    results: list[EvalResult]
+
+    def consider(self, iteration: int, results: list[EvalResult]) -> None:
+        best, (_, _, value, maximize, *_) = self.results[self.position][2], results[self.position]
+        if value > best + self.min_delta if maximize else value < best - self.min_delta:
+            self.iteration, self.results = iteration, results
+
+
+class _EarlyStoppingCallback:
+    order = 30
+    before_iteration = False
+
+    def __init__(
+        self,
+        stopping_rounds: int,
+        first_metric_only: bool,
+        verbose: bool,
+        min_delta: float | list[float],
+    ) -> None:
+        self.stopping_rounds = stopping_rounds
+        self.first_metric_only = first_metric_only
+        self.verbose = verbose
+        self.min_delta = min_delta
+        self.enabled = stopping_rounds > 0
+        self._watched: list[_Best] = []
+
+    @property
+    def best_iter(self) -> list[int]:
+        """The rounds, counted from 0, to which this callback may still go back."""
+        return [best.iteration for best in self._watched]
+
+    def __call__(self, env: CallbackEnv) -> None:
+        if not self.enabled:
+            return
+        results = env.evaluation_result_list or []
+        if env.iteration == env.begin_iteration:
+            self._start(env, results)
+        for best in self._watched:
+            best.consider(env.iteration, results)
+            has_stalled = env.iteration - best.iteration >= self.stopping_rounds
+            if has_stalled or env.iteration == env.end_iteration - 1:
+                self._announce(best, has_stalled)
+                raise EarlyStopException(best.iteration, best.results)
+
+    def _start(self, env: CallbackEnv, results: list[EvalResult]) -> None:
+        if not results:
+            raise NNBoostError(
+                "For early stopping, at least one dataset and eval metric is required for evaluation"
+            )
+        metrics = list(dict.fromkeys(result[1] for result in results))
+        min_delta = dict(zip(metrics, self._deltas(len(metrics)), strict=True))
+        self._watched = [
+            _Best(position, min_delta[metric], env.iteration, results)
+            for position, (dataset, metric, *_) in enumerate(results)
+            if dataset != env.model._train_data_name
+            and (metric == metrics[0] or not self.first_metric_only)
+        ]
+        if not self._watched:
+            logs.warn("Only training set found, disabling early stopping.")
+        elif self.verbose:
+            _say(
+                f"Training until validation scores don't improve for {self.stopping_rounds} rounds"
+            )
+
+    def _deltas(self, n_metrics: int) -> list[float]:
+        given = self.min_delta
+        deltas = (list(given) or [0.0]) if isinstance(given, list | tuple) else [given]
+        if min(deltas) < 0:
+            raise NNBoostError(f"Early stopping min_delta must be non-negative, not {given}")
+        if len(deltas) not in (1, n_metrics):
+            raise NNBoostError("Must provide a single value for min_delta or as many as metrics.")
+        return deltas * (n_metrics // len(deltas))
+
+    def _announce(self, best: _Best, has_stalled: bool) -> None:
+        if not self.verbose:
+            return
+        outcome = "Early stopping, best" if has_stalled else "Did not meet early stopping. Best"
+        _say(f"{outcome} iteration is:\n{_describe(best.iteration, best.results, True)}")
+        if self.first_metric_only:
+            _say(f"Evaluated only: {best.results[best.position][1]}")
+
+
+def _describe(iteration: int, results: list[EvalResult], show_stdv: bool) -> str:
+    cells = [f"[{iteration + 1}]"]
+    for dataset, metric, value, _, *spread in results:
+        deviation = f" + {spread[0]:g}" if spread and show_stdv else ""
+        cells.append(f"{dataset}'s {metric}: {value:g}{deviation}")
+    return "\t".join(cells)
+
+
+def _say(message: str) -> None:
+    """Write a line above the progress bar."""
+    with tqdm.external_write_mode(nolock=True):
+        logs.info(message)

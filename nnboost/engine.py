@@ -1,0 +1,130 @@
+"""`train`."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from nnboost.booster import Booster, starting_point
+from nnboost.callback import Callback
+from nnboost.checkpoints import Checkpoint, SavedRun
+from nnboost.distributed import find_peers, together
+from nnboost.errors import NNBoostError
+from nnboost.evaluation import EvalResult, Feval
+from nnboost.labelled_rows import is_dataset
+from nnboost.rounds import in_order, run_rounds, settle
+from nnboost.training import Training
+
+
+def train(
+    params: Mapping[str, Any],
+    train_set: Any,
+    num_boost_round: int = 100,
+    valid_sets: Any = None,
+    valid_names: Sequence[str] | str | None = None,
+    feval: Feval = None,
+    init_model: str | os.PathLike[str] | Any = None,
+    keep_training_booster: bool = False,
+    callbacks: Iterable[Callback] | None = None,
+) -> Booster:
+    """Train a model, as `lightgbm.train` does.
+
+    Args:
+        params: See the parameters' page. A round count here beats `num_boost_round`.
+        train_set: An `nnboost.Dataset`, a `lightgbm.Dataset` or an `xgboost.DMatrix`.
+        num_boost_round: Rounds to add.
+        valid_sets: Sets to measure after each round. They reach the model only through callbacks.
+        valid_names: Their names; by default `training` and `valid_0`, `valid_1` and so on.
+        feval: Functions `(predictions, dataset) -> (name, value, is_higher_better)`.
+        init_model: A model to go on from: a Booster, its file, or LightGBM's or XGBoost's booster.
+        keep_training_booster: Keep the data and all rounds, so that `update` and `eval` work.
+        callbacks: Ours, LightGBM's, or any function of a `CallbackEnv`.
+
+    Returns:
+        The booster, cut back to its best round if a callback stopped the run. After Ctrl-C, the
+        `KeyboardInterrupt` has the finished rounds as its attribute `booster`.
+    """
+    if not is_dataset(train_set):
+        raise TypeError(
+            f"train() only accepts Dataset object, train_set has type '{type(train_set).__name__}'."
+        )
+    named_sets = _name_sets(train_set, valid_sets, valid_names)
+    settled, parsed = settle(params, num_boost_round, train_set)
+    callbacks = in_order(callbacks, parsed)
+    peers = find_peers(parsed.distributed)
+
+    with together(peers):
+        training = Training(settled, train_set, starting_point(init_model), peers)
+        booster = Booster._in_training(training)
+        watches_training = False
+        for name, dataset in named_sets:
+            if dataset is train_set:
+                booster.set_train_data_name(name)
+                watches_training = True
+            else:
+                booster.add_valid(dataset, name)
+        booster.best_iteration = 0
+
+        begin = booster.current_iteration()
+        rounds = range(begin, begin + parsed.num_iterations)
+        callbacks, replayed = _resume(training, [name for name, _ in named_sets], rounds, callbacks)
+
+        def play_round() -> list[EvalResult]:
+            booster.update()
+            on_training = booster.eval_train(feval) if watches_training else []
+            return on_training + booster.eval_valid(feval)
+
+        try:
+            booster.best_iteration, results = run_rounds(
+                booster,
+                play_round,
+                callbacks,
+                dict(booster.params),
+                rounds,
+                verbose=parsed.verbosity > 0,
+                peers=peers,
+                replayed=replayed,
+            )
+        except KeyboardInterrupt as interrupt:
+            interrupt.booster = booster  # type: ignore[attr-defined]
+            interrupt.add_note(
+                f"nnboost finished {booster.current_iteration()} rounds. They are this exception's "
+                "`.booster`, which at a prompt is `sys.last_value.booster`."
+            )
+            raise
+
+    for dataset_name, metric_name, value, *_ in results:
+        booster.best_score.setdefault(dataset_name, {})[metric_name] = value
+    if not keep_training_booster:
+        booster._finish()
+    return booster
+
+
+def _name_sets(
+    train_set: Any, valid_sets: Any, valid_names: Sequence[str] | str | None
+) -> list[tuple[str, Any]]:
+    if valid_sets is None:
+        return []
+    datasets = list(valid_sets) if isinstance(valid_sets, list | tuple) else [valid_sets]
+    names = [valid_names] if isinstance(valid_names, str) else list(valid_names or ())
+    for position, dataset in enumerate(datasets):
+        if not is_dataset(dataset):
+            raise TypeError(
+                "Every item in valid_sets must be a Dataset object. "
+                f"Item {position} has type '{type(dataset).__name__}'."
+            )
+        if position >= len(names):
+            names.append("training" if dataset is train_set else f"valid_{position}")
+    return list(zip(names, datasets, strict=False))
+
+
+def _resume(
+    training: Training, set_names: list[str], rounds: range, callbacks: list[Callback]
+) -> tuple[list[Callback], list[list[EvalResult]]]:
+    """Bind a checkpoint callback to this run, and return the results of the rounds it holds."""
+    checkpoints = [callback for callback in callbacks if isinstance(callback, Checkpoint)]
+    if not checkpoints:
+        return callbacks, []
+    if len(checkpoints) > 1:
+        raise NNBoostError("train takes one checkpoint callback at most")
+    run = SavedRun(checkpoints[0], training, set_names, rounds, callbacks)
+    return [run if callback is checkpoints[0] else callback for callback in callbacks], run.resume()
