@@ -1,0 +1,102 @@
+"""The arguments of `fit` and `predict`, checked as scikit-learn's users expect."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+from sklearn.utils import check_array, column_or_1d, compute_sample_weight
+
+from nnboost.dataset import Dataset
+from nnboost.errors import NNBoostError
+
+
+def is_frame(X: Any) -> bool:
+    """Whether this is a pandas, polars or Arrow table, whose names and types must be kept."""
+    return hasattr(X, "columns")
+
+
+def checked_table(X: Any, min_rows: int = 1) -> Any:
+    if is_frame(X):
+        return X
+    return check_array(
+        X,
+        input_name="X",
+        dtype=object if _holds_text(X) else "numeric",
+        accept_sparse=["csr", "csc"],
+        ensure_all_finite=False,
+        ensure_min_samples=min_rows,
+    )
+
+
+def _holds_text(X: Any) -> bool:
+    cells = np.asarray(X)
+    if cells.dtype == object:
+        return any(isinstance(cell, str) for cell in cells.flat)
+    return cells.dtype.kind == "U"
+
+
+def label_array(y: Any) -> NDArray[Any]:
+    """One dimension for a single target, and two for several."""
+    if y is None:
+        raise NNBoostError("fit requires y to be passed, but the target y is None")
+    labels = y.toarray() if issparse(y) else np.asarray(y)
+    return labels if labels.ndim == 2 and labels.shape[1] > 1 else column_or_1d(labels, warn=True)
+
+
+def row_weights(sample_weight: Any, class_weight: Any, labels: NDArray[Any]) -> Any:
+    if sample_weight is not None:
+        sample_weight = np.asarray(sample_weight, dtype=np.float64)
+        if sample_weight.shape not in [(), (len(labels),)]:
+            raise NNBoostError(
+                f"sample_weight has shape {sample_weight.shape} for {len(labels)} rows"
+            )
+        sample_weight = np.broadcast_to(sample_weight, len(labels)).copy()
+    if class_weight is None:
+        return sample_weight
+    by_class = compute_sample_weight(class_weight, labels)
+    return by_class if sample_weight is None else by_class * sample_weight
+
+
+def validation_pairs(eval_set: Any, eval_X: Any, eval_y: Any) -> list[tuple[Any, Any]]:
+    if eval_set is not None:
+        if eval_X is not None or eval_y is not None:
+            raise NNBoostError("Specify either 'eval_set' or 'eval_X' and 'eval_y', but not both.")
+        return [eval_set] if isinstance(eval_set, tuple) else list(eval_set)
+    if (eval_X is None) != (eval_y is None):
+        raise NNBoostError("You must specify eval_X and eval_y, not just one of them.")
+    if not isinstance(eval_X, tuple) and not isinstance(eval_y, tuple):
+        return [] if eval_X is None else [(eval_X, eval_y)]
+    if type(eval_X) is not type(eval_y) or len(eval_X) != len(eval_y):
+        raise NNBoostError(
+            "If eval_X is a tuple, y_val must be a tuple of same length, and vice versa."
+        )
+    return list(zip(eval_X, eval_y, strict=True))
+
+
+def by_position(name: str, values: Any) -> dict[int, Any]:
+    """An argument that has an entry for each validation set, or only for some."""
+    if values is None:
+        return {}
+    if not isinstance(values, dict | list | tuple):
+        raise TypeError(f"{name} should be dict or list")
+    return values if isinstance(values, dict) else dict(enumerate(values))
+
+
+@dataclass(frozen=True)
+class LabelsFirst:
+    """Lets `train` call a function of `(y_true, y_pred[, weight[, group]])`."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, predictions: NDArray[np.float64], dataset: Dataset) -> Any:
+        n_arguments = len(signature(self.function).parameters)
+        if n_arguments not in (2, 3, 4):
+            raise TypeError(
+                f"A custom objective or metric should have 2, 3 or 4 arguments, got {n_arguments}"
+            )
+        arguments = dataset.get_label(), predictions, dataset.get_weight(), dataset.get_group()
+        return self.function(*arguments[:n_arguments])

@@ -1,0 +1,350 @@
+"""The estimator that the regressor, classifier and ranker share."""
+
+from collections.abc import Callable
+from inspect import Parameter, signature
+from typing import Any, Self
+
+import numpy as np
+from joblib import cpu_count
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+
+from nnboost import logs
+from nnboost.booster import Booster
+from nnboost.callback import record_evaluation
+from nnboost.dataset import Dataset
+from nnboost.engine import train
+from nnboost.errors import NNBoostError
+from nnboost.objectives import TorchLoss, default_metric_of
+from nnboost.params import details, given, overridden, parse
+from nnboost.sklearn import inputs
+from nnboost.sklearn.tasks import Task
+
+Function = Callable[..., Any]
+
+
+class NNBoostModel(BaseEstimator):
+    """Boosted networks as a scikit-learn estimator, for any objective.
+
+    The arguments are LightGBM's. Those that shape trees (`num_leaves`, `max_depth`,
+    `subsample_for_bin` and the three `min_` arguments) do nothing, and warn if changed. Any
+    parameter of `train` can be given by keyword, and survives `get_params` and `clone`.
+
+    A function given as `objective` takes `(y_true, y_pred[, weight[, group]])` and returns the
+    gradients and Hessians.
+    """
+
+    def __init__(
+        self,
+        *,
+        boosting_type: str = "gbdt",
+        num_leaves: int = 31,
+        max_depth: int = -1,
+        learning_rate: float = 0.1,
+        n_estimators: int = 100,
+        subsample_for_bin: int = 200000,
+        objective: str | Function | None = None,
+        class_weight: dict[Any, float] | str | None = None,
+        min_split_gain: float = 0.0,
+        min_child_weight: float = 1e-3,
+        min_child_samples: int = 20,
+        subsample: float = 1.0,
+        subsample_freq: int = 0,
+        colsample_bytree: float = 1.0,
+        reg_alpha: float = 0.0,
+        reg_lambda: float = 0.0,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        n_jobs: int | None = None,
+        importance_type: str = "split",
+        **kwargs: Any,
+    ) -> None:
+        self.boosting_type = boosting_type
+        self.num_leaves = num_leaves
+        self.max_depth = max_depth
+        self.learning_rate = learning_rate
+        self.n_estimators = n_estimators
+        self.subsample_for_bin = subsample_for_bin
+        self.objective = objective
+        self.class_weight = class_weight
+        self.min_split_gain = min_split_gain
+        self.min_child_weight = min_child_weight
+        self.min_child_samples = min_child_samples
+        self.subsample = subsample
+        self.subsample_freq = subsample_freq
+        self.colsample_bytree = colsample_bytree
+        self.reg_alpha = reg_alpha
+        self.reg_lambda = reg_lambda
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.importance_type = importance_type
+        self._keyword_names: tuple[str, ...] = ()
+        self.set_params(**kwargs)
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """A subclass that passes `**kwargs` on has its parents' parameters too."""
+        names = set()
+        for base in cls.__mro__:
+            if issubclass(base, NNBoostModel):
+                _, *parameters = signature(base.__init__).parameters.values()
+                named = [p.name for p in parameters if p.kind != Parameter.VAR_KEYWORD]
+                names.update(named)
+                if len(named) == len(parameters):
+                    break
+        return sorted(names)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the named parameters and those given by keyword."""
+        keywords = {name: getattr(self, name) for name in self._keyword_names}
+        return super().get_params(deep) | keywords
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, whether or not the constructor names them."""
+        for name, value in params.items():
+            setattr(self, name, value)
+        self._keyword_names = tuple(dict.fromkeys([*self._keyword_names, *params]))
+        return self
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        init_score: Any = None,
+        group: Any = None,
+        eval_set: Any = None,
+        eval_names: list[str] | None = None,
+        eval_sample_weight: Any = None,
+        eval_class_weight: Any = None,
+        eval_init_score: Any = None,
+        eval_group: Any = None,
+        eval_metric: str | Function | list[str | Function] | None = None,
+        feature_name: Any = "auto",
+        categorical_feature: Any = "auto",
+        callbacks: list[Function] | None = None,
+        init_model: Any = None,
+        *,
+        eval_X: Any = None,
+        eval_y: Any = None,
+    ) -> Self:
+        """Train on `X`, any table that `Dataset` takes, and `y`, which may have several columns.
+
+        Validation sets come as `eval_set=[(X, y), ...]`, or as `eval_X` and `eval_y`, each a table
+        or a tuple of them. The other `eval_` lists follow their order. `eval_metric` adds to the
+        default metric; a function there takes `(y_true, y_pred[, weight[, group]])` and returns
+        `(name, value, maximize)`. `init_model` is a fitted estimator, or whatever `train` takes.
+        """
+        table, labels = inputs.checked_table(X, min_rows=2), inputs.label_array(y)
+        task = self._find_task(labels, init_model)
+        metrics = list(eval_metric) if isinstance(eval_metric, list | tuple) else [eval_metric]
+        objective = self._choose_objective(task)
+        params = self._train_params(task, objective, [m for m in metrics if isinstance(m, str)])
+        train_set = Dataset(
+            table,
+            task.encode(labels),
+            weight=inputs.row_weights(sample_weight, self.class_weight, labels),
+            group=group,
+            init_score=init_score,
+            feature_name=feature_name,
+            categorical_feature=categorical_feature,
+        )
+
+        pairs = inputs.validation_pairs(eval_set, eval_X, eval_y)
+        weights = inputs.by_position("eval_sample_weight", eval_sample_weight)
+        class_weights = inputs.by_position("eval_class_weight", eval_class_weight)
+        init_scores = inputs.by_position("eval_init_score", eval_init_score)
+        groups = inputs.by_position("eval_group", eval_group)
+        if eval_group is not None and pairs and len(groups) != len(pairs):
+            raise NNBoostError(
+                f"Length of eval_group ({len(groups)}) not equal to length of eval_set "
+                f"({len(pairs)})"
+            )
+        valid_sets = []
+        for i, (valid_X, valid_y) in enumerate(pairs):
+            if valid_X is X and valid_y is y:
+                valid_sets.append(train_set)
+                continue
+            valid_labels = inputs.label_array(valid_y)
+            valid_set = train_set.create_valid(
+                inputs.checked_table(valid_X),
+                task.encode(valid_labels),
+                weight=inputs.row_weights(weights.get(i), class_weights.get(i), valid_labels),
+                group=groups.get(i),
+                init_score=init_scores.get(i),
+            )
+            valid_sets.append(valid_set)
+
+        history: dict[str, dict[str, list[Any]]] = {}
+        booster = train(
+            params,
+            train_set,
+            self.n_estimators,
+            valid_sets=valid_sets,
+            valid_names=eval_names,
+            feval=[inputs.LabelsFirst(metric) for metric in metrics if callable(metric)],
+            init_model=init_model,
+            callbacks=[*(callbacks or []), record_evaluation(history)],
+        )
+        booster.free_dataset()
+        self._Booster, self._history, self._task = booster, history, task
+        self._objective, self.fitted_ = objective, True
+        return self
+
+    def predict(
+        self,
+        X: Any,
+        raw_score: bool = False,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        pred_leaf: bool = False,
+        pred_contrib: bool = False,
+        validate_features: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Predict as `Booster.predict` does, with the estimator's `n_jobs`."""
+        booster, table = self.booster_, inputs.checked_table(X)
+        if not inputs.is_frame(table) and table.shape[1] != self.n_features_in_:
+            raise NNBoostError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        own = given({name: getattr(self, name) for name in ("n_jobs", *self._keyword_names)})
+        settings = {name: own[name] for name in ("num_threads", "device") if name in own}
+        return booster.predict(
+            table,
+            raw_score=raw_score,
+            start_iteration=start_iteration,
+            num_iteration=num_iteration,
+            pred_leaf=pred_leaf,
+            pred_contrib=pred_contrib,
+            validate_features=validate_features,
+            **_with_thread_count(overridden(settings, kwargs)),
+        )
+
+    def _find_task(self, labels: NDArray[Any], init_model: Any) -> Task:
+        return Task(default_objective=None, default_metric=None)
+
+    def _choose_objective(self, task: Task) -> str | Function:
+        objective = self.objective or task.default_objective
+        for alias in details("objective")["aliases"]:
+            if alias in self._keyword_names and getattr(self, alias) is not None:
+                logs.warn(f"Found '{alias}' in params. Will use it instead of 'objective' argument")
+                objective = getattr(self, alias)
+        if objective is None:
+            raise NNBoostError(f"{type(self).__name__} needs an objective, such as 'regression'")
+        return objective
+
+    def _train_params(
+        self, task: Task, objective: str | Function, added_metrics: list[str]
+    ) -> dict[str, Any]:
+        # An argument left at its default must neither warn nor override its alias.
+        params = {
+            name: value
+            for name, value in self.get_params(deep=False).items()
+            if name not in ("n_estimators", "class_weight", "importance_type")
+            and not (name in _DEFAULTS and np.array_equal(value, _DEFAULTS[name]))
+        }
+        if isinstance(self.random_state, np.random.RandomState):
+            params["random_state"] = int(self.random_state.randint(2**31 - 1))
+        elif isinstance(self.random_state, np.random.Generator):
+            params["random_state"] = int(self.random_state.integers(2**31 - 1))
+
+        changes = task.params(objective)
+        gives_derivatives = callable(objective) and not isinstance(objective, TorchLoss)
+        changes["objective"] = inputs.LabelsFirst(objective) if gives_derivatives else objective
+        chosen = parse(changes | {"objective": objective, "metric": given(params).get("metric")})
+        if added_metrics or (gives_derivatives and not chosen.metric):
+            default = task.default_metric if gives_derivatives else default_metric_of(chosen)
+            names = [task.metric_name(name, objective) for name in added_metrics]
+            names += chosen.metric or [default or "none"]
+            metrics = parse({"metric": names}).metric
+            changes["metric"] = [name for name in metrics if name != "none"] or "None"
+        return _with_thread_count(overridden(params, changes))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.target_tags.required = tags.target_tags.one_d_labels = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fitted_")
+
+    def _require_fit(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted: call fit first")
+
+    @property
+    def booster_(self) -> Booster:
+        """The trained model."""
+        self._require_fit()
+        return self._Booster
+
+    @property
+    def evals_result_(self) -> dict[str, dict[str, list[Any]]]:
+        """Each validation set's metrics, round by round."""
+        self._require_fit()
+        return self._history
+
+    @property
+    def objective_(self) -> str | Function:
+        """The objective that was used."""
+        self._require_fit()
+        return self._objective
+
+    @property
+    def best_iteration_(self) -> int:
+        """The round that early stopping chose, counted from 1; without it, 0."""
+        return self.booster_.best_iteration
+
+    @property
+    def best_score_(self) -> dict[str, dict[str, float]]:
+        """Each validation set's metrics at the best round, or else the last."""
+        return self.booster_.best_score
+
+    @property
+    def n_estimators_(self) -> int:
+        """The rounds in the model."""
+        return self.booster_.current_iteration()
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns."""
+        return self.booster_.num_feature()
+
+    n_iter_ = n_estimators_
+    n_features_ = n_features_in_
+
+    @property
+    def feature_name_(self) -> list[str]:
+        """The columns' names, which are `Column_0` and so on if none were given."""
+        return self.booster_.feature_name()
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The columns' names, present only if some were given."""
+        names = self.feature_name_
+        if all(name == f"Column_{i}" for i, name in enumerate(names)):
+            raise AttributeError(
+                f"{type(self).__name__!r} object has no attribute 'feature_names_in_', since the "
+                "training data did not have feature names"
+            )
+        return np.array(names, dtype=object)
+
+    @property
+    def feature_importances_(self) -> NDArray[Any]:
+        """`Booster.feature_importance` of the kind that `importance_type` names."""
+        return self.booster_.feature_importance(self.importance_type)
+
+
+_DEFAULTS = dict(NNBoostModel.__init__.__kwdefaults__ or {})
+
+
+def _with_thread_count(params: dict[str, Any]) -> dict[str, Any]:
+    """As in joblib, −2 is all cores but one. −1 is left to torch, which skips hyperthreads."""
+    count = given(params).get("num_threads")
+    if isinstance(count, int | np.integer) and count < -1:
+        return overridden(params, {"num_threads": max(cpu_count() + 1 + count, 1)})
+    return params
