@@ -54,7 +54,7 @@ __all__ = sorted(_MODULE_BY_NAME)
 def __getattr__(name: str) -> Any:
     if name in _MODULE_BY_NAME:
         return getattr(import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)
-    if name in _NAMES_BY_MODULE:
+    if name in _NAMES_BY_MODULE or name == "basic":
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,0 +1,161 @@
+"""Plots of importances and learning curves."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from nnboost import logs
+from nnboost.booster import Booster
+from nnboost.errors import NNBoostError, import_extra, nearest
+from nnboost.sklearn import NNBoostModel
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Pair = tuple[float, float]
+
+
+def plot_importance(
+    booster: Booster | NNBoostModel,
+    ax: "Axes | None" = None,
+    height: float = 0.2,
+    xlim: Pair | None = None,
+    ylim: Pair | None = None,
+    title: str | None = "Feature importance",
+    xlabel: str | None = "Feature importance",
+    ylabel: str | None = "Features",
+    importance_type: str = "auto",
+    max_num_features: int | None = None,
+    ignore_zero: bool = True,
+    figsize: Pair | None = None,
+    dpi: int | None = None,
+    grid: bool = True,
+    precision: int | None = 3,
+    **kwargs: Any,
+) -> "Axes":
+    """Draw a bar for each column's `Booster.feature_importance`, the largest on top.
+
+    `importance_type="auto"` is an estimator's own, and "split" for a booster; it replaces
+    `@importance_type@` in `xlabel`. Other keywords go to `Axes.barh`.
+    """
+    _check_pairs(xlim=xlim, ylim=ylim, figsize=figsize)
+    own_type = "split"
+    if isinstance(booster, NNBoostModel):
+        booster, own_type = booster.booster_, booster.importance_type
+    if not isinstance(booster, Booster):
+        raise TypeError("booster must be Booster or LGBMModel.")
+    kind = own_type if importance_type == "auto" else importance_type
+    importances, names = booster.feature_importance(kind), booster.feature_name()
+    shown = np.argsort(importances, kind="stable")
+    if ignore_zero:
+        shown = shown[importances[shown] > 0]
+    if max_num_features is not None and max_num_features > 0:
+        shown = shown[-max_num_features:]
+    if len(shown) == 0:
+        raise NNBoostError(
+            "No non-zero feature importances found. Use ignore_zero=False to show all features."
+        )
+
+    ax = ax or _new_axes(figsize, dpi)
+    values, places = importances[shown], np.arange(len(shown))
+    bars = ax.barh(places, values, height=height, **kwargs)
+    digits = "" if kind == "split" or precision is None else f".{precision}f"
+    ax.bar_label(bars, [format(value, digits) for value in values], padding=3)
+    ax.set_yticks(places, [names[i] for i in shown], parse_math=False)
+    ax.set_xlim(xlim or (0, 1.15 * values.max() or 1))
+    ax.set_ylim(ylim or (-1, len(shown)))
+    return _finish(ax, title, xlabel and xlabel.replace("@importance_type@", kind), ylabel, grid)
+
+
+def plot_metric(
+    booster: dict[str, dict[str, list[float]]] | NNBoostModel,
+    metric: str | None = None,
+    dataset_names: Collection[str] | None = None,
+    ax: "Axes | None" = None,
+    xlim: Pair | None = None,
+    ylim: Pair | None = None,
+    title: str | None = "Metric during training",
+    xlabel: str | None = "Iterations",
+    ylabel: str | None = "@metric@",
+    figsize: Pair | None = None,
+    dpi: int | None = None,
+    grid: bool = True,
+) -> "Axes":
+    """Draw one metric by round, with a line for each validation set.
+
+    `booster` is a fitted estimator, or the dict that `record_evaluation` filled. The metric's name
+    replaces `@metric@` in `ylabel`.
+    """
+    _check_pairs(xlim=xlim, ylim=ylim, figsize=figsize)
+    history = booster.evals_result_ if isinstance(booster, NNBoostModel) else booster
+    if not isinstance(history, dict):
+        raise TypeError(
+            "booster must be dict or LGBMModel. For a Booster, pass the dict that the "
+            "record_evaluation callback filled"
+        )
+    if not history:
+        raise NNBoostError("eval results cannot be empty. Train with a validation set")
+    if dataset_names is None:
+        dataset_names = list(history)
+    if not isinstance(dataset_names, list | tuple | set) or not dataset_names:
+        raise NNBoostError("dataset_names should be iterable and cannot be empty")
+    recorded = list(history[next(iter(dataset_names))])
+    if metric is None:
+        metric = recorded[-1]
+        if len(recorded) > 1:
+            logs.warn(f"More than one metric available, picking one to plot. It is {metric!r}")
+    if metric not in recorded:
+        raise KeyError(f"No given metric in eval results. {metric!r}{nearest(metric, recorded)}")
+    curves = {name: history[name][metric] for name in dataset_names}
+
+    ax = ax or _new_axes(figsize, dpi)
+    for name, curve in curves.items():
+        ax.plot(curve, label=name)
+    ax.legend()
+    ax.locator_params(axis="x", integer=True)
+    ax.set_xlim(xlim or (0, max(map(len, curves.values()))))
+    if ylim is not None:
+        ax.set_ylim(ylim)
+    return _finish(ax, title, xlabel, ylabel and ylabel.replace("@metric@", metric), grid)
+
+
+def plot_tree(*args: Any, **kwargs: Any) -> NoReturn:
+    """Raise an error, since nnboost has no trees."""
+    raise NNBoostError("plot_tree needs trees. Use plot_importance, or print Booster.to_torch()")
+
+
+def create_tree_digraph(*args: Any, **kwargs: Any) -> NoReturn:
+    """Raise an error, since nnboost has no trees."""
+    raise NNBoostError(
+        "create_tree_digraph needs trees. Booster.to_onnx(path) writes the model as a graph"
+    )
+
+
+def plot_split_value_histogram(*args: Any, **kwargs: Any) -> NoReturn:
+    """Raise an error, since nnboost has no splits."""
+    raise NNBoostError(
+        "plot_split_value_histogram needs trees. To see where a column matters, plot it against "
+        "its column of predict(data, pred_contrib=True)"
+    )
+
+
+def _check_pairs(**pairs: Pair | None) -> None:
+    for name, pair in pairs.items():
+        if pair is not None and not (isinstance(pair, tuple) and len(pair) == 2):
+            raise TypeError(f"{name} must be a tuple of 2 elements.")
+
+
+def _new_axes(figsize: Pair | None, dpi: int | None) -> "Axes":
+    pyplot = import_extra("matplotlib.pyplot", "plot")
+    # The tight layout keeps long column names inside the figure.
+    return pyplot.subplots(figsize=figsize, dpi=dpi, layout="tight")[1]
+
+
+def _finish(
+    ax: "Axes", title: str | None, xlabel: str | None, ylabel: str | None, grid: bool
+) -> "Axes":
+    labels = {"title": title, "xlabel": xlabel, "ylabel": ylabel}
+    ax.set(**{name: text for name, text in labels.items() if text is not None}, axisbelow=True)
+    ax.grid(grid)
+    return ax
