@@ -1,0 +1,39 @@
+"""Each example runs, and gives a sound result, whichever library it imports."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+CHECKS = {
+    "binary_early_stopping": lambda found: found["auc"] > 0.97,
+    "cross_validation": lambda found: found["rmse"] < 0.85 * found["y"].std(),
+    "custom_objective": lambda found: found["cost"] < 8 and found["shortages"] < 0.48,
+    "insurance_claims": lambda found: found["explained"] > 0.15,
+    "ranking": lambda found: found["ndcg"] > 0.85,
+    "sklearn_pipeline": lambda found: found["accuracy"] > 0.9,
+}
+
+
+@pytest.mark.parametrize("library", ["nnboost", "lightgbm"])
+@pytest.mark.parametrize("name", CHECKS)
+def test_example(name, library, tmp_path):
+    pytest.importorskip(library)
+    source = (EXAMPLES / f"{name}.py").read_text(encoding="utf-8")
+    script = tmp_path / f"{name}.py"
+    script.write_text(source.replace("import nnboost as", f"import {library} as"), "utf-8")
+    found = runpy.run_path(str(script), run_name="__main__")
+    assert found["lgb"].__name__ == library
+    assert CHECKS[name](found)
+
+
+def test_the_code_in_beyond_trees_runs(tmp_path, monkeypatch):
+    pytest.importorskip("onnxscript")
+    pytest.importorskip("onnxruntime")
+    monkeypatch.chdir(tmp_path)
+    page = (EXAMPLES.parent / "docs" / "beyond-trees.md").read_text(encoding="utf-8")
+    found = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), found)
+    assert found["prediction"] == pytest.approx(found["booster"].predict(found["X"]), abs=1e-4)
