@@ -1,0 +1,3 @@
+from nnboost.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,43 @@
+"""The `nnboost` command."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from nnboost.cli.arguments import build_parser
+from nnboost.errors import NNBoostError
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A user's mistake is one line on standard error."""
+    args = build_parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            from nnboost.cli import commands  # only now, so that --help answers at once
+
+            getattr(commands, args.command)(args)
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        _say("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+    except (NNBoostError, ImportError) as error:
+        _say("error", error)
+    except KeyboardInterrupt:
+        print("nnboost: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    else:
+        return 0
+    return 1
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _say("warning", message)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"nnboost: {kind}: {' '.join(str(message).split())}", file=sys.stderr)

@@ -1,0 +1,197 @@
+"""The options of each command, and their help."""
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from nnboost import __version__
+
+_FILES = "CSV, TSV, parquet or LibSVM"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"nnboost: error: {message} (see '{self.prog} --help')\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="nnboost", description="Gradient boosting with neural learners.")
+    parser.add_argument("--version", action="version", version=f"nnboost {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, declare, summary, example in (
+        ("train", _train, "fit a model and save it", "houses.csv --target price --out houses.nnb"),
+        ("predict", _predict, "predict each row of a file", "houses.nnb new.csv --out prices.csv"),
+        (
+            "tune",
+            _tune,
+            "search for better parameters, and print them as JSON",
+            "houses.csv --target price --trials 30 --storage study.db --out houses.nnb",
+        ),
+        (
+            "compare",
+            _compare,
+            "rank nnboost, LightGBM, XGBoost, CatBoost and a blend on your data",
+            "houses.csv --target price --trials 20 --out report",
+        ),
+    ):
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=f"example:\n  nnboost {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        declare(command)
+        add = command.add_argument
+        add("--threads", type=_count, metavar="N", help="processor threads to use")
+        add("-q", "--quiet", action="store_true", help="show no progress")
+    return parser
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    _training(parser, rounds="100, or up to 1000 with --valid")
+    parser.add_argument(
+        "-o",
+        "--out",
+        "--model",
+        type=Path,
+        default="model.nnb",
+        metavar="FILE",
+        help="where to save the model (default: %(default)s)",
+    )
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, help="a saved model")
+    add("data", type=Path, help=f"a {_FILES} file; columns are matched by name")
+    add(
+        "-o", "--out", type=Path, metavar="FILE", help="a CSV, TSV or parquet file (default: print)"
+    )
+    _columns(parser, "--keep", "columns to copy beside the predictions, such as an id")
+    add("--keep-empty-rows", action="store_true", help="give an empty row for each in the data")
+    add("--raw-score", action="store_true", help="give scores before the objective's link")
+
+
+def _tune(parser: argparse.ArgumentParser) -> None:
+    _training(parser, rounds="up to 1000")
+    add = parser.add_argument
+    add("-o", "--out", "--model", type=Path, metavar="FILE", help="save the best model here")
+    add = parser.add_argument_group("search").add_argument
+    add("--trials", type=_count, metavar="N", help="trials in all (default: 20 without --timeout)")
+    add("--timeout", type=_seconds, metavar="SECONDS", help="start no trial after this long")
+    add("--folds", type=_count, default=3, metavar="N", help="without --valid (default: 3)")
+    add("--storage", metavar="FILE", help="a SQLite file or database URL, to resume or share")
+    add("--study-name", default="nnboost", metavar="NAME", help="the study within the storage")
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, nargs="+", help=f"one or more {_FILES} files")
+    add(
+        "-o",
+        "--out",
+        type=Path,
+        default="report",
+        metavar="FOLDER",
+        help="for index.html, JSON and CSV; the same folder resumes (default: %(default)s)",
+    )
+    _roles(parser)
+
+    add = parser.add_argument_group("splits").add_argument
+    add("--folds", type=_count, default=3, metavar="N", help="1 for a single split (default: 3)")
+    add("--group", metavar="COLUMN", help="never split rows that share this value")
+    add("--time", metavar="COLUMN", help="test on rows that are later by this column")
+    add("--rows", type=_count, metavar="N", help="use a sample of about this many rows")
+    add("--seed", type=int, default=0, metavar="N", help="for splits and models (default: 0)")
+
+    contest = parser.add_argument_group("contest")
+    add = contest.add_argument
+    add(
+        "--contenders",
+        nargs="+",
+        metavar="NAME",
+        help="some of gbnn, grownet, resfgb, lightgbm, xgboost, catboost, blend (default: all)",
+    )
+    add("--metric", help="rmse or mae; logloss, auc or error; ndcg (default: the task's first)")
+    add("--trials", type=int, default=0, metavar="N", help="also tune, with N trials in each fold")
+    add("--timeout", type=_seconds, metavar="SECONDS", help="also tune, for this long in each fold")
+    add("--fit-timeout", type=_seconds, metavar="SECONDS", help="end any one fit after this long")
+    add("--rounds", type=_count, default=2000, metavar="N", help="the most rounds (default: 2000)")
+    _parameters(contest, "a parameter of nnboost, or of one contender as lightgbm.num_leaves=63")
+
+
+def _training(parser: argparse.ArgumentParser, rounds: str) -> None:
+    parser.add_argument("data", type=Path, help=f"a {_FILES} file")
+    _roles(parser).add_argument("--weight", metavar="COLUMN", help="the column of row weights")
+    training = parser.add_argument_group("training")
+    add = training.add_argument
+    add("--valid", type=Path, metavar="FILE", help="held-out rows, to stop early on")
+    add("--boosting", choices=("gbnn", "grownet", "resfgb"), help="the method (default: gbnn)")
+    add("--rounds", type=_count, metavar="N", help=f"boosting rounds (default: {rounds})")
+    add("--seed", type=int, metavar="N", help="decides every random draw (default: 0)")
+    _parameters(training, "any parameter of nnboost.train, such as preset=fast; repeatable")
+
+
+def _roles(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("columns")
+    add = group.add_argument
+    add("-t", "--target", metavar="COLUMN", help="the column to predict; LibSVM has its own")
+    add(
+        "--task",
+        choices=("regression", "binary", "multiclass", "ranking"),
+        help="default: inferred from the target",
+    )
+    add("--query", metavar="COLUMN", help="the column of query ids, which means ranking")
+    _columns(group, "--drop", "columns to leave out")
+    _columns(group, "--categorical", "columns to read as categories though they hold numbers")
+    return group
+
+
+def _columns(group: Any, option: str, meaning: str) -> None:
+    group.add_argument(
+        option, nargs="+", action="extend", default=[], metavar="COLUMN", help=meaning
+    )
+
+
+def _parameters(group: Any, meaning: str) -> None:
+    group.add_argument(
+        "-p",
+        "--param",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help=meaning,
+    )
+    group.add_argument(
+        "--params", metavar="JSON", help="parameters as a JSON object, or a file that holds one"
+    )
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, sign, value = (part.strip() for part in text.partition("="))
+    if not (name and sign):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def _positive(kind: type, wanted: str) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if 0 < kind(text) < float("inf"):
+                return kind(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+
+    return convert
+
+
+_count = _positive(int, "a whole number above 0")
+_seconds = _positive(float, "a number of seconds above 0")

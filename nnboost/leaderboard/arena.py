@@ -1,0 +1,101 @@
+"""One data set made ready for every contender: the same columns and the same folds."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nnboost.leaderboard.job import Fold, Part, Rules
+from nnboost.leaderboard.splits import blocks_of, kind_of_split, make_splits, sample_rows
+from nnboost.problem import Problem
+
+_LARGEST = 1e38  # XGBoost refuses what float32 cannot hold
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the report says about a data set."""
+
+    name: str
+    target: str
+    task: str
+    metric: str
+    n_rows: int
+    n_features: int
+    split: str
+    n_folds: int
+
+
+class Arena:
+    def __init__(
+        self, name: str, problem: Problem, rules: Rules, n_folds: int, max_rows: int | None
+    ) -> None:
+        rows = sample_rows(problem, max_rows, rules.seed)
+        self.rules = rules
+        self._problem = problem
+        self._splits = make_splits(problem, rows, n_folds, rules.seed)
+        query = problem.group if rules.task == "ranking" else np.zeros(len(problem.label), int)
+        assert query is not None
+        self._whole = Part(_common_form(problem.features), problem.label, query)
+        self.facts = Facts(
+            name,
+            problem.target_name,
+            rules.task,
+            rules.metric,
+            len(rows),
+            problem.features.shape[1],
+            kind_of_split(problem),
+            n_folds,
+        )
+        #: Differs if anything that a run could see differs.
+        self.fingerprint = self._fingerprint()
+
+    def fold(self, index: int) -> Fold:
+        split, take = self._splits[index], self._whole.take
+        blocks = blocks_of(self._problem, split.test)
+        return Fold(self.rules, take(split.train), take(split.valid), take(split.test), blocks)
+
+    def _fingerprint(self) -> str:
+        features = self._whole.features
+        digest = hashlib.sha256(repr((self.rules, features.shape)).encode())
+        if sparse.issparse(features):
+            arrays = [features.data, features.indices, features.indptr]
+        else:
+            digest.update(repr([dtype.name for dtype in features.dtypes]).encode())
+            arrays = [pd.util.hash_pandas_object(features, index=False).to_numpy()]
+        arrays += [self._whole.label, self._whole.query]
+        arrays += [rows for each in self._splits for rows in (each.train, each.valid, each.test)]
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array))
+        return digest.hexdigest()
+
+
+def _common_form(features: Any) -> Any:
+    """Floats and integer categories under plain names, since each library refuses something else.
+
+    No statistic of the rows is used, so nothing leaks from the test part.
+    """
+    if sparse.issparse(features):
+        features = features.astype(float)
+        features.data.clip(-_LARGEST, _LARGEST, out=features.data)
+        return features
+    columns = (column.infer_objects() for _, column in features.items())
+    return pd.DataFrame({f"f{i}": _common_column(column) for i, column in enumerate(columns)})
+
+
+def _common_column(column: pd.Series) -> Any:
+    kind = pd.api.types.infer_dtype(column)
+    if kind in ("datetime64", "datetime", "date"):
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    if pd.api.types.is_timedelta64_dtype(column):
+        column = column.dt.total_seconds()
+    is_numeric = kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+    if is_numeric or pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(float, na_value=np.nan).clip(-_LARGEST, _LARGEST)
+    if kind not in ("categorical", "string"):
+        column = column.map(str, na_action="ignore")
+    codes, levels = pd.factorize(column, sort=True)
+    return pd.Categorical.from_codes(codes, pd.Index(np.arange(max(len(levels), 1))))

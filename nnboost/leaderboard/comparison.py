@@ -1,0 +1,255 @@
+"""`compare`: check the request, perform the runs, write the report."""
+
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from joblib import cpu_count
+from tqdm import tqdm
+
+from nnboost.errors import NNBoostError, import_extra, nearest
+from nnboost.files import write_atomically
+from nnboost.leaderboard import formats
+from nnboost.leaderboard.arena import Arena
+from nnboost.leaderboard.contenders import BLEND, METHODS, NAMES, TREES, library_of
+from nnboost.leaderboard.job import Budget, Rules
+from nnboost.leaderboard.page import as_html
+from nnboost.leaderboard.processes import Workers
+from nnboost.leaderboard.results import Leaderboard, as_csv, as_json
+from nnboost.leaderboard.schedule import Schedule, version_of
+from nnboost.leaderboard.scoring import METRICS_BY_TASK
+from nnboost.leaderboard.standings import Entry, Standings
+from nnboost.problem import Problem, pose, pose_file
+
+_OUTPUTS = {"results.json": as_json, "results.csv": as_csv, "index.html": as_html}
+_MAX_DEFAULT_THREADS = 8  # more slow every library down on tables of ordinary size
+# Setting these for one contender would make its row mean something else.
+_RESERVED = {
+    **dict.fromkeys(("metric", "metrics", "eval_metric"), "metric"),
+    **dict.fromkeys(("boosting", "boosting_type"), "contenders"),
+    **dict.fromkeys(("num_threads", "n_jobs", "nthread", "thread_count"), "threads"),
+}
+
+
+def compare(
+    data: Any,
+    target: Any = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    task: str | Mapping[str, str] | None = None,
+    metric: str | Mapping[str, str] | None = None,
+    query: Any = None,
+    group: Any = None,
+    time: Any = None,
+    drop: Sequence[str] | Mapping[str, Sequence[str]] = (),
+    categorical: Sequence[str] | Mapping[str, Sequence[str]] = (),
+    contenders: Sequence[str] | None = None,
+    params: Mapping[str, Any] | None = None,
+    folds: int = 3,
+    max_rows: int | None = None,
+    trials: int = 0,
+    timeout: float | None = None,
+    fit_timeout: float | None = None,
+    num_boost_round: int = 2000,
+    early_stopping_rounds: int = 50,
+    threads: int | None = None,
+    seed: int = 0,
+    verbose: bool = True,
+) -> Leaderboard:
+    """Find out which of nnboost, LightGBM, XGBoost, CatBoost and a blend is best on your data.
+
+    Args:
+        data: A table or the path of one; or a dict of those by name, to compare over several.
+            Then each argument from `target` to `categorical` may be a dict by the same names.
+        target: The name of the column to predict, or an array of its values.
+        out: A folder for `index.html`, `results.json`, `results.csv` and the finished runs, which
+            a later call with the same folder reuses.
+        task: `regression`, `binary`, `multiclass` or `ranking`. Inferred by default.
+        metric: What stops, tunes and ranks: `rmse` or `mae`; `logloss`, `auc` or `error`; `ndcg`.
+        query: The column of query ids, which makes the task ranking.
+        group: A column whose equal values must not be split between training and test.
+        time: A column of dates or numbers. Models then learn from earlier rows than they are
+            tested on.
+        drop: Columns to leave out.
+        categorical: Columns of numbers that are really categories.
+        contenders: Some of `gbnn`, `grownet`, `resfgb`, `lightgbm`, `xgboost`, `catboost` and
+            `blend`. By default all.
+        params: Fixed parameters for nnboost's methods. A key that names a contender holds a
+            dict for that contender alone.
+        folds: How many test parts there are. With 1, a fifth of the rows is tested.
+        max_rows: Use a sample of about this many rows.
+        trials: Also tune each contender in each fold, with this many trials.
+        timeout: Also tune each contender in each fold, for at most this many seconds.
+        fit_timeout: End any one fit after this many seconds, at its best round so far.
+        num_boost_round, early_stopping_rounds, threads, seed: The same for every contender.
+        verbose: Show progress on standard error.
+    """
+    _require_at_least(0, trials=trials, seed=seed)
+    _require_at_least(1, folds=folds, max_rows=max_rows, threads=threads)
+    _require_at_least(1, num_boost_round=num_boost_round, early_stopping=early_stopping_rounds)
+    _require_at_least(1e-3, timeout=timeout, fit_timeout=fit_timeout)
+    names = _choose(contenders)
+    params_by_contender = _share_out(params or {})
+    budget = Budget(trials or None, timeout and float(timeout)) if trials or timeout else None
+    if budget:
+        import_extra("optuna", "optuna")
+    threads = threads or min(cpu_count(only_physical_cores=True), _MAX_DEFAULT_THREADS)
+    sets = _name_sets(data)
+    folder = None if out is None else _check_folder(Path(out), sets)
+
+    roles = {"target": target, "task": task, "query": query, "group": group, "time": time}
+    roles |= {"drop": drop, "categorical": categorical}
+    stopping = (num_boost_round, early_stopping_rounds, fit_timeout and float(fit_timeout))
+    arenas = []
+    for name, source in sets.items():
+        with _blaming(name if len(sets) > 1 else None):
+            problem = _pose(source, {role: _own(value, name) for role, value in roles.items()})
+            chosen = _choose_metric(_own(metric, name), problem)
+            rules = Rules(problem.task, len(problem.classes), chosen, *stopping, threads, seed)
+            arenas.append(Arena(name, problem, rules, folds, max_rows))
+
+    n_runs = len(arenas) * len(names) * folds * (2 if budget else 1)
+    with tempfile.TemporaryDirectory(prefix="nnboost-") as scratch:
+        runs = (folder or Path(scratch)).absolute() / "runs"
+        runs.mkdir(parents=True, exist_ok=True)
+        with (
+            closing(Workers(Path(scratch), runs / "log.txt", threads)) as workers,
+            closing(_Progress(n_runs, verbose)) as progress,
+        ):
+            schedule = Schedule(names, params_by_contender, budget, runs, workers)
+            standings = [
+                Standings(arena.facts, schedule.run(arena, partial(progress.report, name)))
+                for name, arena in zip(sets, arenas, strict=True)
+            ]
+
+    settings = {
+        "trials": trials,
+        "timeout": timeout,
+        "fit_timeout": fit_timeout,
+        "num_boost_round": num_boost_round,
+        "early_stopping_rounds": early_stopping_rounds,
+        "threads": threads,
+        "seed": seed,
+        "machine": f"{platform.system()} {platform.machine()}",
+        "versions": {library_of(name): version_of(name) for name in names},
+    }
+    board = Leaderboard(standings, settings, folder and folder / "index.html")
+    if folder is not None:
+        texts = {file_name: render(board) for file_name, render in _OUTPUTS.items()}
+        for file_name, text in texts.items():
+            write_atomically(folder / file_name, text.encode())
+    return board
+
+
+class _Progress:
+    """A bar in a terminal, and a line for each run elsewhere."""
+
+    def __init__(self, n_runs: int, verbose: bool) -> None:
+        self._n_runs, self._n_done, self._verbose = n_runs, 0, verbose
+        self._bar = tqdm(total=n_runs, unit="run", leave=False, disable=None if verbose else True)
+
+    def report(self, data_name: str, entry: Entry, n_settled: int, news: str) -> None:
+        self._n_done += n_settled
+        self._bar.update(n_settled)
+        if self._verbose:
+            line = f"[{self._n_done}/{self._n_runs}] {data_name}, {entry.title}: {news}"
+            self._bar.write(formats.printable(line), file=sys.stderr)
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def _require_at_least(least: float, **values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not value >= least:
+            raise NNBoostError(f"{name} must be at least {least}, not {value}")
+
+
+def _choose(contenders: Sequence[str] | None) -> list[str]:
+    """The contenders in a fixed order, in which the blend follows its parts."""
+    given = NAMES if contenders is None else _listed(contenders)
+    wanted = {"gbnn" if name.lower() == "nnboost" else name.lower() for name in given}
+    for name in sorted(wanted - set(NAMES)):
+        hint = nearest(name, NAMES) or f": choose from {', '.join(NAMES)}"
+        raise NNBoostError(f"There is no contender {name!r}{hint}")
+    if not wanted - {BLEND}:
+        raise NNBoostError("Name at least one contender that is not the blend")
+    return [name for name in NAMES if name in wanted]
+
+
+def _share_out(params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    common = {key: value for key, value in params.items() if key not in (*NAMES, "nnboost")}
+    common |= params.get("nnboost", {})
+    shares = {method: common | dict(params.get(method, {})) for method in METHODS}
+    shares |= {tree: dict(params.get(tree, {})) for tree in TREES}
+    for contender, share in shares.items():
+        for key, value in share.items():
+            if key in _RESERVED and (contender in METHODS or _RESERVED[key] != "contenders"):
+                raise NNBoostError(f"In a comparison, give {_RESERVED[key]!r} instead of {key!r}")
+            if callable(value):
+                raise NNBoostError(f"{key!r} is a function, which a run's process cannot receive")
+            if isinstance(value, Mapping) and (hint := nearest(key, NAMES)):
+                raise NNBoostError(f"There is no contender {key!r}{hint}")
+    return shares
+
+
+def _name_sets(data: Any) -> dict[str, Any]:
+    if not isinstance(data, Mapping):
+        return {Path(data).name if _is_path(data) else "data": data}
+    if not data:
+        raise NNBoostError("There are no data sets to compare on")
+    return {str(name): source for name, source in data.items()}
+
+
+def _check_folder(folder: Path, sets: Mapping[str, Any]) -> Path:
+    if folder.exists() and not folder.is_dir():
+        raise NNBoostError(f"{folder} is a file, but the report needs a folder")
+    written = {(folder / file_name).resolve() for file_name in _OUTPUTS}
+    for source in sets.values():
+        if _is_path(source) and Path(source).resolve() in written:
+            raise NNBoostError(f"The report would overwrite {source}: choose another folder")
+    return folder
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _listed(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _own(value: Any, name: str) -> Any:
+    """A data set's share of an argument that may be a dict by name."""
+    return value.get(name) if isinstance(value, Mapping) else value
+
+
+def _pose(source: Any, roles: dict[str, Any]) -> Problem:
+    roles |= {role: _listed(roles[role] or ()) for role in ("drop", "categorical")}
+    return (pose_file if _is_path(source) else pose)(source, **roles)
+
+
+def _choose_metric(metric: str | None, problem: Problem) -> str:
+    allowed = METRICS_BY_TASK[problem.task]
+    if metric is not None and metric.lower() not in allowed:
+        raise NNBoostError(
+            f"The metric {metric!r} does not suit a {problem.task} task: "
+            f"choose {' or '.join(allowed)}"
+        )
+    return (metric or allowed[0]).lower()
+
+
+@contextmanager
+def _blaming(data_name: str | None) -> Iterator[None]:
+    try:
+        yield
+    except NNBoostError as error:
+        if data_name is None:
+            raise
+        raise NNBoostError(f"{data_name}: {error}") from error

@@ -1,0 +1,52 @@
+"""Figures as people read them, the same in the terminal and on the page."""
+
+import math
+
+from nnboost.leaderboard.arena import Facts
+from nnboost.leaderboard.standings import Standings
+
+
+def score(value: float, standings: Standings) -> str:
+    """To the decimal place that gives the best score four digits, so that a column lines up."""
+    best = abs(standings.score(standings.ranked[0])) or 1.0
+    decimals = 3 - math.floor(math.log10(best))
+    return f"{value:,.{max(decimals, 0)}f}" if -9 < decimals < 9 else f"{value:.3e}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.2%}" if abs(share) < 0.01 else f"{share:.1%}"
+
+
+def ratio(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.3f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 120:
+        return f"{seconds / 60:.1f} min"
+    return f"{_short(seconds)} s" if seconds >= 0.1 else f"{_short(1000 * seconds)} ms"
+
+
+def size(n_bytes: float) -> str:
+    return f"{_short(n_bytes / 1e6)} MB" if n_bytes >= 1e6 else f"{_short(n_bytes / 1e3)} kB"
+
+
+def summary(facts: Facts) -> str:
+    folds = (
+        f"{facts.n_folds} {facts.split} folds" if facts.n_folds > 1 else f"one {facts.split} split"
+    )
+    task = facts.task + (" classification" if facts.task in ("binary", "multiclass") else "")
+    return f"{task}, {facts.n_rows:,} rows, {facts.n_features:,} features, {folds}"
+
+
+def printable(text: str) -> str:
+    """Keep control characters in users' names from acting on the terminal."""
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"

@@ -1,0 +1,107 @@
+"""Scores on test rows, computed the same way for every contender, and their uncertainty."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import rankdata
+
+NDCG_AT = 10
+_SMALLEST_PROBABILITY = 1e-7  # about where float32 libraries round to zero
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    #: Takes labels, predictions and query ids, which are sorted and only matter in ranking.
+    compute: Callable[[np.ndarray, np.ndarray, np.ndarray], float]
+    maximize: bool = False
+
+    def loss(self, score: float) -> float:
+        """The distance from a perfect score, so lower is better for every metric."""
+        return 1 - score if self.maximize else score
+
+
+def _rmse(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
+    return float(np.sqrt(np.mean((label - predicted) ** 2)))
+
+
+def _mae(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
+    return float(np.mean(np.abs(label - predicted)))
+
+
+def _by_class(predicted: np.ndarray) -> np.ndarray:
+    return np.column_stack([1 - predicted, predicted]) if predicted.ndim == 1 else predicted
+
+
+def _log_loss(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
+    of_truth = _by_class(predicted)[np.arange(len(label)), label]
+    return float(-np.log(of_truth.clip(_SMALLEST_PROBABILITY, 1)).mean())
+
+
+def _error(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
+    return float(np.mean(_by_class(predicted).argmax(axis=1) != label))
+
+
+def _auc(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
+    n_positive = int(label.sum())
+    n_pairs = n_positive * (len(label) - n_positive)
+    if n_pairs == 0:
+        return 0.5  # no pair to order: no better or worse than chance
+    rank_sum = rankdata(predicted)[label == 1].sum()
+    return float((rank_sum - n_positive * (n_positive + 1) / 2) / n_pairs)
+
+
+def _ndcg(label: np.ndarray, predicted: np.ndarray, query: np.ndarray) -> float:
+    """LightGBM's: the gain is 2^label − 1, and a query with no relevant row scores 1."""
+    _, starts, index = np.unique(query, return_index=True, return_inverse=True)
+    position = np.arange(len(label)) - starts[index]
+    discount = (position < NDCG_AT) / np.log2(position + 2)
+    gain = 2.0**label - 1
+
+    def discounted_gain(key: np.ndarray) -> np.ndarray:
+        return np.bincount(index, gain[np.lexsort((-key, index))] * discount)
+
+    ideal = discounted_gain(label)
+    ratio = np.divide(discounted_gain(predicted), ideal, out=np.ones_like(ideal), where=ideal > 0)
+    return float(ratio.mean())
+
+
+METRICS: Mapping[str, Metric] = {
+    "rmse": Metric("RMSE", _rmse),
+    "mae": Metric("MAE", _mae),
+    "logloss": Metric("log loss", _log_loss),
+    "error": Metric("error rate", _error),
+    "auc": Metric("AUC", _auc, maximize=True),
+    "ndcg": Metric(f"NDCG@{NDCG_AT}", _ndcg, maximize=True),
+}
+#: The first is the default.
+METRICS_BY_TASK: Mapping[str, tuple[str, ...]] = {
+    "regression": ("rmse", "mae"),
+    "binary": ("logloss", "auc", "error"),
+    "multiclass": ("logloss", "error"),
+    "ranking": ("ndcg",),
+}
+
+
+def jackknife(
+    metric: Metric, label: np.ndarray, predicted: np.ndarray, query: np.ndarray, block: np.ndarray
+) -> list[float]:
+    """The score with each block of test rows left out in turn."""
+    kept = [block != each for each in np.unique(block)]
+    return [metric.compute(label[rows], predicted[rows], query[rows]) for rows in kept]
+
+
+def noise_margin(
+    gaps: Sequence[float], first: Sequence[Sequence[float]], second: Sequence[Sequence[float]]
+) -> float:
+    """Two standard errors of the mean gap between two contenders that had the same test rows.
+
+    `gaps` has the gap in each fold; `first` and `second` have each fold's `jackknife`. The luck
+    of the test rows shows between blocks, and that of training between folds. The larger counts.
+    """
+    n_folds = len(gaps)
+    left_out = [np.subtract(a, b) for a, b in zip(first, second, strict=True)]
+    of_rows = sum((len(each) - 1) * each.var() for each in left_out) / n_folds**2
+    of_folds = np.var(gaps, ddof=1) / n_folds if n_folds > 1 else 0.0
+    return float(2 * np.sqrt(max(of_rows, of_folds)))

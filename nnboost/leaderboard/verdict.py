@@ -1,0 +1,88 @@
+"""The result in plain words. It claims no more than the noise allows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnboost.leaderboard.contenders import BLEND, METHODS, TITLES, TREES
+from nnboost.leaderboard.formats import percent
+from nnboost.leaderboard.standings import Entry, Overall, Standings
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    findings: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.headline}.", *self.findings])
+
+
+_NOTHING_RAN = Verdict("No contender finished")
+
+
+def judge_set(standings: Standings) -> Verdict:
+    if not standings.ranked:
+        return _NOTHING_RAN
+    leader = standings.ranked[0]
+    rival = next((each for each in standings.ranked if each.contender != leader.contender), None)
+    if rival is None:
+        return Verdict(f"Only {TITLES[leader.contender]} has a score")
+    if standings.gap(leader, rival).is_noise:
+        headline = f"No clear winner: {leader.title} leads {rival.title} within the noise"
+    else:
+        headline = f"{leader.title} wins"
+    pairs = [(leader, rival)]
+    # What a user of trees wants to know, whoever leads.
+    for contenders in (METHODS, (BLEND,)):
+        for tuned in (False, True):
+            ours, trees = standings.find(contenders, tuned), standings.find(TREES, tuned)
+            if ours and trees and {ours, trees} != {leader, rival}:
+                pairs.append((ours, trees))
+    return Verdict(headline, [_compare(standings, *pair) for pair in pairs[:4]])
+
+
+def _compare(standings: Standings, *pair: Entry) -> str:
+    better, worse = sorted(pair, key=standings.loss)
+    gap, metric = standings.gap(worse, better), standings.metric.title
+    if gap.size == 0:
+        return f"{better.title} and {worse.title} have the same {metric}."
+    return (
+        f"{better.title} is {percent(gap.size)} better than {worse.title} in {metric}, which is "
+        f"{'within' if gap.is_noise else 'beyond'} the noise (±{percent(gap.margin)})."
+    )
+
+
+def judge_overall(overall: Overall) -> Verdict:
+    if overall.table.empty:
+        return _NOTHING_RAN
+    titles, n_sets = list(overall.table.index), overall.losses.shape[1]
+    leader, contender = titles[0], overall.entries[titles[0]].contender
+    rival = next((each for each in titles if overall.entries[each].contender != contender), None)
+    if rival is None:
+        return Verdict(f"Only {TITLES[contender]} has a score")
+    won, lost, is_noise = overall.duel(leader, rival)
+    if is_noise or lost > won:
+        headline = f"No clear winner: {leader} ranks ahead of {rival} within the noise"
+    else:
+        headline = f"{leader} wins over {n_sets} data sets"
+    mean_rank, wins = overall.table.loc[leader, ["mean_rank", "wins"]]
+    findings = [
+        f"{leader} has a mean rank of {mean_rank:.1f} and wins {wins:.0f} of {n_sets} sets."
+    ]
+    pairs = [(leader, rival)]
+    for tuned in (False, True):
+        ours, trees = (_first(overall, names, tuned) for names in (METHODS, TREES))
+        if ours and trees and {ours, trees} != {leader, rival}:
+            pairs.append((ours, trees))
+    for title, other in pairs:
+        won, lost, is_noise = overall.duel(title, other)
+        findings.append(
+            f"{title} beats {other} on {won} and loses on {lost}, which is "
+            f"{'within' if is_noise else 'beyond'} the noise."
+        )
+    return Verdict(headline, findings)
+
+
+def _first(overall: Overall, contenders: Sequence[str], tuned: bool) -> str | None:
+    titles = (Entry(contender, tuned).title for contender in contenders)
+    return next((title for title in titles if title in overall.table.index), None)

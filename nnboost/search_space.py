@@ -1,0 +1,57 @@
+"""What Optuna may vary. Nothing here imports torch, so the tree contenders can share it."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from nnboost.errors import import_extra
+
+if TYPE_CHECKING:
+    import optuna
+
+
+@dataclass(frozen=True)
+class Range:
+    """Whole numbers if both ends are `int`, otherwise real ones."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+#: A range or a tuple of choices for each parameter.
+Space = Mapping[str, Range | tuple[Any, ...]]
+
+# Size and epochs stay near their defaults, so no trial costs much more than twice the first.
+_NETWORK: Space = {
+    "learning_rate": Range(0.05, 0.3, log=True),
+    "hidden_size": (64, 128, 192),
+    "optimizer_rate": Range(2e-3, 2e-2, log=True),
+    "weight_decay": Range(0.01, 1.0, log=True),
+    "input_dropout": Range(0.0, 0.3),
+}
+METHOD_SPACES: Mapping[str, Space] = {
+    "gbnn": _NETWORK,
+    "grownet": {**_NETWORK, "stacked_features": (True, False), "corrective_window": Range(1, 3)},
+    "resfgb": _NETWORK,
+}
+
+
+def suggest(trial: "optuna.Trial", space: Space, fixed: Container[str] = ()) -> dict[str, Any]:
+    """Draw a value for each parameter of the space that is not `fixed`."""
+    return {name: _draw(trial, name, values) for name, values in space.items() if name not in fixed}
+
+
+def _draw(trial: "optuna.Trial", name: str, values: Range | tuple[Any, ...]) -> Any:
+    if isinstance(values, tuple):
+        return trial.suggest_categorical(name, values)
+    if isinstance(values.low, int) and isinstance(values.high, int):
+        return trial.suggest_int(name, values.low, values.high, log=values.log)
+    return trial.suggest_float(name, values.low, values.high, log=values.log)
+
+
+def seeded_sampler(seed: int) -> "optuna.samplers.BaseSampler":
+    # Budgets are small, so TPE starts early. The trial of the defaults has no parameters, which
+    # would leave a multivariate TPE nothing that all trials share.
+    samplers = import_extra("optuna", "optuna").samplers
+    return samplers.TPESampler(seed=seed % 2**32, n_startup_trials=6, multivariate=False)

@@ -1,0 +1,169 @@
+"""Whole comparisons, in real processes, and their page in a real browser."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from browser import chromium
+
+import nnboost
+
+pytest.importorskip("lightgbm")
+pytest.importorskip("optuna")
+
+NAME = '=HYPERLINK("x")<img src=x onerror="document.title=1">'
+TARGET = "</b><script>document.title=2</script>"
+QUICK = {"folds": 2, "num_boost_round": 4, "threads": 1, "verbose": False}
+
+
+def table(seed=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": rng.normal(size=200), "kind": rng.choice(["a", "b"], 200)})
+    return frame.assign(**{TARGET: frame["x"] + (frame["kind"] == "a")})
+
+
+def compare_two_sets(out):
+    classes = table().assign(**{TARGET: lambda frame: np.where(frame[TARGET] > 0, "up", "down")})
+    return nnboost.compare(
+        {NAME: table(), "classes": classes},
+        TARGET,
+        out=out,
+        contenders=["gbnn", "grownet", "lightgbm", "blend"],
+        params={"hidden_size": 16, "num_members": 2, "grownet": {"corrective_window": -1}},
+        trials=2,
+        **QUICK,
+    )
+
+
+@pytest.fixture(scope="module")
+def board(tmp_path_factory):
+    return compare_two_sets(tmp_path_factory.mktemp("report"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+def finished_runs(out):
+    return {path.name: path.stat().st_mtime_ns for path in (out / "runs").glob("*.json")}
+
+
+def test_every_contender_has_a_score_or_says_why_not(board):
+    rows = board.table.query("data == @NAME").set_index(["contender", "tuned"]).sort_index()
+    assert len(rows) == 8
+    assert rows.loc["grownet", "failure"].str.contains("corrective_window=-1").all()
+    scored = rows.drop(index="grownet")
+    assert scored["failure"].isna().all()
+    assert (scored["score"] < table()[TARGET].std()).all()
+    assert rows.loc["blend", "params"].iloc[0] == {"models": ["gbnn", "lightgbm"]}
+    assert rows.loc["lightgbm", "trials"].tolist() == [0, 2]
+    assert board.overall["sets"].tolist() == [2] * 6
+    assert str(board).endswith(board.verdict)
+
+
+def test_the_json_and_csv_hold_the_table_and_names_stay_text(board):
+    document = json.loads(
+        (board.report.parent / "results.json").read_bytes(), parse_constant=pytest.fail
+    )
+    spreadsheet = pd.read_csv(board.report.parent / "results.csv")
+    best = document["data"][0]["entries"][0]
+    assert document["data"][0]["name"] == NAME
+    assert spreadsheet["data"][0] == f"'{NAME}"
+    assert spreadsheet["score"][0] == pytest.approx(
+        np.mean([f["scores"]["rmse"] for f in best["folds"]])
+    )
+    assert json.loads(spreadsheet["params"][0]) == best["params"]
+
+
+def test_a_second_call_redoes_only_what_is_missing(board):
+    before = finished_runs(board.report.parent)
+    damaged = min(name for name in before if name.startswith("lightgbm"))
+    (board.report.parent / "runs" / damaged).write_text('{"scores":')
+    again = compare_two_sets(board.report.parent)
+    after = finished_runs(board.report.parent)
+    assert [name for name in after if after[name] != before.get(name)] == [damaged]
+    pd.testing.assert_series_equal(again.table["score"], board.table["score"])
+
+
+def test_a_killed_script_with_no_main_guard_resumes_and_new_data_starts_afresh(tmp_path):
+    table().to_parquet(tmp_path / "data.parquet")
+    options = QUICK | {"folds": 8, "contenders": ["lightgbm"], "out": str(tmp_path)}
+    script = tmp_path / "script.py"
+    script.write_text(f"import nnboost\nnnboost.compare('data.parquet', {TARGET!r}, **{options})")
+    with subprocess.Popen([sys.executable, script], cwd=tmp_path) as process:
+        while not finished_runs(tmp_path) and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    before = finished_runs(tmp_path)
+    assert 0 < len(before) < 8
+    nnboost.compare({"same": tmp_path / "data.parquet", "new": table(seed=1)}, TARGET, **options)
+    assert finished_runs(tmp_path).items() > before.items()
+    assert len(finished_runs(tmp_path)) == 16
+
+
+def test_a_library_that_crashes_or_is_absent_is_a_row_that_says_so(tmp_path, monkeypatch):
+    (tmp_path / "xgboost.py").write_text("import os\ndef __getattr__(name):\n"
+        "    if name.startswith('__'): raise AttributeError(name)\n    os._exit(7)\n")  # fmt: skip
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "catboost", None)
+    board = nnboost.compare(
+        table(), TARGET, contenders=["xgboost", "catboost", "blend"], out=tmp_path, **QUICK
+    )
+    crashed, absent, blend = board.table["failure"]
+    assert "exit status 7" in crashed
+    assert "catboost is not installed" in absent
+    assert "needs two" in blend
+    assert "No contender finished" in board.report.read_text(encoding="utf-8")
+
+
+def test_the_page_shows_the_results_and_runs_none_of_the_users_text(board, browser):
+    browser.open(board.report)
+    assert browser.texts("h1") == [board.verdict.splitlines()[0].removesuffix(".")]
+    assert browser.texts(".set h2") == [NAME, "classes"]
+    assert browser.texts("#set-1 .facts b") == [TARGET]
+    assert browser.evaluate("document.title").endswith("nnboost leaderboard")
+    assert browser.evaluate("performance.getEntriesByType('resource').length") == 0
+    shown = [float(text) for text in browser.texts("#set-1 .scores td:nth-child(3) b")]
+    assert shown == pytest.approx(board.table["score"][:6].tolist(), rel=1e-3)
+    assert len(browser.texts("#set-1 .failed")) == 2
+    assert browser.evaluate("document.querySelectorAll('#set-1 .series').length") == 4 + 6
+    assert not re.search(r"\b(nan|inf|None)\b", board.report.read_text(encoding="utf-8"))
+    assert browser.errors() == []
+
+
+def test_the_page_answers_clicks_and_fits_a_phone(board, browser):
+    browser.open(board.report, width=390)
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 390
+    browser.click(".ratios a[href='#set-2']")
+    browser.click("#set-2 .legend [data-entry='LightGBM']")
+    lit = "[...document.querySelectorAll('#set-2 .series:not(.dimmed)')].map(e => e.dataset.entry)"
+    assert browser.evaluate(lit) == ["LightGBM"] * 2
+    browser.click("#set-2 .params summary")
+    browser.click("#set-2 .copy")
+    assert "booster = " in browser.evaluate("getSelection().toString()")
+    assert browser.errors() == []
+
+
+def test_the_benchmark_reads_a_folder_and_prints_markdown(tmp_path):
+    frame = table().rename(columns={TARGET: "target"})
+    frame.to_parquet(tmp_path / "plain.parquet")
+    grades = (frame["target"] > 0).astype(int)
+    frame.assign(target=grades, qid=np.arange(200) // 10).to_parquet(tmp_path / "ranked.parquet")
+    (tmp_path / "manifest.json").write_text(json.dumps({"plain": {"creators": "its makers"}}))
+    script = Path(__file__).parents[1] / "benchmarks" / "leaderboard.py"
+    options = "--contenders lightgbm --folds 1 --rounds 3 --threads 1 --out report"
+    command = [sys.executable, script, ".", *options.split()]
+    printed = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stdout
+    assert "| LightGBM | 1.0 | 2 | 2 | 1.000 |" in printed
+    assert "| ranked (ndcg) | **" in printed
+    assert "- plain: its makers" in printed

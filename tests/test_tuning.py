@@ -1,0 +1,154 @@
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import nnboost
+from nnboost.params import details, parse
+from nnboost.search_space import METHOD_SPACES, Range
+
+optuna = pytest.importorskip("optuna")
+
+SMALL = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
+X = np.random.default_rng(0).normal(size=(300, 4))
+Y = X[:, 0] * X[:, 1] + X[:, 2]
+
+
+def tune(params=(), label=Y, **options):
+    train, valid = nnboost.Dataset(X[:200], label[:200]), nnboost.Dataset(X[200:], label[200:])
+    return nnboost.tune(SMALL | dict(params), train, 3, [valid], **options)
+
+
+def finished(study):
+    return [trial for trial in study.trials if trial.state.name in ("COMPLETE", "PRUNED")]
+
+
+def test_the_first_trial_is_the_defaults_and_the_best_is_refitted():
+    best_params, booster, study = tune(n_trials=3)
+    history = {}
+    train, valid = nnboost.Dataset(X[:200], Y[:200]), nnboost.Dataset(X[200:], Y[200:])
+    nnboost.train(SMALL, train, 3, [valid], callbacks=[nnboost.record_evaluation(history)])
+    assert study.trials[0].value == pytest.approx(min(history["valid_0"]["l2"]))
+    assert len({trial.value for trial in study.trials}) == 3
+    predicted = booster.predict(X[200:])
+    assert np.mean((predicted - Y[200:]) ** 2) == pytest.approx(study.best_value, rel=1e-5)
+    np.testing.assert_array_equal(nnboost.train(best_params, train).predict(X[200:]), predicted)
+
+
+def test_what_the_user_sets_is_not_searched_under_any_alias():
+    best_params, _, study = tune({"eta": 0.2, "early_stopping_rounds": 2}, n_trials=2)
+    assert study.trials[1].params
+    assert not {"learning_rate", "hidden_size"} & set(study.trials[1].params)
+    assert best_params["learning_rate"] == 0.2
+
+
+def test_without_a_validation_set_trials_are_cross_validated_in_the_metrics_direction():
+    params, data = SMALL | {"objective": "binary", "metric": "auc"}, nnboost.Dataset(X, Y > 0)
+    study = nnboost.tune(params, data, 2, n_trials=1, nfold=2).study
+    assert study.direction.name == "MAXIMIZE"
+    assert study.best_value == pytest.approx(
+        max(nnboost.cv(params, data, 2, nfold=2)["valid auc-mean"])
+    )
+
+
+def test_a_time_budget_that_is_already_spent_still_gives_the_defaults():
+    assert [trial.params for trial in tune(timeout=1e-6).study.trials] == [{}]
+
+
+def test_a_resumed_study_equals_an_uninterrupted_one(tmp_path):
+    tune(n_trials=2, storage=tmp_path / "study.db")
+    resumed = tune(n_trials=3, storage=f"sqlite:///{tmp_path}/study.db").study
+    whole = tune(n_trials=3).study
+    assert [(t.params, t.value) for t in resumed.trials] == [
+        (t.params, t.value) for t in whole.trials
+    ]
+    with pytest.raises(nnboost.NNBoostError, match="differs from this one in its data"):
+        tune(label=-Y, n_trials=4, storage=tmp_path / "study.db")
+
+
+def test_the_defaults_run_again_if_their_trial_died(tmp_path):
+    calls = itertools.count()
+
+    def dying(predicted, data):
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        return "zero", 0.0, False
+
+    with pytest.raises(KeyboardInterrupt):
+        tune(n_trials=2, storage=tmp_path / "study.db", feval=dying)
+    study = tune(n_trials=2, storage=tmp_path / "study.db", feval=dying).study
+    assert [bool(trial.params) for trial in finished(study)] == [True, False]
+
+
+def test_two_processes_share_a_new_study_and_load_no_lightgbm(tmp_path):
+    script = f"""
+import sys, numpy as np, nnboost
+x = np.random.default_rng(0).normal(size=(100, 2))
+data = nnboost.Dataset(x, x[:, 0])
+nnboost.tune({SMALL}, data, 1, nfold=2, n_trials=4, storage="study.db")
+assert "lightgbm" not in sys.modules
+"""
+    processes = [subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) for _ in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]
+    study = optuna.load_study(study_name="nnboost", storage=f"sqlite:///{tmp_path}/study.db")
+    drawn = [str(trial.params) for trial in finished(study) if trial.params]
+    assert len(finished(study)) in (4, 5)
+    assert len(set(drawn)) == len(drawn) >= 2
+
+
+@pytest.mark.parametrize("method", METHOD_SPACES)
+def test_every_searched_parameter_acts_on_its_method_and_is_in_range(method):
+    for name, values in METHOD_SPACES[method].items():
+        assert method in (details(name)["methods"] or [method])
+        for value in (values.low, values.high) if isinstance(values, Range) else values:
+            assert getattr(parse({"boosting": method, name: value}), name) == value
+    params = nnboost.suggest_params(optuna.create_study().ask(), method, fixed=SMALL)
+    assert params.items() >= (SMALL | {"boosting": method}).items()
+    predicted = nnboost.train(params, nnboost.Dataset(X, Y), 2).predict(X)
+    assert np.mean((predicted - Y) ** 2) < Y.var()
+
+
+def pruning_callback(source, trial):
+    if source == "ours":
+        return nnboost.PruningCallback(trial, "l2")
+    pytest.importorskip("lightgbm")
+    return pytest.importorskip("optuna_integration").LightGBMPruningCallback(trial, "l2")
+
+
+@pytest.mark.parametrize("source", ["ours", "optuna's"])
+@pytest.mark.parametrize("in_cv", [False, True])
+def test_a_poor_trial_is_pruned(source, in_cv):
+    trial = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=0.0)).ask()
+    data, callbacks = nnboost.Dataset(X, Y), [pruning_callback(source, trial)]
+    options = (
+        {"nfold": 2, "stratified": False} if in_cv else {"valid_sets": [data.subset(range(50))]}
+    )
+    with pytest.raises(optuna.TrialPruned):
+        (nnboost.cv if in_cv else nnboost.train)(SMALL, data, 3, callbacks=callbacks, **options)
+    assert list(trial.study.trials[0].intermediate_values) == [0]
+
+
+@pytest.mark.parametrize(
+    ("direction", "metric", "message"),
+    [("maximize", "l2", "direction='minimize'"), ("minimize", "auc", "reports l2 on valid_0")],
+)
+def test_pruning_on_the_wrong_metric_is_refused(direction, metric, message):
+    callback = nnboost.PruningCallback(optuna.create_study(direction=direction).ask(), metric)
+    with pytest.raises(nnboost.NNBoostError, match=message):
+        nnboost.train(
+            SMALL, nnboost.Dataset(X, Y), 1, [nnboost.Dataset(X, Y)], callbacks=[callback]
+        )
+
+
+def test_bad_requests_are_refused_and_harm_no_file(tmp_path):
+    other = tmp_path / "notes.txt"
+    other.write_text("not a database\n" * 20)
+    with pytest.raises(nnboost.NNBoostError, match="n_trials must be positive"):
+        tune(n_trials=0)
+    with pytest.raises(nnboost.NNBoostError, match="needs a metric"):
+        tune({"metric": "None"}, n_trials=1)
+    with pytest.raises(nnboost.NNBoostError, match="not a database"):
+        tune(n_trials=1, storage=other)
+    assert other.read_text() == "not a database\n" * 20
