@@ -59,6 +59,7 @@ class Dataset:
         #: Counts the changes to fields, so that a booster can see that it must read them again.
         self.version = 0
         self._table: Table | None = None
+        self._training_options: dict[str, Any] = {}
 
     def construct(self) -> Self:
         """Read and check everything. Training does this itself."""
@@ -296,9 +297,8 @@ class Dataset:
         return [table.declared(i) for i, kind in enumerate(table.kinds) if kind in TYPED]
 
     def _update_params(self, params: dict[str, Any] | None) -> Self:
-        """Take the data parameters among those given to `train`."""
-        if options := data_options(params):
-            self.params = (self.params or {}) | copy.deepcopy(options)
+        """Take the data parameters of a call to `train`, in place of an earlier call's."""
+        self._training_options = data_options(params)
         return self
 
     def _source(self) -> Source:
@@ -322,33 +322,33 @@ class Dataset:
 
     def _options(self) -> dict[str, Any]:
         inherited = self.reference._options() if isinstance(self.reference, Dataset) else {}
-        return inherited | data_options(self.params)
+        return inherited | data_options(self.params) | self._training_options
 
     def _categorical(self, given: Any, names: list[str], table: Table) -> frozenset[int] | None:
-        if _is_auto(given):
-            given = data_options(self.params).get("categorical_feature")
-        if given is None:
-            return None
-        if table.names and not isinstance(given, str | int):  # renaming must not lose a column
-            renamed = dict(zip(table.names, names, strict=True))
-            given = [c if c in names else renamed.get(c, c) for c in given]
-        return frozenset(find_columns("categorical_feature", given, names))
+        typed = []
+        if _is_auto(given):  # the parameter only adds to what the columns' types say
+            given = (data_options(self.params) | self._training_options).get("categorical_feature")
+            if given is None:
+                return None
+            typed = Source(table).categorical_positions()
+        return frozenset(typed + find_columns("categorical_feature", given, names, table.names))
 
     def _load(self) -> storage.Loaded:
         parent = self.reference if isinstance(self.reference, Dataset) else None
         if self.used_indices is not None and parent is not None:
             return self._load_subset(parent, np.array(self.used_indices, np.int64))
-        if is_path(self.data):
-            return storage.load(self.data, self._options(), self._text_columns())
-        return storage.Loaded(as_table(self.data))
-
-    def _text_columns(self) -> list[str]:
-        """Columns of a file that hold labels, however much these look like numbers."""
-        if isinstance(self.reference, Dataset):
-            table = self.reference._constructed()
-            names = table.names or default_names(table.n_columns)
-            return [n for n, kind in zip(names, table.kinds, strict=True) if kind in LABELLED]
-        return []
+        if not is_path(self.data):
+            return storage.Loaded(as_table(self.data))
+        options, labelled = self._options(), {}
+        if not _is_auto(self.categorical_feature):
+            options["categorical_feature"] = self.categorical_feature
+        if parent is not None:
+            table = parent._constructed()
+            names = table.names or parent.feature_name
+            labelled = {names[i]: i for i, kind in enumerate(table.kinds) if kind in LABELLED}
+        given_names = None if _is_auto(self.feature_name) else list(self.feature_name)
+        hints = storage.Hints(options, given_names, self.label is not None, labelled)
+        return storage.load(self.data, hints)
 
     @staticmethod
     def _load_subset(parent: "Dataset", rows: NDArray[np.int64]) -> storage.Loaded:

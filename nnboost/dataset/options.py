@@ -63,8 +63,13 @@ def data_options(params: Mapping[str, Any] | None) -> dict[str, Any]:
     return options
 
 
-def find_columns(setting: str, columns: Any, names: list[str]) -> list[int]:
-    """Positions from a list of names and positions, or LightGBM's "0,2" or "name:a,b"."""
+def find_columns(
+    setting: str, columns: Any, names: list[str], other_names: list[str] | None = None
+) -> list[int]:
+    """Positions from a list of names and positions, or LightGBM's "0,2" or "name:a,b".
+
+    `other_names` are what the same columns are also called.
+    """
     if isinstance(columns, str):
         if columns.startswith("name:"):
             columns = columns.removeprefix("name:").split(",")
@@ -72,7 +77,13 @@ def find_columns(setting: str, columns: Any, names: list[str]) -> list[int]:
             columns = [int(part) for part in columns.split(",")]
     if isinstance(columns, str) or not isinstance(columns, Iterable):
         columns = [columns]
-    position_of = {name: i for i, name in enumerate(names)}
+    if len(columns := list(columns)) == 0:
+        return []
+    position_of = {
+        name: i
+        for known in (other_names or [], names)
+        for i, name in enumerate(known[: len(names)])
+    }
     positions = []
     for column in columns:
         if isinstance(column, str):

@@ -5,17 +5,23 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
+from nnboost import logs
 from nnboost.errors import NNBoostError
 from nnboost.features.columns import Columns, RowIndex
 from nnboost.features.conventions import Conventions
+from nnboost.features.frames import Frame
 from nnboost.features.labels import Label, Vocabulary
-from nnboost.features.sources import as_table, is_path
+from nnboost.features.sources import as_table, from_libsvm, is_path
 from nnboost.features.survey import Gather, Source, Survey, on_every_rank, survey
-from nnboost.features.tables import Kind, Matrix, Positions, Table
+from nnboost.features.tables import Kind, Matrix, Positions, SideBySide, Table
 from nnboost.features.views import TableColumns
+from nnboost.readers import open_table
 
 _MOST_NAMES_IN_A_MESSAGE = 10
+_ONLY_BINS = "Only the bins of this data are left, without its rare categories and values."
+_KEEP_RAW = "For the exact values, use free_raw_data=False, a plain DMatrix or nnboost.Dataset."
 
 
 class HasSource(Protocol):
@@ -72,6 +78,8 @@ class Schema:
                 raise NNBoostError(f"Ranks 0 and {rank} differ in their columns: {odd}")
             if their_categorical != categorical:
                 raise NNBoostError(f"Ranks 0 and {rank} differ in categorical_feature")
+        if conventions.is_binned:
+            logs.warn(f"{_ONLY_BINS} The model will bin its input in the same way. {_KEEP_RAW}")
         return cls(names, table_names, survey(dataset._source(), names, gather), conventions)
 
     @property
@@ -81,18 +89,18 @@ class Schema:
             return None
         return [list(labels) for _, labels in sorted(self._found.declared.items())]
 
-    def read(self, data: Any, header: bool | None = None) -> Columns:
+    def read(self, data: Any, header: bool | None = None) -> TableColumns:
         """Match a table, a Dataset or a file to the model's columns. No row is read yet."""
         if is_path(data):
-            table = self._read_file(data, header)
-        elif hasattr(type(data), "_source"):
-            source = data._source()
-            table = source.table
-            if table.names is None and source.names and set(source.names) == set(self.names):
-                return self._view(table, self._positions_by_name(source.names, self.names))
-        else:
-            table = as_table(data)
-        return self._view(table, self._positions(table))
+            return self._read_file(data, header)
+        if not hasattr(type(data), "_source"):
+            return self._view(as_table(data))
+        source = data._source()
+        if source.table.conventions.is_binned and not self.conventions.is_binned:
+            logs.warn(f"{_ONLY_BINS} Scores on it are approximate. {_KEEP_RAW}")
+        if source.table.names is None and set(source.names or ()) == set(self.names):
+            return self._view(source.table, self._positions(source.names, len(self.names)))
+        return self._view(source.table)
 
     def to_matrix(self, columns: Columns, rows: RowIndex = slice(None)) -> NDArray[np.float64]:
         """What exported models take: every column in order, categories as codes, NaN missing."""
@@ -102,7 +110,7 @@ class Schema:
         matrix[:, list(self.categorical)] = np.where(codes < 0, np.nan, codes)
         return matrix
 
-    def from_matrix(self, matrix: Any) -> Columns:
+    def from_matrix(self, matrix: Any) -> TableColumns:
         """The inverse of `to_matrix`. A code outside its vocabulary is missing."""
         if matrix.ndim != 2 or matrix.shape[1] != len(self.names):
             raise NNBoostError(f"Expected {len(self.names)} columns, got shape {matrix.shape}")
@@ -142,46 +150,71 @@ class Schema:
         except (LookupError, TypeError, ValueError) as error:
             raise NNBoostError(f"The model's columns are corrupt: {error}") from error
 
-    def _view(self, table: Table, positions: Positions) -> Columns:
+    def _view(self, table: Table, positions: Positions | None = None) -> TableColumns:
+        n_columns = len(self.names)
         if self.conventions.absent_is_missing:
             table = table.with_absent_as_missing()
+        if table.is_open_ended:
+            zeros = sparse.csr_array((table.n_rows, max(n_columns - table.n_columns, 0)))
+            table = SideBySide(table, Matrix(zeros), None) if zeros.shape[1] else table
+            positions = np.arange(n_columns)
+        if positions is None:
+            positions = self._positions(table.names, table.n_columns)
         return TableColumns(self, table, positions)
 
-    def _positions(self, table: Table) -> Positions:
-        """Where in the table each of the model's columns is."""
-        n_columns, given = len(self.names), table.names
+    def _positions(self, given: list[str] | None, width: int) -> Positions:
+        """Where each of the model's columns is, in a table with these names."""
+        if given is not None and (by_name := self._positions_by_name(given)) is not None:
+            return by_name
+        if width != len(self.names):
+            raise NNBoostError(
+                f"The number of features in data ({width}) is not the same as it was in "
+                f"training data ({len(self.names)})"
+            )
+        return np.arange(width)
+
+    def _positions_by_name(self, given: list[str]) -> Positions | None:
+        """None where either side has no names to speak of, so that order must do."""
         expected = self._table_names or self.names
         if given == expected:
-            return np.arange(n_columns)
-        if given is not None:
-            # LightGBM writes underscores for spaces, and a Dataset it has freed has no other names.
-            for spelled in (given, [name.replace(" ", "_") for name in given]):
-                for names in (expected, self.names):
-                    if set(spelled).issuperset(names):
-                        return self._positions_by_name(spelled, names)
-            has_no_names = self._table_names is None or _are_numbered(expected)
-            if not set(given).isdisjoint(expected) or not (has_no_names or _are_numbered(given)):
-                missing = [name for name in expected if name not in set(given)]
-                raise NNBoostError(f"The data lacks columns of the model: {_listed(missing)}")
-        if table.n_columns == n_columns:
-            return np.arange(n_columns)
-        if table.n_columns == n_columns + len(self.conventions.unused):
-            return np.delete(np.arange(table.n_columns), self.conventions.unused)
-        raise NNBoostError(
-            f"The number of features in data ({table.n_columns}) is not the same as it was in "
-            f"training data ({n_columns})"
-        )
+            return np.arange(len(given))
+        needed = [i for i in range(len(expected)) if i not in self.conventions.ignored]
+        for spell in (str, _loosely):
+            counts = Counter(map(spell, given))
+            for names in (expected, self.names):
+                wanted = [spell(names[i]) for i in needed]
+                if len(set(wanted)) == len(wanted) and all(name in counts for name in wanted):
+                    if repeated := [name for name in wanted if counts[name] > 1]:
+                        raise NNBoostError(f"The data has several columns {_listed(repeated)}")
+                    position = {spell(name): i for i, name in enumerate(given)}
+                    return np.array([position.get(spell(name), 0) for name in names], np.int64)
+        present = set(given)
+        has_no_names = self._table_names is None or _are_numbered(expected) or _are_numbered(given)
+        if has_no_names and present.isdisjoint(expected):
+            return None
+        missing = [expected[i] for i in needed if expected[i] not in present]
+        raise NNBoostError(f"The data lacks columns of the model: {_listed(missing)}")
 
-    @staticmethod
-    def _positions_by_name(given: list[str], wanted: list[str]) -> Positions:
-        counts = Counter(given)
-        if repeated := [name for name in wanted if counts[name] > 1]:
-            raise NNBoostError(f"The data has several columns named {_listed(repeated)}")
-        position = {name: i for i, name in enumerate(given)}
-        return np.array([position[name] for name in wanted], np.int64)
+    def _read_file(self, path: Any, header: bool | None) -> TableColumns:
+        file = open_table(path, header)
+        if file.format == "libsvm":
+            return self._view(from_libsvm(file.data))
+        if file.n_empty_rows:
+            logs.warn(f"{path} has {file.n_empty_rows} empty rows, which get no prediction")
+        names = [str(name) for name in file.data.columns]
+        positions = self._positions_by_name(names) if file.has_header else None
+        if positions is None and len(names) == len(self.names) + 1:  # it still has its label
+            positions = np.delete(np.arange(len(names)), self.conventions.label_position)
+        elif positions is None:
+            positions = self._positions(None, len(names))
+        unread = self.vocabularies.keys() | self.conventions.ignored
+        typed = {names[position] for i, position in enumerate(positions) if i not in unread}
+        return self._view(Frame(file.typed(set(names) - typed).data), positions)
 
-    def _read_file(self, path: Any, header: bool | None) -> Table:
-        raise NotImplementedError
+
+def _loosely(name: str) -> str:
+    """LightGBM puts underscores for spaces, and people retype a header in another case."""
+    return name.strip().replace(" ", "_").casefold()
 
 
 def _are_numbered(names: list[str]) -> bool:

@@ -9,8 +9,17 @@ import pyarrow as pa
 from scipy import sparse
 
 from nnboost.errors import NNBoostError
+from nnboost.features.conventions import Bins, Conventions
 from nnboost.features.frames import Frame
-from nnboost.features.tables import Batches, Matrix, Sequence, Table
+from nnboost.features.labels import to_label
+from nnboost.features.tables import Batches, Kind, Matrix, Sequence, Table
+from nnboost_adapters import lightgbm, xgboost
+from nnboost_adapters.rows import CodedMatrix, Rows, is_instance
+
+# Where absent means missing, a matrix is dense to a network. One this wide and thin stays sparse,
+# at the price of not telling missing from zero.
+_WIDE_COLUMNS = 1000
+_THIN_DENSITY = 0.1
 
 
 def is_path(data: object) -> bool:
@@ -29,26 +38,56 @@ def as_table(data: Any) -> Table:
         return Batches([data])
     if isinstance(data, list | tuple):
         return _from_list(data)
-    if _library(data) == "polars" and hasattr(data, "columns"):
+    if isinstance(data, CodedMatrix):
+        return _from_coded(data)
+    if is_instance(data, "polars", "DataFrame"):
         return Frame(_from_polars(data))
-    if hasattr(data, "__arrow_c_stream__") and len(getattr(data, "shape", (0, 0))) == 2:
-        if not isinstance(data, pa.ChunkedArray):
-            return Frame(pa.table(data).to_pandas(split_blocks=True, date_as_object=False))
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return Frame(pa.table(data).to_pandas(split_blocks=True, date_as_object=False))
+    if xgboost.is_dmatrix(data) and (rows := foreign_rows(data)):
+        return _from_coded(rows.data)
     if hasattr(data, "__array__"):
         return _from_array(np.asarray(data))
     raise TypeError(f"Cannot initialize Dataset from {type(data).__name__}: it is not a table")
 
 
-def _library(data: object) -> str:
-    return type(data).__module__.partition(".")[0]
+def foreign_rows(data: Any) -> Rows | None:
+    """The contents of a lightgbm.Dataset or a DMatrix. Anything else gives None."""
+    try:
+        if lightgbm.is_dataset(data):
+            return lightgbm.read_dataset(data)
+        return xgboost.read_dmatrix(data) if xgboost.is_dmatrix(data) else None
+    except ValueError as error:
+        raise NNBoostError(f"Cannot read this {type(data).__name__}: {error}") from error
+
+
+def from_libsvm(matrix: sparse.csr_array) -> Table:
+    table = Matrix(matrix)
+    table.is_open_ended = True
+    return table
 
 
 def _is_sequence(data: object) -> bool:
-    """Ours, or LightGBM's, which is known by name so that LightGBM need not be imported."""
-    return isinstance(data, Sequence) or any(
-        base.__name__ == "Sequence" and base.__module__.startswith("lightgbm.")
-        for base in type(data).__mro__
+    return isinstance(data, Sequence) or is_instance(data, "lightgbm", "Sequence")
+
+
+def _from_coded(coded: CodedMatrix) -> Table:
+    n_rows, n_columns = coded.values.shape
+    kinds = [Kind.NUMBER] * n_columns
+    for i in coded.labels:
+        kinds[i] = Kind.ORDERED if i in coded.ordered else Kind.CATEGORY
+    labels = {i: [to_label(label) for label in column] for i, column in coded.labels.items()}
+    stays_sparse = (
+        coded.absent_is_missing
+        and not (coded.labels or coded.bins)
+        and n_columns > _WIDE_COLUMNS
+        and coded.values.nnz < _THIN_DENSITY * n_rows * n_columns
     )
+    absent_is_missing = coded.absent_is_missing and not stays_sparse
+    table = Matrix(coded.values, coded.names, kinds, labels, absent_is_missing)
+    bins = {i: Bins(*column) for i, column in sorted(coded.bins.items())}
+    table.conventions = Conventions(coded.missing, absent_is_missing, stays_sparse, bins)
+    return table
 
 
 def _from_pandas(frame: pd.DataFrame) -> Table:

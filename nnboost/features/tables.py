@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any
 
@@ -14,6 +15,8 @@ from nnboost.errors import NNBoostError
 from nnboost.features.columns import RowIndex
 from nnboost.features.conventions import Conventions
 from nnboost.features.labels import Label, to_labels
+
+MOST_COLUMNS = 1 << 24
 
 Positions = NDArray[np.int64]
 #: Each row's index into the labels, or −1, and the labels that occur.
@@ -36,7 +39,7 @@ LABELLED = (*TYPED, Kind.TEXT)
 
 
 class Sequence(ABC):
-    """Rows that are read in batches. Define `__getitem__`, for an index or a slice, and `__len__`."""
+    """Rows that are read in batches. Define `__len__`, and `__getitem__` for slices."""
 
     batch_size = 4096
 
@@ -55,6 +58,8 @@ class Table(ABC):
     names: list[str] | None = None
     #: Whether a sparse block is the natural way to read it.
     is_sparse = False
+    #: LibSVM does not say how many columns it has: those past its last are zero.
+    is_open_ended = False
     conventions = Conventions()
 
     @property
@@ -103,6 +108,10 @@ class Matrix(Table):
         labels: Mapping[int, list[Label]] | None = None,
         absent_is_missing: bool = False,
     ) -> None:
+        if values.shape[1] > MOST_COLUMNS:
+            raise NNBoostError(
+                f"The data has {values.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}"
+            )
         self._is_csr = sparse.issparse(values)
         if self._is_csr:
             values = sparse.csr_array(values)
@@ -149,8 +158,7 @@ class Matrix(Table):
             if self._is_csr or self._values.dtype.kind not in "iu" or np.ma.isMA(self._values):
                 return super().levels(rows, position)
             return levels_of(np.asarray(self._values[rows, position]))  # long ids stay exact
-        # A code is never absent for being zero, even where other columns are read that way.
-        coded = self.with_absent_as_missing().numbers(rows, np.array([position]))[:, 0]
+        coded = self.numbers(rows, np.array([position]))[:, 0]
         labels = self._labels[position]
         codes, used = pd.factorize(np.where((coded >= 0) & (coded < len(labels)), coded, np.nan))
         return codes, [labels[int(code)] for code in used.tolist()]
@@ -213,7 +221,8 @@ class Subset(Table):
         self._whole, self._rows = whole, rows
         self.n_rows = len(rows)
         self.kinds, self.names = whole.kinds, whole.names
-        self.is_sparse, self.conventions = whole.is_sparse, whole.conventions
+        self.is_sparse, self.is_open_ended = whole.is_sparse, whole.is_open_ended
+        self.conventions = whole.conventions
 
     def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
         return self._whole.numbers(self._rows[rows], positions)
@@ -239,7 +248,7 @@ class SideBySide(Table):
         self.n_rows, self.kinds, self.names = left.n_rows, left.kinds + right.kinds, names
         self.is_sparse = left.is_sparse or right.is_sparse
         shifted = {left.n_columns + i: bins for i, bins in right.conventions.bins.items()}
-        self.conventions = Conventions(bins=left.conventions.bins | shifted)
+        self.conventions = replace(left.conventions, bins=left.conventions.bins | shifted)
 
     def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
         left, right, order = self._split(positions)

@@ -12,7 +12,7 @@ from nnboost.features.columns import Layout, RowIndex
 from nnboost.features.conventions import Conventions
 from nnboost.features.frames import seconds_since_1970
 from nnboost.features.labels import Label, Vocabulary
-from nnboost.features.tables import Kind, Positions, Table
+from nnboost.features.tables import Kind, Levels, Positions, Table
 
 
 class Reading(Layout, Protocol):
@@ -83,6 +83,14 @@ class TableColumns:
             codes[:, i] = self._column_codes(rows, column)
         return codes
 
+    def levels(self, rows: RowIndex, column: int) -> Levels:
+        """One column's labels as the table has them, those outside the vocabulary too."""
+        if self._is_coded and column in self.layout.lookups:
+            labels = self.layout.lookups[column].labels
+            coded = self._table.numbers(rows, np.array([column]))[:, 0]
+            return np.where((coded >= 0) & (coded < len(labels)), coded, -1).astype(int), labels
+        return self._table.levels(rows, int(self._positions[column]))
+
     def _column_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
         position, vocabulary = int(self._positions[column]), self.layout.lookups[column]
         index, labels = self._table.levels(rows, position)
@@ -95,6 +103,8 @@ class TableColumns:
         return vocabulary.codes(labels, index)
 
     def _numbers_from_labels(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
+        if column in self.layout.conventions.ignored:
+            return np.zeros(self._table.count(rows))
         wanted = self.layout.special.get(column, Kind.NUMBER)
         if wanted is Kind.ORDERED:
             codes = self._column_codes(rows, column)

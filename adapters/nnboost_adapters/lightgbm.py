@@ -1,0 +1,88 @@
+"""Reading a `lightgbm.Dataset` in any state, and leaving it in that state.
+
+Most of its getters construct it, free its data or cache their result, so attributes are read.
+"""
+
+import os
+import sys
+from typing import Any
+
+from nnboost_adapters.lightgbm_bins import TOKEN, read_bins
+from nnboost_adapters.rows import Rows, is_instance
+
+_FIELDS = ("label", "weight", "init_score", "group", "position")
+
+
+def is_dataset(value: object) -> bool:
+    return is_instance(value, "lightgbm", "Dataset")
+
+
+def read_dataset(dataset: Any) -> Rows:
+    """Raises ValueError where the rows cannot be recovered."""
+    fields, params = _fields(dataset), dict(dataset.params or {})
+    if dataset.used_indices is not None and dataset.reference is not None:
+        parent = read_dataset(dataset.reference)
+        return Rows(None, fields, parent=parent, used_indices=dataset.used_indices)
+    if _is_binary_file(dataset.data) and dataset._handle is None:
+        twin = sys.modules["lightgbm"].Dataset(dataset.data, params=params).construct()
+        rows = read_dataset(twin)
+        rows.fields |= fields
+        return rows
+    root = _root(dataset)
+    if dataset._handle is not None and (dataset.data is None or _is_binary_file(dataset.data)):
+        matrix, categorical = read_bins(dataset, _surely_labelled(root))
+        return Rows(matrix, fields, categorical_feature=categorical)
+    if dataset.data is None:
+        raise ValueError("it has no data")
+    names, categorical = dataset.feature_name, root.categorical_feature
+    if dataset._handle is not None:
+        names = _names_as_given(dataset)
+    if root._handle is not None and isinstance(categorical, list):
+        position = {name: i for i, name in enumerate(root.feature_name)}
+        categorical = [
+            position.get(column.replace(" ", "_"), column) if isinstance(column, str) else column
+            for column in categorical
+        ]
+    return Rows(dataset.data, fields, names, categorical, dict(root.params or {}) | params)
+
+
+def _fields(dataset: Any) -> dict[str, Any]:
+    if dataset._handle is None:
+        fields = {name: getattr(dataset, name, None) for name in _FIELDS}
+    else:
+        fields = {name: dataset.get_field(name) for name in _FIELDS}
+        if (boundaries := fields["group"]) is not None:
+            fields["group"] = boundaries[1:] - boundaries[:-1]
+        if dataset._predictor is not None:  # it holds the predictions of an init_model
+            fields["init_score"] = None
+    return {name: values for name, values in fields.items() if values is not None}
+
+
+def _root(dataset: Any) -> Any:
+    seen = set()
+    while dataset.reference is not None and id(dataset) not in seen:
+        seen.add(id(dataset))
+        dataset = dataset.reference
+    return dataset
+
+
+def _surely_labelled(root: Any) -> set[int]:
+    """Columns that LightGBM made categorical by itself, so that they had a categorical type."""
+    listed = (root.params or {}).get("categorical_column")
+    is_auto = root.categorical_feature == "auto" and isinstance(listed, list)
+    return set(listed) if is_auto and root.pandas_categorical else set()
+
+
+def _names_as_given(dataset: Any) -> Any:
+    """Constructing puts underscores for spaces. A table still has the names as they were."""
+    data = dataset.data
+    own = getattr(data, "column_names", None) or getattr(data, "columns", [])
+    is_same = [str(name).replace(" ", "_") for name in own] == dataset.feature_name
+    return "auto" if is_same or isinstance(data, str | os.PathLike) else dataset.feature_name
+
+
+def _is_binary_file(data: object) -> bool:
+    if not (isinstance(data, str | os.PathLike) and os.path.isfile(data)):
+        return False
+    with open(data, "rb") as file:
+        return file.read(len(TOKEN)) == TOKEN

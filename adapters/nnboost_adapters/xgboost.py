@@ -1,0 +1,75 @@
+"""Reading an `xgboost.DMatrix`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnboost_adapters.rows import CodedMatrix, ColumnBins, Rows, is_instance
+
+
+def is_dmatrix(value: object) -> bool:
+    return is_instance(value, "xgboost", "DMatrix")
+
+
+def read_dmatrix(dmatrix: Any) -> Rows:
+    """Raises ValueError, as XGBoost itself does, where the rows cannot be had."""
+    if is_instance(dmatrix, "xgboost", "ExtMemQuantileDMatrix"):
+        raise ValueError("its rows are in external memory. Pass a numpy.memmap to nnboost.Dataset")
+    missing = getattr(dmatrix, "missing", None)
+    matrix = CodedMatrix(
+        dmatrix.get_data(),
+        dmatrix.feature_names and list(dmatrix.feature_names),
+        absent_is_missing=True,
+        missing=None if missing is None or np.isnan(missing) else float(missing),
+    )
+    categorical = [i for i, kind in enumerate(dmatrix.feature_types or []) if kind == "c"]
+    if categorical:
+        matrix.labels = _labels(dmatrix)
+    if is_instance(dmatrix, "xgboost", "QuantileDMatrix"):
+        _bin(matrix, *dmatrix.get_quantile_cut(), set(categorical))
+    return Rows(matrix, _fields(dmatrix), categorical_feature=categorical or "auto")
+
+
+def _fields(dmatrix: Any) -> dict[str, Any]:
+    group, weight = dmatrix.get_group(), dmatrix.get_weight()
+    if len(group) and len(weight) == len(group):  # for ranking, a weight belongs to a query
+        weight = np.repeat(weight, group.astype(np.int64))
+    fields = {"group": group, "weight": weight}
+    for name, values in [("label", dmatrix.get_label()), ("init_score", dmatrix.get_base_margin())]:
+        fields[name] = values.reshape(dmatrix.num_row(), -1) if values.size else values
+    return {name: values for name, values in fields.items() if values.size}
+
+
+def _labels(dmatrix: Any) -> dict[int, list[Any]]:
+    labels = {}
+    columns = dmatrix.get_categories(export_to_arrow=True).to_arrow()
+    for position, (name, column) in enumerate(columns):
+        if column is None:
+            continue
+        # XGBoost counts characters where it means bytes, so such labels are cut, often unnoticed.
+        if str(column.type) == "string" and not bytes(column.buffers()[2] or b"").isascii():
+            raise ValueError(
+                f"XGBoost does not keep the non-ASCII labels of column {name!r} whole. Pass the "
+                "table to nnboost.Dataset"
+            )
+        labels[position] = column.to_pylist()
+    return labels
+
+
+def _bin(
+    matrix: CodedMatrix, starts: NDArray[Any], cuts: NDArray[np.float32], categorical: set[int]
+) -> None:
+    """Each cell holds the lower edge of its bin, and the first edge of a column is invented."""
+    columns = matrix.values.tocsc().astype(np.float64)
+    for i in set(range(columns.shape[1])) - categorical:
+        inner = cuts[int(starts[i]) + 1 : int(starts[i + 1]) - 1]
+        lows = inner.astype(np.float64)
+        step = lows[1] - lows[0] if len(lows) > 1 else max([1, *np.abs(lows)])
+        values = np.append(lows[0] - step if len(lows) else 0, lows)
+        # A bin starts with the first number that rounds to its edge in float32.
+        edges = (lows + np.nextafter(inner, np.float32(-np.inf))) / 2
+        matrix.bins[i] = ColumnBins(edges, values, None)
+        cells = columns.data[columns.indptr[i] : columns.indptr[i + 1]]
+        cells[:] = values[edges.searchsorted(cells)]
+    matrix.values = columns.tocsr()
