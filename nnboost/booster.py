@@ -1,14 +1,12 @@
 """The Booster: LightGBM's face on a predictor and, while it trains, on its training."""
 
 import copy
-import hashlib
 import json
 import operator
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -22,10 +20,10 @@ from nnboost.distributed import find_peers
 from nnboost.errors import NNBoostError
 from nnboost.evaluation import EvalResult, Feval, to_array
 from nnboost.labelled_rows import is_dataset
-from nnboost.objectives import make_objective
+from nnboost.model_file import read_file, read_string
 from nnboost.params import given, main_name, overridden, parse, warn_about_unused
 from nnboost.predictor import Predictor
-from nnboost.training import Training
+from nnboost.training import Training, refit
 from nnboost_adapters import tree_models
 
 StrPath = str | os.PathLike[str]
@@ -63,9 +61,9 @@ class Booster:
             self._attach(Training(params, train_set, None, find_peers(parsed.distributed)))
             return
         if model_file is not None:
-            self._adopt(_read(model_file))
+            self._adopt(read_file(model_file))
         elif model_str is not None:
-            self._adopt(_decode(model_str))
+            self._adopt(read_string(model_str))
         else:
             raise TypeError(
                 "Need at least one training dataset or model file or model string to create "
@@ -138,7 +136,7 @@ class Booster:
     def to_torch(
         self, *, num_iteration: int | None = None, raw_score: bool = False
     ) -> torch.nn.Module:
-        """A module that maps a matrix of the model's columns, categories as codes, to predictions."""
+        """A module from a matrix of the model's columns, categories as codes, to predictions."""
         predictor = self._rounds(num_iteration)
         return export.to_torch(predictor.model, predictor.schema, predictor.objective, raw_score)
 
@@ -196,39 +194,16 @@ class Booster:
         importance_type: str = "split",
         object_hook: Callable[[dict[str, Any]], Any] | None = None,
     ) -> dict[str, Any]:
-        """Describe the model as JSON: LightGBM's general keys, the file's header and its tensors."""
+        """Describe the model: LightGBM's general keys, the file's header and its tensors."""
         predictor = self._rounds(num_iteration, start_iteration)
-        header, arrays = model_file.to_arrays(predictor)
-        importances = Booster._of(predictor, self._backend).feature_importance(importance_type)
-        by_name = zip(self.feature_name(), importances.tolist(), strict=True)
-        description = {
-            "name": "nnboost",
-            "version": files.FORMAT,
-            "objective": predictor.params.objective_name,
-            "num_class": predictor.params.num_class,
-            "num_tree_per_iteration": predictor.model.n_outputs,
-            "num_iterations": predictor.n_rounds,
-            "max_feature_idx": self.num_feature() - 1,
-            "feature_names": self.feature_name(),
-            "feature_importances": {name: value for name, value in by_name if value},
-            "monotone_constraints": predictor.params.monotone_constraints,
-            "pandas_categorical": self.pandas_categorical,
-            **{key: header[key] for key in ("params", "columns", "model")},
-            "tensors": {
-                name: {
-                    "dtype": array.dtype.name,
-                    "shape": array.shape,
-                    "sha256": hashlib.sha256(array.tobytes()).hexdigest(),
-                }
-                for name, array in arrays.items()
-            },
-        }
+        importances = self._of(predictor, self._backend).feature_importance(importance_type)
+        description = model_file.describe(predictor, importances.tolist())
         return json.loads(json.dumps(description), object_hook=object_hook)
 
     # Training
 
     def update(self, train_set: Any = None, fobj: Callable[..., Any] | None = None) -> bool:
-        """Add a round, on new data or by a custom objective if given. True means nothing was left to learn."""
+        """Add a round, on other data or by a custom objective. True if the learning has ended."""
         training = self._active()
         if fobj is not None:
             if fobj is not training.params.objective:
@@ -297,15 +272,7 @@ class Booster:
             dataset_params,
             free_raw_data,
         )
-        machine = {"device": str(backend.device), "num_threads": backend.n_threads}
-        settings = model_file.saved_params(old.params) | machine
-        training = Training(settings, dataset, old.only(0, 0), Peers())
-        for _ in range(old.n_rounds):
-            training.boost()
-        terms = (
-            old.model.times(decay_rate).terms + training.predictor.model.times(1 - decay_rate).terms
-        )
-        refitted = Booster._of(replace(old, model=old.model.with_terms(terms), earlier={}), backend)
+        refitted = Booster._of(refit(old, dataset, decay_rate, backend), backend)
         refitted.params, refitted._notes = dict(self.params), dict(self._notes)
         return refitted
 
@@ -357,7 +324,7 @@ class Booster:
 
     def free_dataset(self) -> Self:
         """Let go of the data. The booster still predicts, and can be an `init_model`."""
-        self._finished, self._training = self._without_data(), None
+        self._finished, self._training = self._predictor.without_data(), None
         return self
 
     def set_network(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -401,11 +368,11 @@ class Booster:
         importance_type: str = "split",
     ) -> str:
         """The base64 of what `save_model` would write."""
-        return model_file.to_text(self._dumps(self._rounds(num_iteration, start_iteration)))
+        return model_file.to_string(self._dumps(self._rounds(num_iteration, start_iteration)))
 
     def model_from_string(self, model_str: str) -> Self:
         """Replace the model with one from `model_to_string`."""
-        self._adopt(_decode(model_str), self._backend)
+        self._adopt(read_string(model_str), self._backend)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -419,7 +386,7 @@ class Booster:
         vars(self).update(attributes)
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        twin = self._of(self._without_data(), self._backend)  # A predictor never changes.
+        twin = self._of(self._predictor.without_data(), self._backend)  # A predictor never changes.
         vars(twin).update(copy.deepcopy(self._attributes(), memo))
         return twin
 
@@ -455,7 +422,7 @@ class Booster:
         return predictor.only(*self._span(predictor, num_iteration, start_iteration))
 
     def _span(self, predictor: Predictor, count: int | None, start: int) -> tuple[int, int]:
-        """LightGBM's reading of `num_iteration` and `start_iteration`, as a first and last round."""
+        """`num_iteration` and `start_iteration`, read as LightGBM does, as two rounds."""
         start, n_rounds = max(operator.index(start), 0), predictor.n_rounds
         if count is None:
             count = self.best_iteration if start == 0 else 0
@@ -484,15 +451,6 @@ class Booster:
             )
         return self._training
 
-    def _without_data(self) -> Predictor:
-        """A custom objective refers to its Dataset, so it gives way to what a file would hold."""
-        predictor = self._predictor
-        if not callable(predictor.params.objective):
-            return predictor
-        params = predictor.params.model_copy(update={"objective": "custom"})
-        objective = make_objective(params, None, state=predictor.objective.state())
-        return replace(predictor, params=params, objective=objective)
-
     def _attributes(self) -> dict[str, Any]:
         model = ("_finished", "_training", "_backend")
         return {name: value for name, value in vars(self).items() if name not in model}
@@ -519,7 +477,7 @@ def starting_point(init_model: Any) -> Predictor | tree_models.TreeModel | None:
     if init_model is None:
         return None
     if isinstance(init_model, str | os.PathLike):
-        return _read(init_model)
+        return read_file(init_model)
     booster = getattr(init_model, "booster_", init_model)
     if isinstance(booster, Booster):
         return booster._predictor
@@ -532,29 +490,13 @@ def starting_point(init_model: Any) -> Predictor | tree_models.TreeModel | None:
     return trees
 
 
-def _read(path: StrPath) -> Predictor:
-    try:
-        content = Path(path).read_bytes()
-    except FileNotFoundError as error:
-        raise _MissingModelError(f"Could not open {path}: there is no such file") from error
-    return model_file.loads(content, str(path))[0]
-
-
-class _MissingModelError(NNBoostError, FileNotFoundError):
-    """LightGBM raises its own error for this and Python another, so handlers for either catch it."""
-
-
-def _decode(model_str: str) -> Predictor:
-    return model_file.loads(model_file.from_text(model_str), "model_str")[0]
-
-
 def _check_dataset(data: object, role: str) -> None:
     if not is_dataset(data):
         raise TypeError(f"{role} data should be Dataset instance, met {type(data).__name__}")
 
 
 def _shown(params: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy for `Booster.params`, as LightGBM leaves it: picklable, the chief names the main ones."""
+    """A copy as LightGBM leaves it in `params`: no function, and the chief ones by main name."""
     chosen = given(params)
     chief = ("objective", "num_iterations", "early_stopping_round")
     renamed = {name: chosen[name] for name in chief if name in chosen}

@@ -209,7 +209,8 @@ class _EarlyStoppingCallback:
     def _start(self, env: CallbackEnv, results: list[EvalResult]) -> None:
         if not results:
             raise NNBoostError(
-                "For early stopping, at least one dataset and eval metric is required for evaluation"
+                "For early stopping, at least one dataset and eval metric is required for "
+                "evaluation"
             )
         metrics = list(dict.fromkeys(result[1] for result in results))
         min_delta = dict(zip(metrics, self._deltas(len(metrics)), strict=True))

@@ -1,7 +1,9 @@
 """A predictor as the bytes of one safetensors file. docs/model-files.md gives the format."""
 
 import base64
-import binascii
+import hashlib
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,10 @@ class RunRecord(BaseModel):
     history: list[list[tuple[str, str, float, bool]]]
 
 
+class _MissingModelError(NNBoostError, FileNotFoundError):
+    """LightGBM raises its own error here and Python another, so handlers for either catch it."""
+
+
 class _Header(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -53,31 +59,8 @@ def saved_params(params: Params) -> dict[str, Any]:
     return chief | {name: value for name, value in values.items() if value not in (None, [])}
 
 
-def to_arrays(
-    predictor: Predictor, run: RunRecord | None = None
-) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    """The file's header and its named arrays."""
-    arrays = {f"summary/{name}": array for name, array in predictor.summary.state().items()}
-
-    def store(prefix: str, model: WeightedSum) -> dict[str, Any]:
-        header, tensors = model.state()
-        arrays.update({prefix + name: tensor.numpy(force=True) for name, tensor in tensors.items()})
-        return header
-
-    header = {
-        "params": saved_params(predictor.params),
-        "columns": predictor.schema.state(),
-        "objective": predictor.objective.state(),
-        "model": store("model/", predictor.model),
-        "earlier": [store(f"earlier/{i}/", m) for i, m in enumerate(predictor.earlier.values())],
-        "notes": dict(predictor.notes),
-        "run": run and run.model_dump(),
-    }
-    return header, arrays
-
-
 def dumps(predictor: Predictor, run: RunRecord | None = None) -> bytes:
-    return files.pack(_KIND, *to_arrays(predictor, run))
+    return files.pack(_KIND, *_to_arrays(predictor, run))
 
 
 def loads(content: bytes, source: str) -> tuple[Predictor, RunRecord | None]:
@@ -100,18 +83,78 @@ def loads(content: bytes, source: str) -> tuple[Predictor, RunRecord | None]:
         ) from error
 
 
-def to_text(content: bytes) -> str:
+def read_file(path: str | os.PathLike[str]) -> Predictor:
+    try:
+        content = Path(path).read_bytes()
+    except FileNotFoundError as error:
+        raise _MissingModelError(f"Could not open {path}: there is no such file") from error
+    return loads(content, str(path))[0]
+
+
+def to_string(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-def from_text(text: str) -> bytes:
+def read_string(text: str) -> Predictor:
     if not isinstance(text, str):
         raise TypeError(f"model_str must be a string, not {type(text).__name__}")
     try:
-        return base64.b64decode("".join(text.split()), validate=True)
-    except (binascii.Error, ValueError):
+        content = base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
         hint = _hint(text[:8].encode(errors="replace"))
         raise NNBoostError(f"model_str is not an nnboost model, or is truncated{hint}") from None
+    return loads(content, "model_str")[0]
+
+
+def describe(predictor: Predictor, importances: list[float]) -> dict[str, Any]:
+    """The keys of LightGBM's dump that are not about trees, then what the file would hold."""
+    header, arrays = _to_arrays(predictor, None)
+    names, params = predictor.schema.names, predictor.params
+    return {
+        "name": "nnboost",
+        "version": files.FORMAT,
+        "objective": params.objective_name,
+        "num_class": params.num_class,
+        "num_tree_per_iteration": predictor.model.n_outputs,
+        "num_iterations": predictor.n_rounds,
+        "max_feature_idx": len(names) - 1,
+        "feature_names": names,
+        "feature_importances": {n: v for n, v in zip(names, importances, strict=True) if v},
+        "monotone_constraints": params.monotone_constraints,
+        "pandas_categorical": predictor.schema.pandas_categorical,
+        **{key: header[key] for key in ("params", "columns", "model")},
+        "tensors": {
+            name: {
+                "dtype": array.dtype.name,
+                "shape": array.shape,
+                "sha256": hashlib.sha256(array.tobytes()).hexdigest(),
+            }
+            for name, array in arrays.items()
+        },
+    }
+
+
+def _to_arrays(
+    predictor: Predictor, run: RunRecord | None
+) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """The file's header and its named arrays."""
+    arrays = {f"summary/{name}": array for name, array in predictor.summary.state().items()}
+
+    def store(prefix: str, model: WeightedSum) -> dict[str, Any]:
+        header, tensors = model.state()
+        arrays.update({prefix + name: tensor.numpy(force=True) for name, tensor in tensors.items()})
+        return header
+
+    header = {
+        "params": saved_params(predictor.params),
+        "columns": predictor.schema.state(),
+        "objective": predictor.objective.state(),
+        "model": store("model/", predictor.model),
+        "earlier": [store(f"earlier/{i}/", m) for i, m in enumerate(predictor.earlier.values())],
+        "notes": dict(predictor.notes),
+        "run": run and run.model_dump(),
+    }
+    return header, arrays
 
 
 def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]]) -> Predictor:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from nnboost.explain import Summary
 from nnboost.features.schema import Schema
 from nnboost.methods.weighted_sum import WeightedSum
-from nnboost.objectives.base import Objective
+from nnboost.objectives import Objective, make_objective
 from nnboost.params import Params
 
 #: These change earlier weights, so their saved state cannot be cut back to an earlier round.
@@ -52,6 +52,14 @@ class Predictor:
             return self
         earlier = {n: self._after(n) for n in sorted(set(rounds)) if 0 < n < self.n_rounds}
         return replace(self, earlier=earlier)
+
+    def without_data(self) -> Self:
+        """A custom objective refers to its Dataset, so it gives way to what a file would hold."""
+        if not callable(self.params.objective):
+            return self
+        params = self.params.model_copy(update={"objective": "custom"})
+        objective = make_objective(params, None, state=self.objective.state())
+        return replace(self, params=params, objective=objective)
 
     def _after(self, n_rounds: int) -> WeightedSum:
         if n_rounds >= self.n_rounds:

@@ -182,7 +182,7 @@ class Training:
         if any(peers.gather(self._has_start or rows.init_score is not None)):
             params = params.model_copy(update={"boost_from_average": False})
         targets = rows.targets_of_all(peers)
-        self._objective = make_objective(params, targets, dataset=rows.dataset, seed=params.seed)
+        self._objective = make_objective(params, targets, dataset=rows.dataset)
         self._metrics = make_metrics(params, self._objective)
         for watched in (self.train_set, *self.valid_sets):
             watched.gauge = None
@@ -263,3 +263,15 @@ class Training:
         if watched.last is None or watched.last[0] is not own:
             watched.last = own, own.cpu() if watched.fixed is None else own.cpu() + watched.fixed
         return watched.last[1]
+
+
+def refit(old: Predictor, dataset: Dataset, decay_rate: float, backend: Backend) -> Predictor:
+    """Mix a model with one that is trained afresh, as it was, on other rows."""
+    machine = {"device": str(backend.device), "num_threads": backend.n_threads}
+    no_terms = replace(old, model=old.model.with_terms(()))
+    training = Training(saved_params(old.params) | machine, dataset, no_terms, Peers())
+    for _ in range(old.n_rounds):
+        training.boost()
+    fresh = training.predictor.model.times(1 - decay_rate)
+    mixed = fresh.with_terms(old.model.times(decay_rate).terms + fresh.terms)
+    return replace(old, model=mixed, earlier={})

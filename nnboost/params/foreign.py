@@ -39,7 +39,7 @@ WITHOUT_COUNTERPART = frozenset(
     predict_raw_score is_predict_raw_score predict_rawscore raw_score
     predict_leaf_index is_predict_leaf_index leaf_index predict_contrib is_predict_contrib contrib
     pred_early_stop pred_early_stop_freq pred_early_stop_margin
-    deterministic bagging_seed bagging_fraction_seed feature_fraction_seed
+    deterministic bagging_seed bagging_fraction_seed feature_fraction_seed objective_seed
     data_random_seed data_seed seed_per_iteration bagging_by_query
     pos_bagging_fraction pos_sub_row pos_subsample pos_bagging
     neg_bagging_fraction neg_sub_row neg_subsample neg_bagging
