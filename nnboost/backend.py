@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -59,6 +60,21 @@ class Backend:
             and torch.backends.mkldnn.is_available()
             and torch.cpu._is_avx512_bf16_supported()
         )
+
+    @property
+    def fitting_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.has_fast_bfloat16 else torch.float32
+
+    def device_bytes(self) -> int:
+        """The memory that this process could still use on a GPU, or all of the host's."""
+        if self.device.type == "cuda":
+            unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
+                self.device
+            )
+            return torch.cuda.mem_get_info(self.device)[0] + unused
+        if self.device.type == "mps":
+            return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+        return int(psutil.virtual_memory().total)
 
     @contextmanager
     def active(self) -> Iterator[None]:

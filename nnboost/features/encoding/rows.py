@@ -1,0 +1,89 @@
+"""Rows that are encoded again and again: the training rows and the validation sets."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from nnboost.backend import CPU, Backend
+from nnboost.features.columns import Columns
+from nnboost.features.encoding.encoder import Encoder, pad_rows
+from nnboost.features.encoding.reader import Reader
+
+#: Up to this many bytes of the host's memory go to expanded inputs. Past that they are redone.
+HOST_CACHE_BYTES = 400 << 20
+_CHUNK_ROWS = {"cpu": 2048}
+_DEVICE_CHUNK_ROWS = 1 << 15
+
+
+def row_chunks(n_rows: int, device: torch.device = CPU) -> Iterator[slice]:
+    size = _CHUNK_ROWS.get(device.type, _DEVICE_CHUNK_ROWS)
+    return (slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size))
+
+
+class EncodedRows:
+    """Keeps the readings on the device if they fit, and otherwise streams them from the host."""
+
+    def __init__(
+        self, encoder: Encoder, readings: Tensor, backend: Backend, extra: int = 0
+    ) -> None:
+        """`extra` is the bytes a row of other tables that the caller will keep at `home`."""
+        self.encoder, self._backend, self.n_rows = encoder, backend, len(readings)
+        room = backend.device_bytes() // 2
+        needed = readings.nbytes + self.n_rows * extra
+        #: Where tables with a row for each of these rows belong.
+        self.home = backend.device if needed <= room else CPU
+        self.score_device = backend.score_device if self.home == backend.device else CPU
+        self._readings = readings.to(self.home)
+        cache_bytes = self.n_rows * encoder.n_members * encoder.width * (4 + 2)
+        limit = HOST_CACHE_BYTES if backend.device == CPU else room - needed
+        self._is_cached = cache_bytes <= limit
+
+    @classmethod
+    def read(cls, encoder: Encoder, columns: Columns, backend: Backend) -> Self:
+        return cls(encoder, read_all(encoder.reader, columns), backend)
+
+    def chunks(self, member: int) -> Iterator[tuple[slice, Tensor]]:
+        """One member's float32 inputs, some rows at a time and padded, on the device."""
+        for rows in row_chunks(self.n_rows, self._backend.device):
+            if self._is_cached:
+                yield rows, pad_rows(self._inputs[member, rows])
+            else:
+                yield rows, self._expand(pad_rows(self._readings[rows]), member)
+
+    def batches(self, members: Sequence[int], rows: Tensor) -> Tensor:
+        """Inputs for fitting: rows (steps, members, batch) give (steps, members, batch, inputs)."""
+        shape = (*rows.shape, self.encoder.width)
+        if self._is_cached:
+            places = torch.stack([rows[:, i] + m * self.n_rows for i, m in enumerate(members)], 1)
+            return self._fitting_inputs.index_select(0, places.flatten()).view(shape)
+        inputs = torch.empty(shape, dtype=self._backend.fitting_dtype, device=self._backend.device)
+        for i, member in enumerate(members):
+            readings = self._readings.index_select(0, rows[:, i].flatten())
+            inputs[:, i] = self._expand(readings, member).view(inputs[:, i].shape)
+        return inputs
+
+    def _expand(self, readings: Tensor, member: int) -> Tensor:
+        return self.encoder.expand(readings.to(self._backend.device), member)
+
+    @cached_property
+    def _inputs(self) -> Tensor:
+        inputs = self._readings.new_empty(self.encoder.n_members, self.n_rows, self.encoder.width)
+        for member, table in enumerate(inputs):
+            for rows in row_chunks(self.n_rows, self._backend.device):
+                padded = self._expand(pad_rows(self._readings[rows]), member)
+                table[rows] = padded[: rows.stop - rows.start]
+        return inputs
+
+    @cached_property
+    def _fitting_inputs(self) -> Tensor:
+        return self._inputs.flatten(0, 1).to(self._backend.fitting_dtype)
+
+
+def read_all(reader: Reader, columns: Columns) -> Tensor:
+    readings = torch.empty(columns.n_rows, reader.width, dtype=torch.float32)
+    for rows in row_chunks(columns.n_rows):
+        readings[rows] = reader.read(columns, rows)
+    return readings

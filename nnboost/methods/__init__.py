@@ -1,0 +1,27 @@
+"""The boosting methods. Each is a trainer and a model, as `base` describes them."""
+
+from nnboost.backend import Backend
+from nnboost.errors import NNBoostError
+from nnboost.methods.additive.model import AdditiveModel
+from nnboost.methods.additive.trainer import AdditiveTrainer
+from nnboost.methods.base import Model, State, Trainer, TrainingRows
+from nnboost.objectives.base import Objective
+from nnboost.params import Params
+
+
+def start_trainer(
+    rows: TrainingRows,
+    params: Params,
+    objective: Objective,
+    backend: Backend,
+    model: Model | None = None,
+) -> Trainer:
+    """A trainer for `params.boosting`, which goes on from `model` if there is one."""
+    assert model is None or isinstance(model, AdditiveModel)
+    return AdditiveTrainer(rows, objective, backend, model)
+
+
+def load_model(boosting: str, state: State) -> Model:
+    if boosting not in ("gbnn", "grownet"):
+        raise NNBoostError(f"The model file is corrupt: it names the method {boosting!r}")
+    return AdditiveModel.from_state(state)

@@ -1,0 +1,1 @@
+"""`gbnn` and `grownet`: the score is a constant plus the mean of several chains of networks."""

@@ -1,0 +1,49 @@
+"""The training rows as the additive trainer keeps them: encoded, held out and scored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nnboost.backend import Backend
+from nnboost.features.encoding import EncodedRows
+from nnboost.methods.additive.watcher import Tracer
+from nnboost.methods.holdouts import Holdouts
+from nnboost.methods.newton import Position
+from nnboost.objectives.base import Objective, Targets
+
+
+@dataclass(frozen=True, eq=False)
+class Ground:
+    rows: EncodedRows
+    targets: Targets
+    #: The starting score and the offset: (rows, outputs), to which a chain's scores are added.
+    base: Tensor
+    holdouts: Holdouts
+    tracer: Tracer
+    backend: Backend
+
+    def position(self, own_scores: Tensor, objective: Objective) -> Position:
+        return Position.at(self.base + own_scores, self.targets, objective)
+
+    def judge(self, member: int, position: Position, objective: Objective) -> "Judge":
+        held = torch.from_numpy(self.holdouts.held_rows(member)).to(self.base.device)
+        return Judge(held, position.take(held), self.targets.take(held), objective, self)
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """One member's holdout at the start of a round."""
+
+    rows: Tensor
+    position: Position
+    targets: Targets
+    objective: Objective
+    ground: Ground
+
+    def best(self, candidates: list[Tensor]) -> int:
+        """Which of the chain's scores for the held rows has the least loss; the first of equals."""
+        scores = [self.ground.base[self.rows] + own for own in candidates]
+        peers = self.ground.backend.peers
+        return int(np.argmin(self.position.losses(scores, self.targets, self.objective, peers)))

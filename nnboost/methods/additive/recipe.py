@@ -1,0 +1,124 @@
+"""The settings of a round, from the user's parameters and rules on the table's shape."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+from nnboost.features.encoding import Style
+from nnboost.params import Params
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Member:
+    """No one setting suits every table, so members differ in encoding and regularisation."""
+
+    style: Style
+    dropout: float
+    #: An L1 penalty on the input scales.
+    sparsity: float = 0.0
+
+
+MEMBERS = (
+    Member(Style(bins=16, thresholds=32, focus=0.3), dropout=0.1),
+    Member(Style(bins=6, max_ramps=96, thresholds=16, waves=12, pair_share=0.5, focus=0.3), 0.1),
+    Member(Style(bins=32, ramp_gain=0.5, thresholds=32, focus=0.4), dropout=0.03, sparsity=0.03),
+    Member(Style(bins=12), dropout=0.1),
+)
+
+
+@dataclass(frozen=True)
+class Effort:
+    n_members: int
+    hidden_size: int
+    epochs: float
+    min_steps: int
+    batch_size: int
+    #: The learning ends after this many rounds at the default learning rate.
+    n_rounds: int
+    shrinkage: float
+
+
+PRESETS = {
+    "fast": Effort(2, 96, 1.5, 20, 256, 12, 0.4),
+    "default": Effort(4, 128, 2, 30, 256, 24, 0.3),
+    "best": Effort(8, 192, 3, 40, 256, 32, 0.3),
+}
+#: Scores for more rows × outputs × members than this crowd memory, so fewer members are used.
+_MAX_SCORES = 60_000_000
+_USUAL_ROWS = 16_000
+INIT_GAIN = 3.0
+RATE, DECAY, RELEARN, PATIENCE = 0.01, 0.2, 0.3, 3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    members: tuple[Member, ...]
+    hidden_widths: tuple[int, ...]
+    n_steps: int
+    batch_size: int
+    rate: float
+    weight_decay: float
+    #: The full step, as a share of the Newton step.
+    shrinkage: float
+    relearned: float
+    limit: float | None
+    #: A member stops after `patience` rounds without a step, and all stop after `max_rounds`.
+    patience: int
+    max_rounds: float
+    is_stacked: bool
+
+    @classmethod
+    def of(cls, params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool) -> Self:
+        effort = PRESETS[params.preset]
+        n_members = min(effort.n_members, max(1, _MAX_SCORES // (n_rows * n_outputs)))
+        members = [MEMBERS[i % len(MEMBERS)] for i in range(params.num_members or n_members)]
+        if params.encoding == "plain":
+            members = [replace(member, style=Style(), sparsity=0.0) for member in members]
+        if params.input_dropout is not None:
+            members = [replace(member, dropout=params.input_dropout) for member in members]
+
+        # Larger tables get larger batches and wider layers, and fewer passes in a round.
+        growth = max(n_rows / _USUAL_ROWS, 1)
+        batch_size = params.batch_size or effort.batch_size * min(round(growth**0.4), 4)
+        batch_size = min(batch_size, n_rows)
+        hidden_size = params.hidden_size or effort.hidden_size * min(round(growth**0.2), 2)
+        n_steps = max(
+            effort.min_steps, round(effort.epochs * growth**-0.25 * 7 / 8 * n_rows / batch_size)
+        )
+        if params.epochs_per_round is not None:
+            n_steps = math.ceil(params.epochs_per_round * n_rows / batch_size)
+
+        # The power takes the default rate of 0.1 to the preset's shrinkage, and leaves 1 at 1.
+        shrinkage = min(params.learning_rate, 1) ** -math.log10(effort.shrinkage)
+        shrinkage *= max(params.learning_rate, 1)
+        limit = params.max_delta_step * params.learning_rate if params.max_delta_step > 0 else None
+        relearned = _given(params.relearn_fraction, RELEARN if params.boosting == "gbnn" else 0.0)
+        is_endless = limit or (params.boosting == "grownet" and params.holdout == "none")
+        max_rounds = effort.n_rounds * max(effort.shrinkage / shrinkage, 1)
+        if follows_a_fit:  # what is left of the loss is mostly noise, and no holdout can tell
+            shrinkage, max_rounds = shrinkage / 2, max_rounds / 3
+        return cls(
+            members=tuple(members),
+            hidden_widths=(hidden_size,) * (params.num_layers or 2),
+            n_steps=n_steps,
+            batch_size=batch_size,
+            rate=_given(params.optimizer_rate, RATE),
+            weight_decay=_given(params.weight_decay, DECAY),
+            shrinkage=shrinkage,
+            relearned=0.0 if limit else min(relearned, 1 / shrinkage),
+            limit=limit,
+            patience=PATIENCE,
+            max_rounds=math.inf if is_endless else max_rounds,
+            is_stacked=params.boosting == "grownet" and params.stacked_features,
+        )
+
+    def bytes_per_row(self, n_outputs: int) -> int:
+        """Each member's scores, targets and hidden layers, and one member's derivatives."""
+        each = 16 * n_outputs + 12 * self.hidden_widths[-1] * self.is_stacked
+        return len(self.members) * each + 32 * n_outputs
+
+
+def _given(value: T | None, default: T) -> T:
+    return default if value is None else value

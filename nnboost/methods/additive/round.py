@@ -1,0 +1,263 @@
+"""One round: fit a network for each member, choose its step, and perhaps correct its chain."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nnboost import logs
+from nnboost.backend import random_stream
+from nnboost.methods import sampling
+from nnboost.methods.additive import corrective
+from nnboost.methods.additive import recipe as recipes
+from nnboost.methods.additive.chain import Chain, Learner, stack_features
+from nnboost.methods.additive.ground import Ground, Judge
+from nnboost.methods.additive.model import AdditiveModel
+from nnboost.methods.additive.recipe import Recipe
+from nnboost.methods.additive.watcher import Trace
+from nnboost.methods.newton import Position, write_lesson
+from nnboost.networks.descent import Limits
+from nnboost.networks.fitting import Lesson, Schedule, fit, take
+from nnboost.networks.monotone import monotone_bounds
+from nnboost.networks.network import Activation, Network
+from nnboost.objectives.base import Objective
+from nnboost.params import Params
+
+#: The shares of a full step between which a holdout chooses, besides none.
+STEP_SHARES = (0.25, 0.5, 1.0)
+#: Targets have a mean square of 1. A fit that is worse than zero by this much has diverged.
+_DIVERGED_ERROR = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Start:
+    """One member at the start of the round."""
+
+    member: int
+    trace: Trace
+    seen: NDArray[np.int64]
+    #: The size of each output's target.
+    unit: Tensor
+    judge: Judge
+    #: Kept only for a corrective step.
+    position: Position | None
+
+
+class Round:
+    def __init__(
+        self,
+        model: AdditiveModel,
+        ground: Ground,
+        params: Params,
+        recipe: Recipe,
+        objective: Objective,
+    ) -> None:
+        self._model, self._ground, self._params = model, ground, params
+        self._recipe, self._objective = recipe, objective
+        self._backend, self._encoder = ground.backend, ground.rows.encoder
+        self._number = model.n_rounds + 1
+        is_grownet, interval = params.boosting == "grownet", params.corrective_interval
+        self._corrects = is_grownet and interval > 0 and self._number % interval == 0
+        hidden = recipe.hidden_widths
+        d_inputs = self._encoder.width + hidden[-1] * recipe.is_stacked
+        self._widths = (d_inputs, *hidden, model.n_outputs)
+
+    def run(self, members: list[int], first_position: Position | None) -> tuple[Chain, ...]:
+        """Return every chain after this round. A new model's members share `first_position`."""
+        rows = self._ground.rows
+        shape = (2, len(members), rows.n_rows, self._model.n_outputs)
+        weight, pull = torch.empty(shape, dtype=torch.float32, device=rows.home)
+        starts = [self._begin(m, first_position, weight[i], pull[i]) for i, m in enumerate(members)]
+        fitted = self._fit(starts, weight, pull)
+        chains = list(self._model.chains)
+        for i in range(len(members)):
+            start = starts.pop(0)  # so that its old scores can be freed
+            trace = self._step(start, fitted.pick(i), weight[i], pull[i])
+            if trace is not None:
+                trace = self._correct(start, trace) if self._corrects else trace
+                self._ground.tracer.add(start.member, trace, self._model.n_open)
+                chains[start.member] = trace.learners
+        return tuple(chains)
+
+    def _begin(
+        self, member: int, position: Position | None, weight: Tensor, pull: Tensor
+    ) -> _Start:
+        ground, peers = self._ground, self._backend.peers
+        trace = ground.tracer.follow(member, self._model.chains[member], self._model.n_open)
+        position = position or ground.position(trace.scores, self._objective)
+        row_weight = ground.targets.weight
+        is_seen = sampling.bag(ground.targets, self._params, self._number - 1, member, peers.rank)
+        is_seen &= ~ground.holdouts.is_held[member] & (row_weight > 0).numpy(force=True)
+        relearned = (self._recipe.relearned, trace.scores)
+        mask = torch.from_numpy(is_seen).to(row_weight.device)
+        unit = write_lesson(
+            position, relearned, row_weight, mask, self._params, peers, weight, pull
+        )
+        judge = ground.judge(member, position, self._objective)
+        kept = position if self._corrects else None
+        return _Start(member, trace, np.flatnonzero(is_seen), unit.cpu(), judge, kept)
+
+    def _fit(self, starts: list[_Start], weight: Tensor, pull: Tensor) -> Network:
+        recipe, peers = self._recipe, self._backend.peers
+        members = [start.member for start in starts]
+        settings = [recipe.members[member % len(recipe.members)] for member in members]
+        networks = Network.stack([self._starting_network(member) for member in members])
+        networks = networks.on(self._backend.device)
+        learns = bounds = None
+        if self._params.feature_fraction < 1:
+            learns = torch.stack([self._open_inputs(member) for member in members])[:, :, None]
+            learns = learns.to(self._backend.device)
+        if self._encoder.directions:
+            directions = torch.stack([self._encoder.input_directions(m) for m in members])
+            bounds = monotone_bounds(networks, directions.to(self._backend.device))
+        sparsity = networks.scale.new_tensor([each.sparsity for each in settings])[:, None, None]
+
+        # Each rank takes its share of a batch, and the gradients of all add up to a mean.
+        share = self._ground.rows.n_rows / sum(peers.gather(self._ground.rows.n_rows))
+        batch_size = math.ceil(recipe.batch_size * share)
+        schedule = Schedule(
+            recipe.n_steps, batch_size, recipe.rate, recipe.weight_decay, share / batch_size
+        )
+        seen, dropout = [start.seen for start in starts], [each.dropout for each in settings]
+        lesson = Lesson(partial(self._inputs, starts), weight, pull, seen, dropout)
+        streams = [self._stream("batches", member, peers.rank) for member in members]
+        return fit(
+            networks, lesson, schedule, Limits(sparsity, learns, bounds), self._backend, streams
+        )
+
+    def _starting_network(self, member: int) -> Network:
+        activation: Activation = "relu" if self._encoder.directions else "silu"
+        chain = self._model.chains[member]
+        if self._params.warm_start and chain and chain[-1].network.widths == self._widths:
+            return chain[-1].network
+        network = Network.random(self._widths, activation, self._stream("weights", member))
+        network.weights[0].mul_(recipes.INIT_GAIN)
+        if self._params.feature_fraction < 1:
+            network.weights[0].mul_(self._open_inputs(member)[:, None])
+        return network
+
+    def _open_inputs(self, member: int) -> Tensor:
+        origins = self._encoder.origins(member)
+        is_open = sampling.open_inputs(origins, self._params, self._number - 1, member)
+        return torch.nn.functional.pad(is_open, (0, self._widths[0] - len(is_open)), value=1)
+
+    def _inputs(self, starts: list[_Start], rows: Tensor) -> Tensor:
+        inputs = self._ground.rows.batches([start.member for start in starts], rows)
+        if not self._recipe.is_stacked:
+            return inputs
+        hiddens = (start.trace.hidden for start in starts)
+        joined = [
+            stack_features(
+                inputs[:, i], None if h is None else take(h, rows[:, i]), self._widths[0]
+            )
+            for i, h in enumerate(hiddens)
+        ]
+        return torch.stack(joined, 1)
+
+    def _step(self, start: _Start, network: Network, weight: Tensor, pull: Tensor) -> Trace | None:
+        """The member's chain with the new network at its best step, or None for no step."""
+        recipe, old = self._recipe, start.trace
+        if not start.unit.any():
+            return None
+
+        def learner_at(share: float) -> Learner:
+            step = share * recipe.shrinkage
+            keep, number = 1 - step * recipe.relearned, self._number
+            return Learner(
+                network, step * start.unit, keep, number, number, recipe.limit, recipe.is_stacked
+            )
+
+        outputs, hidden = self._ground.tracer.evaluate(start.member, learner_at(1), old)
+        sums = torch.stack(
+            [(weight * outputs).sub_(pull, alpha=2).mul_(outputs).sum(), weight.sum()]
+        )
+        excess_error, total_weight = self._backend.peers.total(sums).tolist()
+        if not (
+            excess_error <= _DIVERGED_ERROR * total_weight
+            and network.is_finite()
+            and start.unit.isfinite().all()
+        ):
+            self._warn_of_divergence()
+            return None
+
+        learners: list[Learner | None] = [learner_at(1)]
+        if self._ground.holdouts.exist:
+            # A chain's first network always counts, so that no model stays untrained by chance.
+            learners = [None] * bool(old.learners) + [learner_at(share) for share in STEP_SHARES]
+            scores, moves = (
+                old.scores[start.judge.rows],
+                outputs[start.judge.rows.to(outputs.device)],
+            )
+            best = start.judge.best(
+                [each.add_to(scores, moves) if each else scores for each in learners]
+            )
+            learners = learners[best:]
+        learner = learners[0]
+        return learner and Trace(
+            (*old.learners, learner), learner.add_to(old.scores, outputs), hidden
+        )
+
+    def _correct(self, start: _Start, trace: Trace) -> Trace:
+        ground, peers, member, chain = (
+            self._ground,
+            self._backend.peers,
+            start.member,
+            trace.learners,
+        )
+        position = start.position
+        assert position is not None
+        window = chain[-self._params.corrective_window :]
+        settled = ground.tracer.trace(member, chain[: -len(window)])
+        sums = torch.stack(
+            [
+                position.curvature.sum(0) @ start.unit.to(ground.base) ** 2,
+                ground.base.new_tensor(len(start.seen)),
+            ]
+        )
+        energy, n_rows = peers.total(sums).tolist()
+
+        def loss(batch: Tensor, own_scores: Tensor) -> Tensor:
+            batch = batch.to(ground.base.device)
+            scores = ground.base[batch] + own_scores.to(ground.base.device)
+            total = position.take(batch).loss(scores, ground.targets.take(batch), self._objective)
+            return total * (n_rows / max(energy, 1e-300))
+
+        def inputs(batch: Tensor) -> Tensor:
+            return ground.rows.batches([member], batch.to(ground.rows.home)[None, None])[0, 0]
+
+        batch_size = self._params.batch_size or 2 * self._recipe.batch_size
+        schedule = Schedule(math.ceil(n_rows / batch_size), batch_size, self._recipe.rate, 0.0)
+        rng = self._stream("corrective batches", member, peers.rank)
+        batches = corrective.whole_query_batches(
+            start.seen, ground.targets.query, schedule.n_steps, rng
+        )
+        rows = corrective.Rows(settled, inputs, loss)
+        learns_rates = self._params.boost_rate == "learned"
+        window = corrective.correct(
+            window, rows, batches, schedule, learns_rates, self._number, self._backend
+        )
+
+        corrected = ground.tracer.trace(member, settled.learners + window)
+        if not all(peers.gather(bool(corrected.scores.isfinite().all()))):
+            self._warn_of_divergence()
+            return trace
+        held = start.judge.rows
+        if (
+            ground.holdouts.exist
+            and start.judge.best([trace.scores[held], corrected.scores[held]]) == 0
+        ):
+            return trace
+        return corrected
+
+    def _stream(self, purpose: str, *where: int) -> np.random.Generator:
+        return random_stream(self._params.seed, purpose, self._number, *where)
+
+    def _warn_of_divergence(self) -> None:
+        logs.warn(
+            "A network diverged, and its round was discarded. "
+            f"Try an optimizer_rate below {self._recipe.rate:g}"
+        )

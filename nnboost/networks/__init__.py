@@ -1,0 +1,1 @@
+"""Learner networks, and the one loop that fits them."""
