@@ -51,29 +51,23 @@ def make_objective(
     targets: Targets | None,
     *,
     dataset: object = None,
-    seed: int = 0,
     state: dict[str, Any] | None = None,
 ) -> Objective:
-    """Make the objective for these training labels, or restore it from its `state()`.
+    """Make the objective for these training labels or, without them, from its `state()`.
 
-    With both, the state is kept if it is this objective's, so that training resumes as it would
-    have gone on. `dataset` is what a custom function receives.
+    `dataset` is what a custom function receives.
     """
-    if state is not None:
-        try:
-            saved = _State.model_validate(state)
-        except ValidationError as error:
-            raise NNBoostError(f"the model's objective is damaged: {error}") from error
-        if targets is None or targets.label.shape[1] == saved.n_labels:
-            objective = _construct(params, saved.n_labels, dataset)
-            if objective.restore(saved.name, saved.learned):
-                if targets is not None:
-                    objective.check(targets)
-                return objective
-    if targets is None:
+    if targets is not None:
+        objective = _construct(params, targets.label.shape[1], dataset)
+        objective.fit(targets)
+        return objective
+    try:
+        saved = _State.model_validate(state)
+    except ValidationError as error:
+        raise NNBoostError(f"the model's objective is damaged: {error}") from error
+    objective = _construct(params, saved.n_labels, dataset)
+    if not objective.restore(saved.name, saved.learned):
         raise NNBoostError(f"the model does not fit objective={params.objective_name!r}")
-    objective = _construct(params, targets.label.shape[1], dataset)
-    objective.fit(targets)
     return objective
 
 

@@ -30,7 +30,8 @@ class Custom(Objective):
         function = self.params.objective
         if not callable(function):
             raise NNBoostError("objective='custom' cannot train: pass the function as objective")
-        result = function(scores.squeeze(1).numpy(force=True).copy(), self._dataset)
+        with torch.enable_grad():  # the function may use autograd itself
+            result = function(scores.squeeze(1).numpy(force=True).copy(), self._dataset)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise NNBoostError(
                 f"a custom objective must return (grad, hess), not {type(result).__name__}. "
