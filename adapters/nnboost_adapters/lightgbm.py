@@ -52,7 +52,8 @@ def _fields(dataset: Any) -> dict[str, Any]:
     else:
         fields = {name: dataset.get_field(name) for name in _FIELDS}
         if (boundaries := fields["group"]) is not None:
-            fields["group"] = boundaries[1:] - boundaries[:-1]
+            is_whole = boundaries[-1] == dataset.num_data()  # not so in a subset of a subset
+            fields["group"] = boundaries[1:] - boundaries[:-1] if is_whole else None
         if dataset._predictor is not None:  # it holds the predictions of an init_model
             fields["init_score"] = None
     return {name: values for name, values in fields.items() if values is not None}

@@ -35,6 +35,12 @@ class Feature:
     #: For each bin, its upper bound or its category.
     bounds: NDArray[np.float64]
 
+    @property
+    def edges(self) -> NDArray[np.float64]:
+        """The bounds between numeric bins. An infinite value gets an empty bin after its own."""
+        inner = self.bounds[: len(self.bounds) - 1 - self.has_nan_bin]
+        return inner[inner != np.inf]
+
 
 def read_bins(dataset: Any, surely_labelled: set[int]) -> tuple[CodedMatrix, list[int]]:
     """The matrix, and which of its columns are categorical."""
@@ -70,7 +76,8 @@ def _read_bins(dataset: Any, surely_labelled: set[int]) -> tuple[CodedMatrix, li
                 value_of_bin[i] = np.where(feature.bounds < 0, np.nan, feature.bounds)
             else:
                 matrix.bins[i] = _column_bins(feature, holds_codes=i in matrix.labels)
-                value_of_bin[i] = np.append(matrix.bins[i].values, [np.nan] * feature.has_nan_bin)
+                value_of_bin[i] = np.full(len(feature.bounds), np.nan)
+                value_of_bin[i][: len(matrix.bins[i].values)] = matrix.bins[i].values
         matrix.ordered = matrix.labels.keys() & matrix.bins.keys()
         if features:
             dataset._dump_text(text)
@@ -130,16 +137,17 @@ def _parse_feature(group: _Cursor) -> Feature:
     group.take(2 * 8)  # its default bin and its commonest
     bounds = group.array("i" if is_categorical else "d", n_bins).astype(np.float64)
     has_nan_bin = missing_type == _NAN_HAS_A_BIN
-    edges = bounds[: n_bins - 1 - has_nan_bin]
+    feature = Feature(is_categorical, has_nan_bin, float(least), float(greatest), bounds)
+    edges = feature.edges
     is_in_order = np.isfinite(edges).all() and (edges[1:] > edges[:-1]).all() and least <= greatest
     if n_bins <= has_nan_bin or not (is_categorical or is_in_order):
         raise ValueError("a feature's bins are out of order")
-    return Feature(is_categorical, has_nan_bin, float(least), float(greatest), bounds)
+    return feature
 
 
 def _column_bins(feature: Feature, holds_codes: bool) -> ColumnBins:
     """Each bin is stood for by a value that lies in it: its middle, or its highest code."""
-    edges = feature.bounds[: len(feature.bounds) - 1 - feature.has_nan_bin]
+    edges = feature.edges
     lows = np.append(edges.min(initial=feature.least), np.nextafter(edges, np.inf))
     highs = np.append(edges, lows.max(initial=feature.greatest))
     values = np.floor(highs) if holds_codes else np.clip(lows / 2 + highs / 2, lows, highs)
@@ -185,7 +193,7 @@ def _fit(feature: Feature | None, n_labels: int) -> int | None:
     if feature.is_categorical:
         highest = feature.bounds.max()
         return None if highest >= n_labels else 2 + int(highest == n_labels - 1)
-    edges = feature.bounds[: len(feature.bounds) - 1 - feature.has_nan_bin]
+    edges = feature.edges
     if not 0 <= feature.least <= feature.greatest < n_labels:
         return None
     doubled = np.append(2 * edges, [feature.least, feature.greatest])  # edges lie midway

@@ -23,9 +23,9 @@ def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
         raise NNBoostError(f"{field} must be one column, not of shape {values.shape}")
     if field == "group":
         return _group(values, n_rows)
-    if field == "init_score" and values.ndim == 1 and len(values) > n_rows > 0:
-        if len(values) % n_rows == 0:  # one class after the other
-            values = np.ascontiguousarray(values.reshape(-1, n_rows).T)
+    if field == "init_score" and values.ndim == 1 and len(values) > n_rows:
+        n_classes, rest = divmod(len(values), n_rows)  # flat, it holds one class after another
+        values = values if rest else np.ascontiguousarray(values.reshape(n_classes, n_rows).T)
     if len(values) != n_rows:
         raise NNBoostError(
             f"Length of {field} ({len(values)}) differs from the number of rows ({n_rows})"

@@ -81,8 +81,11 @@ def open_table(
         preamble = _ONLY_LABELS_AND_COMMENTS.match(sample)
         if preamble and _LIBSVM_LINE.match(sample, preamble.end()):
             return _read_libsvm(file)
-        is_whole = len(sample) < _SAMPLE_BYTES
-        cells = read_cells(file, sample, is_whole, header, keep_empty_rows)
+        cells = read_cells(file, header, keep_empty_rows)
+    except UnicodeError as error:
+        raise NNBoostError(
+            f"Cannot read {file}: it is not UTF-8 text. Save it as CSV UTF-8"
+        ) from error
     except (OSError, OverflowError, ValueError, pa.ArrowException) as error:
         raise NNBoostError(f"Cannot read {file}: {error}") from error
     return TableFile(

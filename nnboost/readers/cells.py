@@ -69,7 +69,8 @@ class _Column:
     def refuse(self, is_bad: Any, problem: str, remedy: str = _WAY_OUT) -> NNBoostError:
         row = self.cells.index[np.asarray(is_bad, bool).argmax()]
         return NNBoostError(
-            f"Column {self.name!r} has {self.cells[row]!r} in data row {row + 1}, {problem}. {remedy}"
+            f"Column {self.name!r} has {self.cells[row]!r} in data row {row + 1}, {problem}. "
+            + remedy
         )
 
 

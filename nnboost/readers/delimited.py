@@ -1,9 +1,9 @@
 """Finding the table in a delimited file. DuckDB then splits it into cells of text."""
 
-import codecs
 import csv
-import glob
 import io
+import shutil
+import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from nnboost.errors import NNBoostError
@@ -20,7 +21,9 @@ from nnboost.readers.cells import is_missing, is_value
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
 _LONGEST_LINE = 1 << 24
-_NOT_UTF8 = "it is not UTF-8 text: save it as CSV UTF-8"
+_SAMPLE_CHARACTERS = 1 << 21
+# A last row of our own. If it does not come back, an open quotation mark has swallowed rows.
+_END = "\x03"
 
 Row = list[str]
 
@@ -33,15 +36,11 @@ class Cells:
     n_empty_rows: int
 
 
-def read_cells(
-    file: Path, sample: bytes, is_whole: bool, header: bool | None, keep_empty_rows: bool
-) -> Cells:
-    try:
-        text = codecs.getincrementaldecoder("utf-8-sig")().decode(sample, is_whole)
-    except UnicodeDecodeError:
-        raise NNBoostError(_NOT_UTF8) from None
+def read_cells(file: Path, header: bool | None, keep_empty_rows: bool) -> Cells:
+    with _open_text(file) as source:
+        text = source.read(_SAMPLE_CHARACTERS) + source.readline()
     if "\0" in text:
-        raise NNBoostError(_NOT_UTF8)
+        raise UnicodeError
     separator = _separator(text)
     rows = _first_rows(text, separator)
     width, _ = _usual_width(rows)
@@ -129,32 +128,37 @@ def _split(file: Path, separator: str, width: int) -> pd.DataFrame:
     """Every row as stripped text. Cells past the end of a short row are null."""
     import duckdb
 
-    try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            table = connection.execute(
-                "FROM read_csv(?, sep=?, columns=?, max_line_size=?, auto_detect=false, "
-                "header=false, quote='\"', escape='\"', null_padding=true, nullstr=chr(1), "
-                "parallel=false, hive_partitioning=false)",
-                [
-                    glob.escape(str(file.resolve())),
-                    separator,
-                    {f"c{i}": "VARCHAR" for i in range(width)},
-                    _LONGEST_LINE,
-                ],
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
+        # DuckDB is strict only about files with one kind of line end, so Python decodes the text.
+        plain = Path(folder, "table.csv")
+        with _open_text(file) as source, plain.open("w", encoding="utf-8") as copy:
+            shutil.copyfileobj(source, copy)
+            copy.write(f"\n{_END}\n")
+        connection.execute("SET enable_progress_bar = false")
+        columns = {f"c{i}": "VARCHAR" for i in range(width)}
+        null = "" if width == 1 else "\x01"  # with one column, a blank line is a missing value
+        try:
+            table = connection.sql(
+                "FROM read_csv(?, sep=?, columns=?, nullstr=?, max_line_size=?, auto_detect=false, "
+                "header=false, quote='\"', escape='\"', null_padding=true, parallel=false)",
+                params=[str(plain), separator, columns, null, _LONGEST_LINE],
             ).to_arrow_table()
-    except duckdb.Error as error:
-        if "unicode" in str(error).lower():
-            raise NNBoostError(_NOT_UTF8) from error
-        lines = str(error).partition("Possible")[0].strip().splitlines()
-        cause = [line for line in lines if line and not line.startswith("Original Line")]
-        raise NNBoostError("; ".join(cause[:3])) from error
+        except duckdb.Error as error:
+            lines = str(error).partition("Possible")[0].strip().splitlines()
+            cause = [line for line in lines if line and not line.startswith("Original Line")]
+            raise NNBoostError("; ".join(cause[:3])) from error
+    if len(table) == 0 or table["c0"][-1].as_py() != _END:
+        raise NNBoostError(f"a quotation mark near row {len(table)} is never closed")
     return pd.DataFrame(
         {
-            name: pd.arrays.ArrowExtensionArray(pc.utf8_trim_whitespace(table[name]))
+            name: pd.arrays.ArrowExtensionArray(pc.utf8_trim_whitespace(table[name][:-1]))
             for name in table.column_names
         }
     )
+
+
+def _open_text(file: Path) -> io.TextIOWrapper:
+    return io.TextIOWrapper(pa.input_stream(str(file)), encoding="utf-8-sig")
 
 
 def _after(frame: pd.DataFrame, n_title_rows: int) -> int:

@@ -1,0 +1,44 @@
+"""Tables and comparisons that the tests of data share."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+from nnboost.dataset import Dataset, as_dataset
+from nnboost.features.schema import Schema
+
+
+def mixed_frame(n_rows=300, seed=0):
+    """Exact in float32, with gaps, and with categories that are not in sorted order."""
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "net income": random.normal(size=n_rows).astype(np.float32).astype(float),
+            "colour": pd.Categorical(
+                random.choice(np.array(["red", "blue", "green", None]), n_rows),
+                ["red", "green", "blue"],
+            ),
+            "gaps": np.where(random.random(n_rows) < 0.2, np.nan, random.integers(-9, 9, n_rows)),
+            "count": random.integers(0, 20, n_rows),
+        }
+    )
+
+
+def fitted(data, **arguments):
+    """A schema that has been through a model file."""
+    is_dataset = type(data).__name__.endswith(("Dataset", "DMatrix"))
+    dataset = as_dataset(data) if is_dataset else Dataset(data, **arguments)
+    return Schema.from_state(json.loads(json.dumps(Schema.fit(dataset).state(), allow_nan=False)))
+
+
+def read(schema, data):
+    return schema.to_matrix(schema.read(data))
+
+
+def assert_same_rows(dataset, expected):
+    """Both give the same layout, vocabularies and values."""
+    ours, theirs = fitted(dataset), fitted(expected)
+    assert (ours.categorical, ours.dates) == (theirs.categorical, theirs.dates)
+    assert ours.vocabularies == theirs.vocabularies
+    np.testing.assert_array_equal(read(ours, as_dataset(dataset)), read(theirs, expected))

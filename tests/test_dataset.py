@@ -1,0 +1,218 @@
+import copy
+import inspect
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from tables import assert_same_rows, fitted, mixed_frame, read
+
+from nnboost import files
+from nnboost.dataset import Dataset
+from nnboost.errors import NNBoostError
+from nnboost.features.schema import Schema
+
+X = np.arange(12.0).reshape(6, 2)
+FIELDS = {
+    "label": [0, 1, 2, 3, 4, 5],
+    "weight": [1, 2, 1, 0.5, 1, 0],
+    "init_score": np.arange(18).reshape(6, 3) / 7,
+    "group": [2, 1, 3],
+    "position": [0, 1, 0, 0, 1, 2],
+}
+
+
+def test_every_method_has_lightgbms_signature():
+    theirs = pytest.importorskip("lightgbm").Dataset
+
+    def arguments(method):
+        return [(p.name, p.default) for p in inspect.signature(method).parameters.values()]
+
+    for name, method in inspect.getmembers(theirs, inspect.isfunction):
+        if name == "__init__" or not name.startswith("_"):
+            assert arguments(getattr(Dataset, name)) == arguments(method), name
+
+
+@pytest.mark.parametrize("rows", [None, [4, 0, 1, 5]])
+def test_fields_equal_lightgbms(rows):
+    lightgbm = pytest.importorskip("lightgbm")
+    pair = [kind(X, params={"verbose": -1}, **FIELDS) for kind in (Dataset, lightgbm.Dataset)]
+    ours, theirs = (d.construct() if rows is None else d.subset(rows).construct() for d in pair)
+    for field in FIELDS.keys() - ({"position"} if rows else set()):  # LightGBM's subsets lose it
+        assert_array_equal(ours.get_field(field), theirs.get_field(field), strict=True)
+    assert_array_equal(ours.get_group(), theirs.get_group())
+    assert (ours.num_data(), ours.num_feature()) == (theirs.num_data(), theirs.num_feature())
+    assert ours.get_feature_name() == theirs.get_feature_name()
+
+
+def test_a_dataset_needs_no_torch_and_no_tree_library():
+    code = "import sys, nnboost; nnboost.Dataset([[1]], [1]).construct(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "lightgbm", "xgboost", "duckdb"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("field", "values", "message"),
+    [
+        ("label", [0, 1, np.nan, 3, np.nan, 5], "label must be finite, but row 2 is NaN"),
+        ("label", pa.array([0, None, 2, 3, 4, 5]), "row 1 is NaN"),
+        ("label", pd.array([0, None, 2, 3, 4, 5]), "row 1 is NaN"),
+        ("label", [[np.nan, 1]] * 5 + [[0, np.inf]], "row 5, column 1 is inf"),
+        ("label", list("01a345"), "label must be a number, but row 2 is 'a'"),
+        ("label", [1, 2], r"Length of label \(2\).*\(6\)"),
+        ("weight", [1, 1, 1, -1, 1, 1], "weight must be zero or more, but row 3 is -1"),
+        ("weight", np.ones((6, 2)), "one column"),
+        ("init_score", [0, -np.inf, 0, 0, 0, 0], "init_score must be finite, but row 1"),
+        ("group", [1, 1, 2, 2, 3, 3], "size of each query"),
+        ("group", [7, -1], "row 1 is -1"),
+        ("position", [0, 0.5, 0, 0, 0, 0], "whole number"),
+    ],
+)
+def test_a_bad_field_is_named_with_its_first_row(field, values, message):
+    with pytest.raises(NNBoostError, match=message):
+        Dataset(X, **{field: values}).construct()
+    with pytest.raises(NNBoostError, match=message):
+        Dataset(X).construct().set_field(field, values)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"data": np.zeros((0, 2))}, NNBoostError, "empty"),
+        ({"data": [1, 2]}, NNBoostError, "2 dimensional"),
+        ({"data": [[1, 2], [3]]}, NNBoostError, "differ in length"),
+        ({"data": {1, 2}}, TypeError, "from set"),
+        ({"data": "absent.csv"}, NNBoostError, "no such file"),
+        ({"data": sparse.csr_array((1, 10**10))}, NNBoostError, "limit"),
+        ({"label": {"a": 1}}, TypeError, r"Wrong type\(dict\) for label"),
+        ({"feature_name": ["a"]}, NNBoostError, r"feature_name\(1\)"),
+        ({"feature_name": ["a", "a"]}, NNBoostError, "more than one"),
+        ({"categorical_feature": [2]}, NNBoostError, "has column 2"),
+        ({"categorical_feature": ["column_1"]}, TypeError, "did you mean 'Column_1'"),
+        ({"reference": X}, TypeError, "Reference"),
+    ],
+)
+def test_bad_arguments(arguments, error, message):
+    with pytest.raises(error, match=message):
+        Dataset(**{"data": X} | arguments).construct()
+
+
+def test_labels_keep_their_digits_and_their_gaps():
+    assert_array_equal(Dataset(X, 1e9 + X[:, :1]).construct().get_label(), 1e9 + X[:, 0])
+    label = pd.DataFrame(X).mask(X == 3)
+    assert_array_equal(Dataset(X, label).construct().get_label(), label)
+
+
+def test_a_flat_init_score_holds_one_class_after_another():
+    dataset = Dataset(X, init_score=FIELDS["init_score"].ravel("F")).construct()
+    assert_array_equal(dataset.get_init_score(), FIELDS["init_score"])
+
+
+def test_the_callers_objects_are_left_alone():
+    unsorted = sparse.csr_matrix(([1.0, 0, 2], [1, 0, 1], [0, 3]), shape=(1, 2))
+    label, params = np.array([0.1]), {"zero_as_missing": True}
+    dataset = Dataset(unsorted, label, params=params)._update_params({"cat_column": [0]})
+    assert_array_equal(read(fitted(dataset), dataset), [[0, 3]])
+    dataset.get_label()[0] = 9
+    assert (unsorted.data.tolist(), label[0]) == ([1, 0, 2], 0.1)
+    assert dataset.params == params == {"zero_as_missing": True}
+    assert fitted(dataset._update_params({})).categorical == ()
+
+
+def test_subsets_nest_and_fit_their_own_vocabulary():
+    frame = pd.DataFrame({"text": list("abcdef"), "id": range(6)})
+    whole = Dataset(frame, categorical_feature=["id"], free_raw_data=False, **FIELDS)
+    part = whole.subset([5, 1, 2, 4]).subset(np.array([0, 3]))
+    assert_array_equal(part.get_label(), [1, 5])
+    assert_array_equal(part.get_group(), [1, 1])
+    assert fitted(part).vocabularies == {0: ["b", "f"], 1: [1, 5]}
+    pd.testing.assert_frame_equal(part.get_data(), frame.iloc[[1, 5]])
+    assert len(part.get_ref_chain()) == 3
+    with pytest.raises(NNBoostError, match="row 6"):
+        whole.subset([6]).construct()
+
+
+def test_a_freed_dataset_still_trains_but_hides_its_data():
+    dataset = Dataset(X).construct()
+    with pytest.raises(NNBoostError, match="free_raw_data=False"):
+        dataset.get_data()
+    dataset.set_categorical_feature([1]).set_feature_name(["a", "b"])
+    assert_same_rows(pickle.loads(pickle.dumps(dataset)), Dataset(X, categorical_feature=[1]))
+
+
+@pytest.mark.parametrize("right", [X + 1, sparse.csr_matrix(X + 1), pd.DataFrame(X + 1)])
+@pytest.mark.parametrize("left", [X, sparse.csc_matrix(X), pd.DataFrame(X, index=range(1, 7))])
+def test_adding_features(left, right):
+    options = {"feature_name": ["a", "b"], "free_raw_data": False}
+    first, second = Dataset(left, **options), Dataset(right, categorical_feature=[0], **options)
+    with pytest.raises(ValueError, match="must be constructed"):
+        first.add_features_from(second)
+    first.construct().add_features_from(second.construct())
+    assert first.get_feature_name() == ["a", "b", "D2_a", "D2_b"]
+    assert (type(first.get_data()), first.get_data().shape) == (type(left), (6, 4))
+    assert_same_rows(first, Dataset(np.hstack([X, X + 1]), categorical_feature=[2]))
+
+
+def saved_datasets():
+    frame = mixed_frame(6).assign(
+        text=list("aébé c"), day=pd.Timestamp("2020-01-01"), cut=pd.cut(range(6), 2)
+    )
+    yield Dataset(frame, **FIELDS)
+    yield Dataset(
+        frame, feature_name=list("abcdefg"), categorical_feature=["d", "e", "f"], **FIELDS
+    )
+    yield Dataset(sparse.csr_array(X), categorical_feature=[0], **FIELDS).subset([0, 2])
+
+
+@pytest.mark.parametrize("dataset", list(saved_datasets()))
+def test_a_saved_dataset_loads_the_same(tmp_path, dataset):
+    dataset.save_binary(tmp_path / "rows.bin")
+    loaded = Dataset(tmp_path / "rows.bin").construct()
+    assert fitted(loaded).state() == fitted(dataset).state()
+    assert_same_rows(loaded, dataset)
+    for field in FIELDS:
+        assert_array_equal(loaded.get_field(field), dataset.get_field(field), strict=True)
+
+
+def damaged(value, random):
+    """A copy of some JSON with one part replaced."""
+    if isinstance(value, dict | list) and value and random.random() < 0.85:
+        keys = list(value) if isinstance(value, dict) else range(len(value))
+        key, changed = keys[random.integers(len(keys))], copy.copy(value)
+        changed[key] = damaged(value[key], random)
+        return changed
+    return [None, -1, 99, 1e300, "x", [], [[]], {}, True, np.inf][random.integers(10)]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dataset", list(saved_datasets()))
+def test_fuzzed_files_with_a_true_checksum_load_or_are_refused(tmp_path, dataset):
+    path, random, n_refused = tmp_path / "rows.bin", np.random.default_rng(0), 0
+    dataset.save_binary(path)
+    header, arrays = files.unpack("Dataset", path.read_bytes())
+    for trial in range(300):
+        name = sorted(arrays)[random.integers(len(arrays))]
+        array = arrays[name]
+        wrong = [array[1:], -array, array * 1000, array[None], array.ravel()[0], array + 0.5]
+        if trial % 3:
+            path.write_bytes(files.pack("Dataset", header | damaged_key(header, random), arrays))
+        else:
+            path.write_bytes(
+                files.pack("Dataset", header, arrays | {name: wrong[random.integers(6)]})
+            )
+        try:
+            loaded = Dataset(path)
+            assert len(read(Schema.fit(loaded), loaded)) == loaded.num_data()
+        except NNBoostError:
+            n_refused += 1
+    assert 100 < n_refused < 300
+
+
+def damaged_key(header, random):
+    key = sorted(header)[random.integers(len(header))]
+    return {key: damaged(header[key], random)}
