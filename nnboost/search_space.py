@@ -22,16 +22,16 @@ class Range:
 #: A range or a tuple of choices for each parameter.
 Space = Mapping[str, Range | tuple[Any, ...]]
 
-# Size and epochs stay near their defaults, so no trial costs much more than twice the first.
+# Low rates and wide layers take longer. These limits keep a trial within about twice the default.
 _NETWORK: Space = {
-    "learning_rate": Range(0.05, 0.3, log=True),
-    "hidden_size": (64, 128, 192),
+    "learning_rate": Range(0.06, 0.3, log=True),
+    "hidden_size": (64, 128, 160),
     "optimizer_rate": Range(2e-3, 2e-2, log=True),
     "weight_decay": Range(0.01, 1.0, log=True),
     "input_dropout": Range(0.0, 0.3),
 }
 METHOD_SPACES: Mapping[str, Space] = {
-    "gbnn": _NETWORK,
+    "gbnn": {**_NETWORK, "relearn_fraction": Range(0.0, 0.6)},
     "grownet": {**_NETWORK, "stacked_features": (True, False), "corrective_window": Range(1, 3)},
     "resfgb": _NETWORK,
 }

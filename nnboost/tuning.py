@@ -123,7 +123,9 @@ def tune(
         space: A function from a trial to parameters, in place of `suggest_params`.
         sampler, pruner: In place of a TPE sampler seeded by `seed`, and a median pruner.
     """
-    optuna = import_extra("optuna", "optuna")
+    import_extra("optuna", "optuna")
+    import optuna
+
     if not isinstance(params, Mapping):
         raise TypeError(f"params must be a dict, not {type(params).__name__}")
     for name, budget in {"n_trials": n_trials, "timeout": timeout}.items():
@@ -172,7 +174,7 @@ def tune(
             pruner=pruner or optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=5),
             load_if_exists=True,
         )
-        _claim(study, fixed, probe.metric, judge.fingerprint(fixed))
+        _claim(study, fixed, probe.metric, judge.fingerprint())
         while not _is_done(study, n_trials, deadline):
             study.optimize(objective, n_trials=1)
             if settings.verbosity > 0:
@@ -224,17 +226,17 @@ class _Judge:
         if self.valid_set is not None:
             train(quiet, self.train_set, n_rounds, valid_sets=[self.valid_set], **options)
         else:
-            label = as_dataset(self.train_set, params).get_label()
+            label = as_dataset(self.train_set)._update_params(params).construct().get_label()
             stratified = parse(params).objective_name in _BY_CLASS and np.ndim(label) == 1
             cv(quiet, self.train_set, n_rounds, self.folds, self.nfold, stratified, **options)
         return best
 
-    def fingerprint(self, params: dict[str, Any]) -> str:
+    def fingerprint(self) -> str:
         """Tells data sets apart by their columns' names and their labels."""
         digest = hashlib.sha256(repr(self.valid_set is None and self.nfold).encode())
         for given_set in (self.train_set, self.valid_set):
             if given_set is not None:
-                dataset = as_dataset(given_set, params)
+                dataset = as_dataset(given_set).construct()
                 digest.update(repr(dataset.get_feature_name()).encode())
                 digest.update(np.asarray(dataset.get_label(), dtype=float).tobytes())
         return digest.hexdigest()[:16]

@@ -213,6 +213,8 @@ def test_the_verdict_names_a_winner_only_beyond_the_noise():
     )
     close = judge_set(standings(gbnn=[0.8, 1.1], lightgbm=[1.0, 1.0]))
     assert close.headline == "No clear winner: nnboost gbnn leads LightGBM within the noise"
+    both = judge_set(standings(gbnn=[0.8, 1.1], blend=[1.0, 1.0], lightgbm=[2.0, 2.0]))
+    assert both.headline == "nnboost gbnn beats the trees, and leads Blend within the noise"
     by_auc = judge_set(standings(metric="auc", gbnn=[0.8, 0.8], lightgbm=[0.9, 0.9]))
     assert by_auc.headline == "LightGBM wins"
     assert judge_set(standings(gbnn=[])).headline == "No contender finished"

@@ -1,5 +1,6 @@
 """The `nnboost` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -15,6 +16,8 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A user's mistake is one line on standard error."""
     args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # the locale's may not hold the user's labels
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

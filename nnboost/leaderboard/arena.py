@@ -69,7 +69,7 @@ class Arena:
         arrays += [self._whole.label, self._whole.query]
         arrays += [rows for each in self._splits for rows in (each.train, each.valid, each.test)]
         for array in arrays:
-            digest.update(np.ascontiguousarray(array))
+            digest.update(array.tobytes())
         return digest.hexdigest()
 
 

@@ -17,6 +17,7 @@ class Verdict:
         return "\n".join([f"{self.headline}.", *self.findings])
 
 
+_MOST_FINDINGS = 4
 _NOTHING_RAN = Verdict("No contender finished")
 
 
@@ -27,18 +28,22 @@ def judge_set(standings: Standings) -> Verdict:
     rival = next((each for each in standings.ranked if each.contender != leader.contender), None)
     if rival is None:
         return Verdict(f"Only {TITLES[leader.contender]} has a score")
-    if standings.gap(leader, rival).is_noise:
-        headline = f"No clear winner: {leader.title} leads {rival.title} within the noise"
-    else:
-        headline = f"{leader.title} wins"
     pairs = [(leader, rival)]
+    tree_rows = [each for each in standings.ranked if each.contender in TREES]
+    if not standings.gap(leader, rival).is_noise:
+        headline = f"{leader.title} wins"
+    elif tree_rows and not any(standings.gap(leader, each).is_noise for each in tree_rows):
+        headline = f"{leader.title} beats the trees, and leads {rival.title} within the noise"
+        pairs.append((leader, tree_rows[0]))
+    else:
+        headline = f"No clear winner: {leader.title} leads {rival.title} within the noise"
     # What a user of trees wants to know, whoever leads.
     for contenders in (METHODS, (BLEND,)):
         for tuned in (False, True):
             ours, trees = standings.find(contenders, tuned), standings.find(TREES, tuned)
-            if ours and trees and {ours, trees} != {leader, rival}:
+            if ours and trees and {ours, trees} not in map(set, pairs):
                 pairs.append((ours, trees))
-    return Verdict(headline, [_compare(standings, *pair) for pair in pairs[:4]])
+    return Verdict(headline, [_compare(standings, *pair) for pair in pairs[:_MOST_FINDINGS]])
 
 
 def _compare(standings: Standings, *pair: Entry) -> str:
