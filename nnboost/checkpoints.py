@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from nnboost import files, logs, model_file
+from nnboost.booster import Booster
 from nnboost.errors import NNBoostError
 from nnboost.evaluation import EvalResult
 from nnboost.labelled_rows import LabelledRows
-from nnboost.training import Training
+from nnboost.params import Params
 
 #: A resumed run may change these and still be the same run.
 _FREE_PARAMS = ("num_iterations", "early_stopping_round", "early_stopping_min_delta")
@@ -41,19 +42,19 @@ class SavedRun:
     def __init__(
         self,
         checkpoint: Checkpoint,
-        training: Training,
+        booster: Booster,
         set_names: list[str],
         rounds: range,
         callbacks: Sequence[object],
     ) -> None:
+        self._booster, training = booster, booster._active()
         self._path, self._period = Path(checkpoint.path), checkpoint.period
         self._training, self._rounds, self._callbacks = training, rounds, callbacks
         self._peers = training.backend.peers
         self._history: list[list[EvalResult]] = []
-        params = model_file.saved_params(training.params)
         #: What makes this run this run, by the words that an error uses for it.
         self._identity = {
-            "other parameters": {k: v for k, v in params.items() if k not in _FREE_PARAMS},
+            "other parameters": _shaping(training.params),
             "other training data": self._peers.gather(_digest(training.train_set.rows)),
             "other validation sets": self._peers.gather(
                 [set_names, *map(_digest, (each.rows for each in training.valid_sets))]
@@ -79,6 +80,9 @@ class SavedRun:
         if predictor.n_rounds > self._rounds.stop:
             raise self._refusal(f"already has {predictor.n_rounds} rounds, more than are asked for")
 
+        # Callbacks may have changed parameters along the way.
+        first, latest = _shaping(self._training.params), _shaping(predictor.params)
+        self._booster.reset_parameter({k: v for k, v in latest.items() if v != first.get(k)})
         self._training.go_on_from(predictor)
         self._history = [[EvalResult(*row) for row in rows] for rows in record.history]
         if self._training.params.verbosity > 0 and self._peers.rank == 0:
@@ -104,6 +108,10 @@ class SavedRun:
         return NNBoostError(
             f"{self._path} {reason}. Delete it to start afresh, or choose another path"
         )
+
+
+def _shaping(params: Params) -> dict[str, Any]:
+    return {k: v for k, v in model_file.saved_params(params).items() if k not in _FREE_PARAMS}
 
 
 def _digest(rows: LabelledRows) -> str:

@@ -66,7 +66,7 @@ def train(
 
         begin = booster.current_iteration()
         rounds = range(begin, begin + parsed.num_iterations)
-        callbacks, replayed = _resume(training, [name for name, _ in named_sets], rounds, callbacks)
+        callbacks, replayed = _resume(booster, [name for name, _ in named_sets], rounds, callbacks)
 
         def play_round() -> list[EvalResult]:
             booster.update()
@@ -118,7 +118,7 @@ def _name_sets(
 
 
 def _resume(
-    training: Training, set_names: list[str], rounds: range, callbacks: list[Callback]
+    booster: Booster, set_names: list[str], rounds: range, callbacks: list[Callback]
 ) -> tuple[list[Callback], list[list[EvalResult]]]:
     """Bind a checkpoint callback to this run, and return the results of the rounds it holds."""
     checkpoints = [callback for callback in callbacks if isinstance(callback, Checkpoint)]
@@ -126,5 +126,5 @@ def _resume(
         return callbacks, []
     if len(checkpoints) > 1:
         raise NNBoostError("train takes one checkpoint callback at most")
-    run = SavedRun(checkpoints[0], training, set_names, rounds, callbacks)
+    run = SavedRun(checkpoints[0], booster, set_names, rounds, callbacks)
     return [run if callback is checkpoints[0] else callback for callback in callbacks], run.resume()

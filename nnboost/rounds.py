@@ -17,10 +17,10 @@ from nnboost.callback import (
     _RecordEvaluationCallback,
     early_stopping,
 )
+from nnboost.dataset.options import BINNING_PARAMS
 from nnboost.errors import NNBoostError
 from nnboost.evaluation import EvalResult
 from nnboost.params import Params, given, parse, warn_about_unused
-from nnboost.params.foreign import TREE_ONLY
 from nnboost_adapters import callbacks as lightgbms
 
 
@@ -47,7 +47,7 @@ def settle(
             f"Number of boosting rounds must be greater than 0. Got {parsed.num_iterations}."
         )
     of_dataset = getattr(train_set, "params", None) or {}
-    binning = {key: value for key, value in of_dataset.items() if key in TREE_ONLY}
+    binning = {key: value for key, value in of_dataset.items() if key in BINNING_PARAMS}
     warn_about_unused(binning | dict(params), parsed)
     return settled, parsed
 
@@ -93,7 +93,6 @@ def run_rounds(
         if _has_memory(callback):
             remembering.append(adapted)
 
-    history: dict[int, list[EvalResult]] = {}
     with closing(_with_progress(rounds, verbose and peers.rank == 0)) as iterations:
         for position, iteration in enumerate(iterations):
             where = (model, params, iteration, rounds.start, rounds.stop)
@@ -103,29 +102,22 @@ def run_rounds(
                 for callback in before:
                     callback(CallbackEnv(*where, None))
                 results, listeners = play_round(), after
-            history[iteration] = results
-            own_stop = _call_until_stop(listeners, CallbackEnv(*where, results), history)
+            own_stop = _call_until_stop(listeners, CallbackEnv(*where, results))
             # A callback may go by the clock, so the first rank that stops decides for all.
             for stop in filter(None, peers.gather(own_stop)):
                 return stop.best_iteration + 1, stop.best_score
-    return 0, history[rounds[-1]]
+    return 0, results
 
 
-def _call_until_stop(
-    callbacks: Iterable[Callback], env: CallbackEnv, history: dict[int, list[EvalResult]]
-) -> EarlyStopException | None:
+def _call_until_stop(callbacks: Iterable[Callback], env: CallbackEnv) -> EarlyStopException | None:
     try:
         for callback in callbacks:
             callback(env)
-    except EarlyStopException as stop:
-        return EarlyStopException(stop.best_iteration, stop.best_score)
     except Exception as error:
-        if not lightgbms.is_early_stop(error):
+        if not (isinstance(error, EarlyStopException) or lightgbms.is_early_stop(error)):
             raise
-        # Its own record lacks the training set's results, which were hidden from it.
-        theirs: Any = error
-        best_score = history.get(theirs.best_iteration, theirs.best_score)
-        return EarlyStopException(theirs.best_iteration, best_score)
+        stop: Any = error
+        return EarlyStopException(stop.best_iteration, stop.best_score)
     return None
 
 

@@ -24,7 +24,7 @@ from nnboost.methods.weighted_sum import Term, WeightedSum
 from nnboost.metrics import make_metrics
 from nnboost.model_file import saved_params
 from nnboost.objectives import make_objective
-from nnboost.params import overridden, parse
+from nnboost.params import given, overridden, parse
 from nnboost.params.objective import ObjectiveParams
 from nnboost.predictor import Predictor
 from nnboost_adapters.tree_models import TreeModel
@@ -125,9 +125,14 @@ class Training:
                     self._restart_trainer()
         self._publish()
 
-    def add_valid(self, given: Any) -> WatchedSet:
+    def add_valid(self, valid_set: Any) -> WatchedSet:
         with self._working():
-            watched = WatchedSet(given, LabelledRows.read(self._converted(given), self._schema))
+            # A file is laid out as the training file is. The schema knows the categories.
+            options = given(self.train_set.rows.dataset.get_params())
+            options.pop("categorical_feature", None)
+            dataset = as_dataset(valid_set)
+            dataset._update_params(options | given(dataset.get_params())).construct()
+            watched = WatchedSet(valid_set, LabelledRows.read(dataset, self._schema))
             self._prepare(watched)  # so that bad labels are refused before the first round
         self.valid_sets.append(watched)
         return watched
@@ -143,8 +148,8 @@ class Training:
         with together(self.backend.peers), self.backend.active():
             yield
 
-    def _converted(self, given: Any) -> Dataset:
-        return as_dataset(given)._update_params(self.settings).construct()
+    def _converted(self, train_set: Any) -> Dataset:
+        return as_dataset(train_set)._update_params(self.settings).construct()
 
     def _choose_schema(
         self, dataset: Dataset, start: Predictor | TreeModel | None

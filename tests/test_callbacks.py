@@ -165,7 +165,8 @@ def run(path, library=nnboost, crash_at=None, rounds=9, **params):
             *([nnboost.checkpoint(path)] if path else []),
         ],
     )
-    return (booster.model_to_string(), booster.best_iteration, booster.best_score, record), played
+    predictions = booster.predict(FRAME).tolist()
+    return (predictions, booster.best_iteration, booster.best_score, booster.params, record), played
 
 
 @pytest.mark.parametrize("boosting", METHODS)

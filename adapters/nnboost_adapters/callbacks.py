@@ -24,6 +24,7 @@ def adapt(
     callback: Callable[[Any], object], training_name: str, warn: Callable[[str], None]
 ) -> Callable[[Any], object]:
     """Wrap the callbacks that test for LightGBM's Booster class, and leave all others alone."""
+    history: dict[int, Any] = {}
 
     def reset_parameter(env: Any) -> None:
         # It takes any foreign model for a CVBooster.
@@ -31,12 +32,18 @@ def adapt(
 
     def early_stopping(env: Any) -> None:
         # It cannot tell which is the training set, and would stop on that too.
-        results = env.evaluation_result_list
+        results = history[env.iteration] = env.evaluation_result_list
         held_out = [result for result in results if result[0] != training_name]
-        if held_out or not results:
+        if results and not held_out:
+            if env.iteration == env.begin_iteration:
+                warn("Only training set found, disabling early stopping.")
+            return
+        try:
             callback(replace(env, evaluation_result_list=held_out))
-        elif env.iteration == env.begin_iteration:
-            warn("Only training set found, disabling early stopping.")
+        except Exception as error:
+            if is_early_stop(error):
+                vars(error)["best_score"] = history[vars(error)["best_iteration"]]
+            raise
 
     if _is_lightgbms(callback, "_ResetParameterCallback"):
         return reset_parameter

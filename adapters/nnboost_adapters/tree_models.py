@@ -79,6 +79,7 @@ class _LightGBM(TreeModel):
         name, *options = about.get("objective", "custom").split()
         self.objective = {"objective": name, "num_class": about["num_class"]}
         self.objective |= dict(option.split(":") for option in options if ":" in option)
+        self.objective |= _loss_settings(self._booster.params)
         if "sqrt" in options:
             self.objective["reg_sqrt"] = True
 
@@ -111,12 +112,19 @@ class _XGBoost(TreeModel):
             "objective": learner["objective"]["name"],
             "num_class": max(int(learner["learner_model_param"]["num_class"]), 1),
         }
+        for group in learner["objective"].values():
+            self.objective |= _loss_settings(group) if isinstance(group, dict) else {}
 
     def raw_scores(self, matrix: Any, n_rounds: int, n_threads: int) -> NDArray[np.float64]:
         scores = self._booster.inplace_predict(
             matrix, iteration_range=(0, n_rounds), predict_type="margin", validate_features=False
         )
         return np.asarray(scores, np.float64).reshape(matrix.shape[0], -1)
+
+
+def _loss_settings(params: dict[str, Any]) -> dict[str, Any]:
+    names = ("alpha", "quantile_alpha", "huber_slope", "fair_c", "tweedie_variance_power")
+    return {name: params[name] for name in names if name in params}
 
 
 LOADERS: dict[str, type[TreeModel]] = {"lightgbm": _LightGBM, "xgboost": _XGBoost}
