@@ -56,7 +56,7 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
         reference = _reference_schema(members, dataset)
         rows = LabelledRows.read(dataset, reference)
         predictors = [_predictor_of(member, reference, rows, backend) for member in members]
-        lead = boosters[0]._rounds(None) if boosters else predictors[0]
+        lead = min(predictors, key=_unfitness_to_lead)
         for position, predictor in enumerate(predictors):
             _check_link(position, predictor, lead)
 
@@ -115,6 +115,12 @@ def _predictor_of(
     params = parse(member.objective)
     objective = make_objective(params, rows.targets)
     return Predictor(model, schema, objective, Summary.of(rows.columns, backend), params)
+
+
+def _unfitness_to_lead(predictor: Predictor) -> tuple[bool, bool]:
+    """The blend takes one model's objective and parameters: a built-in one, and ours if it can."""
+    has_trees = any(isinstance(term.model, Trees) for term in predictor.model.terms)
+    return predictor.params.objective_name == "custom", has_trees
 
 
 def _check_link(position: int, predictor: Predictor, lead: Predictor) -> None:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 import torch
@@ -19,8 +19,11 @@ from nnboost.dataset import Dataset
 from nnboost.distributed import find_peers
 from nnboost.errors import NNBoostError
 from nnboost.evaluation import EvalResult, Feval, to_array
+from nnboost.features.schema import Schema
 from nnboost.labelled_rows import is_dataset
+from nnboost.methods.base import Model
 from nnboost.model_file import read_file, read_string
+from nnboost.objectives import Objective
 from nnboost.params import given, main_name, overridden, parse, warn_about_unused
 from nnboost.predictor import Predictor
 from nnboost.training import Training, refit
@@ -45,6 +48,9 @@ class Booster:
     Give `train_set` to train it with `update`, or `model_file` or `model_str` to load one. A loaded
     model runs on the CPU unless `params` names a `device`.
     """
+
+    params: dict[str, Any]
+    _training: Training | None
 
     def __init__(
         self,
@@ -137,8 +143,7 @@ class Booster:
         self, *, num_iteration: int | None = None, raw_score: bool = False
     ) -> torch.nn.Module:
         """A module from a matrix of the model's columns, categories as codes, to predictions."""
-        predictor = self._rounds(num_iteration)
-        return export.to_torch(predictor.model, predictor.schema, predictor.objective, raw_score)
+        return export.to_torch(*self._exported(num_iteration), raw_score)
 
     def to_onnx(
         self,
@@ -149,10 +154,7 @@ class Booster:
         dtype: str = "float32",
     ) -> Self:
         """Write `to_torch`'s function as an ONNX file whose input matrix has this `dtype`."""
-        predictor = self._rounds(num_iteration)
-        export.to_onnx(
-            predictor.model, predictor.schema, predictor.objective, raw_score, path, dtype
-        )
+        export.to_onnx(*self._exported(num_iteration), raw_score, path, dtype)
         return self
 
     # Describing
@@ -421,6 +423,10 @@ class Booster:
         predictor = self._predictor
         return predictor.only(*self._span(predictor, num_iteration, start_iteration))
 
+    def _exported(self, num_iteration: int | None) -> tuple[Model, Schema, Objective]:
+        predictor = self._rounds(num_iteration)
+        return cast(Model, predictor.model), predictor.schema, predictor.objective
+
     def _span(self, predictor: Predictor, count: int | None, start: int) -> tuple[int, int]:
         """`num_iteration` and `start_iteration`, read as LightGBM does, as two rounds."""
         start, n_rounds = max(operator.index(start), 0), predictor.n_rounds
@@ -429,12 +435,12 @@ class Booster:
         return start, min(start + count, n_rounds) if operator.index(count) > 0 else n_rounds
 
     def _adopt(self, predictor: Predictor, backend: Backend | None = None) -> None:
-        self.params: dict[str, Any] = model_file.saved_params(predictor.params)
+        self.params = model_file.saved_params(predictor.params)
         self.best_iteration = -1
         self.best_score: dict[str, dict[str, float]] = {}
         self.name_valid_sets: list[str] = []
         self._finished, self._backend = predictor, backend or Backend()
-        self._training: Training | None = None
+        self._training = None
         self._train_data_name = "training"
         self._needs_fobj = False
         self._notes = dict(predictor.notes)

@@ -95,7 +95,9 @@ class SavedRun:
         if is_due and self._peers.rank == 0:
             # Early stopping, ours or LightGBM's, may yet go back to any of these rounds.
             best = [i + 1 for each in self._callbacks for i in getattr(each, "best_iter", ())]
-            record = model_file.RunRecord(identity=self._identity, history=self._history)
+            record = model_file.RunRecord.model_validate(
+                {"identity": self._identity, "history": self._history}
+            )
             saved = model_file.dumps(self._training.predictor.keeping(best), record)
             files.write_atomically(self._path, saved)
 

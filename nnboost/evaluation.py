@@ -64,8 +64,9 @@ class Gauge:
         self._dataset, self._objective, self._metrics = rows.dataset, objective, metrics
         self._backend = backend
         self._targets = rows.targets_of_all(backend.peers)
-        for checker in (objective, *metrics):
-            checker.check(self._targets)
+        objective.check(self._targets)
+        for metric in metrics:
+            metric.check(self._targets)
         self._scores: Tensor | None = None
         self._values: list[float] = []
 

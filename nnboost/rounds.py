@@ -86,7 +86,9 @@ def run_rounds(
     `replayed` holds the results of rounds that a checkpoint already has. Only the callbacks that
     keep a memory of earlier rounds are shown those.
     """
-    before, after, remembering = [], [], []
+    before: list[Callback] = []
+    after: list[Callback] = []
+    remembering: list[Callback] = []
     for callback in callbacks:
         adapted = lightgbms.adapt(callback, model._train_data_name, logs.warn)
         (before if getattr(callback, "before_iteration", False) else after).append(adapted)

@@ -51,6 +51,9 @@ class WatchedSet:
 class Training:
     """Grows the last term of a weighted sum. The terms before it come from `init_model`."""
 
+    #: The model so far. It is replaced, never changed.
+    predictor: Predictor
+
     def __init__(
         self,
         settings: Mapping[str, Any],

@@ -78,6 +78,13 @@ def test_a_saved_sum_goes_on_as_one_run_would(trees):
     assert_array_equal(resumed.predict(FRAME), whole.predict(FRAME))
 
 
+def test_non_ascii_labels_reach_the_trees_whole(trees):
+    frame = FRAME.assign(colour=FRAME["colour"].cat.rename_categories(["röd", "grön", "青"]))
+    base = trees.train(frame, LABEL)
+    booster = nnboost.train(small(), nnboost.Dataset(frame, LABEL), 1, init_model=base)
+    assert_allclose(booster.predict(frame, num_iteration=5), trees.raw(base, frame), atol=1e-6)
+
+
 def test_each_library_reads_a_sparse_matrixs_gaps_in_its_own_way(trees):
     matrix = sparse.random(300, 5, density=0.6, format="csr", random_state=0)
     matrix.data -= 0.5

@@ -32,6 +32,9 @@ class TreeModel(ABC):
 
     def __init__(self, saved: bytes) -> None:
         self.saved = saved
+        #: XGBoost counts characters where it means bytes. So of a column's non-ASCII labels it
+        #: keeps only this start of their joined text, and their entry in `labels` is empty.
+        self.cut_labels: dict[int, bytes] = {}
 
     @cached_property
     def n_outputs(self) -> int:
@@ -107,7 +110,13 @@ class _XGBoost(TreeModel):
             categories = booster.get_categories(export_to_arrow=True)
             columns = [] if categories.empty() else [labels for _, labels in categories.to_arrow()]
         self.labelled_columns = [i for i, labels in enumerate(columns) if labels is not None]
-        self.labels = [columns[i].to_pylist() for i in self.labelled_columns]
+        self.labels = []
+        for i in self.labelled_columns:
+            is_text = str(columns[i].type) == "string"
+            text = bytes(columns[i].buffers()[2] or b"") if is_text else b""
+            if not text.isascii():
+                self.cut_labels[i] = text
+            self.labels.append([] if i in self.cut_labels else columns[i].to_pylist())
         self.objective = {
             "objective": learner["objective"]["name"],
             "num_class": max(int(learner["learner_model_param"]["num_class"]), 1),

@@ -12,7 +12,7 @@ from nnboost.backend import Backend
 from nnboost.errors import NNBoostError, import_extra
 from nnboost.features.columns import Columns
 from nnboost.features.conventions import Conventions
-from nnboost.features.labels import to_label
+from nnboost.features.labels import Label, to_label
 from nnboost.features.schema import Schema, default_names
 from nnboost.features.translation import match_columns, plain_schema
 from nnboost.methods.base import State
@@ -81,6 +81,8 @@ def schema_of(model: TreeModel, data_schema: Schema, data_is_sparse: bool) -> Sc
         # Where the data has plain numbers, both libraries take them for codes.
         if positions[column] in data_schema.vocabularies
     }
+    for column in model.cut_labels.keys() & categories.keys():
+        categories[column] = _whole_labels(model.cut_labels[column], data_schema, positions[column])
     gaps_were_missing = data_is_sparse and model.absent_is_missing
     zero_is_missing = gaps_were_missing and not data_schema.conventions.absent_is_missing
     return plain_schema(names, categories, Conventions(missing=0.0 if zero_is_missing else None))
@@ -97,3 +99,15 @@ def _find_labelled(model: TreeModel, schema: Schema, positions: list[int]) -> li
             f"categorical type, but the data has {len(labelled)}"
         )
     return labelled
+
+
+def _whole_labels(start: bytes, schema: Schema, position: int) -> list[Label]:
+    """The data's own categories, if they are those of which XGBoost kept the start."""
+    labels = dict(schema.state()["declared"]).get(position) or schema.vocabularies[position]
+    text = "".join(map(str, labels))
+    if start not in (text.encode(), text.encode()[: len(text)]):
+        raise NNBoostError(
+            f"XGBoost does not keep the non-ASCII labels of column {schema.names[position]!r} "
+            "whole. Give the column the categorical type that it had when XGBoost was trained"
+        )
+    return labels

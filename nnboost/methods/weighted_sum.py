@@ -122,7 +122,8 @@ class WeightedSum:
         return modules[0] if weights == [1] else _SumModule(modules, weights)
 
     def state(self) -> State:
-        headers, tensors = [], {}
+        headers = []
+        tensors: dict[str, Tensor] = {}
         for i, term in enumerate(self.terms):
             header, own = term.model.state()
             tensors |= {f"{i}/{name}": tensor for name, tensor in own.items()}
