@@ -56,7 +56,7 @@ def overall_table(overall: pd.DataFrame) -> pd.DataFrame:
         "Mean rank": overall["mean_rank"].map("{:.1f}".format),
         "Wins": overall["wins"],
         "Sets scored": overall["sets"],
-        "Loss ratio": overall["loss_ratio"].map("{:.3f}".format),
+        f"Loss over {overall.attrs['reference']}'s": overall["loss_ratio"].map("{:.3f}".format),
         "Fit time, all sets": overall["fit_seconds"].map("{:.1f} s".format),
     }
     return pd.DataFrame(columns).rename_axis("Contender")

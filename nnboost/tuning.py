@@ -4,7 +4,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -310,20 +310,18 @@ def _open(storage: Any) -> Any:
             raise NNBoostError(f"The folder of the storage {url!r} does not exist")
         url = f"sqlite:///{url}"
     from optuna.storages import RDBStorage
-    from sqlalchemy.exc import DatabaseError, IntegrityError, OperationalError
+    from sqlalchemy.exc import IntegrityError, OperationalError, SQLAlchemyError
 
-    # Processes that start together race to create the tables, and the losers fail.
-    for pause in (0.1, 0.2, 0.4, 0.8, 1.6):
-        try:
-            return RDBStorage(url)
-        except (IntegrityError, OperationalError):
-            time.sleep(pause)
-        except DatabaseError:
-            break
     try:
+        # Processes that start together race to create the tables, and the losers fail.
+        for pause in (0.1, 0.2, 0.4, 0.8, 1.6):
+            with suppress(IntegrityError, OperationalError):
+                return RDBStorage(url)
+            time.sleep(pause)
         return RDBStorage(url)
-    except DatabaseError as error:
-        raise NNBoostError(f"Cannot open the study's storage: {error.orig}") from error
+    except SQLAlchemyError as error:
+        cause = getattr(error, "orig", error)
+        raise NNBoostError(f"Cannot open the study's storage: {cause}") from error
 
 
 def _claim(study: "optuna.Study", fixed: dict[str, Any], metric: str, data: str) -> None:

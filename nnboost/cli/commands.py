@@ -38,6 +38,7 @@ def train(args: Namespace) -> None:
     n_rounds = args.rounds or (1000 if valid_sets else 100)
     with redirect_stdout(sys.stderr):
         booster = nnboost.train(params, train_set, n_rounds, valid_sets, ["valid"])
+    _describe(problem, args)
     for metric, value in booster.best_score.get("valid", {}).items():
         print(f"Validation {metric}: {value:.6g}")
     _save(booster, problem, args)
@@ -46,6 +47,7 @@ def train(args: Namespace) -> None:
 def tune(args: Namespace) -> None:
     _check_output(args.out, [args.data, args.valid, args.storage and Path(args.storage)])
     problem, params, train_set, valid_sets = _prepare(args)
+    _describe(problem, args)
     with redirect_stdout(sys.stderr):
         result = nnboost.tune(
             params,
@@ -125,8 +127,6 @@ def _prepare(args: Namespace) -> tuple[Problem, dict[str, Any], Any, list[Any]]:
 
     roles = {name: getattr(args, name) for name in ("query", "weight", "drop", "categorical")}
     problem = pose_file(args.data, args.target, task=task, **roles)
-    hint = " (inferred; --task overrides it)" if task is None and problem.group is None else ""
-    _tell(args, f"{args.data}: {problem.describe()}{hint}")
     implied: dict[str, Any] = {"objective": _OBJECTIVE_BY_TASK.get(problem.task, problem.task)}
     if problem.task == "multiclass":
         implied["num_class"] = len(problem.classes)
@@ -165,6 +165,11 @@ def _given_params(args: Namespace) -> dict[str, Any]:
         if not isinstance(params, dict):
             raise NNBoostError("--params must hold one JSON object")
     return overridden(params, dict(args.param))
+
+
+def _describe(problem: Problem, args: Namespace) -> None:
+    hint = " (--task overrides this)" if args.task is None and problem.group is None else ""
+    _tell(args, f"{args.data}: {problem.describe()}{hint}")
 
 
 def _save(booster: Any, problem: Problem, args: Namespace) -> None:

@@ -17,6 +17,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
+def four_digits(value: float) -> str:
+    return number(value) if abs(value) >= 1e3 else f"{value:#.4g}"
+
+
 def percent(share: float) -> str:
     return f"{share:.2%}" if abs(share) < 0.01 else f"{share:.1%}"
 
@@ -49,4 +53,4 @@ def printable(text: str) -> str:
 
 
 def _short(value: float) -> str:
-    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+    return f"{value:,.0f}" if value >= 10 else f"{value:#.2g}".rstrip(".")

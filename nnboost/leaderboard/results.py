@@ -29,6 +29,7 @@ class Leaderboard:
         verdict: The result in a few sentences.
         table: A frame with a row for each data set and contender, tuned or not.
         overall: With several data sets, a frame of mean ranks and wins; otherwise None.
+            Its `loss_ratio` is to the contender in `attrs["reference"]`.
         report: The path of `index.html`, if a folder was given.
     """
 

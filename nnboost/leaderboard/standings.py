@@ -125,6 +125,7 @@ class Overall:
             "fit_seconds": seconds.sum(axis=1),
         }
         self.table = pd.DataFrame(columns).sort_values(["mean_rank", "loss_ratio"], kind="stable")
+        self.table.attrs["reference"] = self.reference
 
     def duel(self, title: str, other: str) -> tuple[int, int, bool]:
         """Sets won and lost against another entry, and whether a sign test puts that to chance."""
