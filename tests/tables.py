@@ -1,5 +1,6 @@
 """Tables and comparisons that the tests of data share."""
 
+import copy
 import json
 
 import numpy as np
@@ -34,6 +35,16 @@ def fitted(data, **arguments):
 
 def read(schema, data):
     return schema.to_matrix(schema.read(data))
+
+
+def damaged(value, random, is_whole=True):
+    """A copy of some JSON with one part replaced."""
+    if isinstance(value, dict | list) and value and (is_whole or random.random() < 0.85):
+        keys = list(value) if isinstance(value, dict) else range(len(value))
+        key, changed = keys[random.integers(len(keys))], copy.copy(value)
+        changed[key] = damaged(value[key], random, is_whole=False)
+        return changed
+    return [None, -1, 99, 1e300, "x", [], [[]], {}, True, np.inf][random.integers(10)]
 
 
 def assert_same_rows(dataset, expected):

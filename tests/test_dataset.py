@@ -1,4 +1,3 @@
-import copy
 import inspect
 import pickle
 import subprocess
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from tables import assert_same_rows, fitted, mixed_frame, read
+from tables import assert_same_rows, damaged, fitted, mixed_frame, read
 
 from nnboost import files
 from nnboost.dataset import Dataset
@@ -179,16 +178,6 @@ def test_a_saved_dataset_loads_the_same(tmp_path, dataset):
         assert_array_equal(loaded.get_field(field), dataset.get_field(field), strict=True)
 
 
-def damaged(value, random):
-    """A copy of some JSON with one part replaced."""
-    if isinstance(value, dict | list) and value and random.random() < 0.85:
-        keys = list(value) if isinstance(value, dict) else range(len(value))
-        key, changed = keys[random.integers(len(keys))], copy.copy(value)
-        changed[key] = damaged(value[key], random)
-        return changed
-    return [None, -1, 99, 1e300, "x", [], [[]], {}, True, np.inf][random.integers(10)]
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dataset", list(saved_datasets()))
 def test_fuzzed_files_with_a_true_checksum_load_or_are_refused(tmp_path, dataset):
@@ -200,7 +189,7 @@ def test_fuzzed_files_with_a_true_checksum_load_or_are_refused(tmp_path, dataset
         array = arrays[name]
         wrong = [array[1:], -array, array * 1000, array[None], array.ravel()[0], array + 0.5]
         if trial % 3:
-            path.write_bytes(files.pack("Dataset", header | damaged_key(header, random), arrays))
+            path.write_bytes(files.pack("Dataset", damaged(header, random), arrays))
         else:
             path.write_bytes(
                 files.pack("Dataset", header, arrays | {name: wrong[random.integers(6)]})
@@ -211,8 +200,3 @@ def test_fuzzed_files_with_a_true_checksum_load_or_are_refused(tmp_path, dataset
         except NNBoostError:
             n_refused += 1
     assert 100 < n_refused < 300
-
-
-def damaged_key(header, random):
-    key = sorted(header)[random.integers(len(header))]
-    return {key: damaged(header[key], random)}

@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from tables import assert_same_rows, fitted, mixed_frame, read
 
+import nnboost
 from nnboost.dataset import Dataset, as_dataset
 from nnboost.errors import NNBoostError
 from nnboost_adapters.lightgbm_bins import parse_features
@@ -40,6 +41,7 @@ def test_a_lightgbm_dataset_with_its_data_is_read_and_left_alone(lgb, is_constru
     assert all(vars(theirs)[name] is value for name, value in before.items())
 
 
+@pytest.mark.filterwarnings("ignore:Overriding the parameters")
 @pytest.mark.parametrize("is_constructed", [False, True])
 def test_nested_subsets_and_references(lgb, is_constructed):
     options = {"categorical_feature": [1, 3], "free_raw_data": False}
@@ -110,6 +112,15 @@ def test_a_freed_dataset_is_binned_as_lightgbm_bins_it(lgb, params):
     assert_array_equal(booster.predict(twin), booster.predict(new))
 
 
+@pytest.mark.parametrize("n_levels", [2, 3, 4, 5])
+def test_freed_categories_of_any_number_keep_their_labels(lgb, n_levels):
+    labels = pd.Categorical([f"level {row % n_levels}" for row in range(300)])
+    frame = pd.DataFrame({"a": labels, "b": labels[::-1], "constant": pd.Categorical(["x"] * 300)})
+    freed = as_dataset(lgb.Dataset(frame, LABEL, params=QUIET).construct())
+    schema = fitted(frame)
+    assert_array_equal(read(schema, freed), np.c_[read(schema, frame)[:, :2], [np.nan] * 300])
+
+
 def test_bundled_sparse_columns_and_binary_files(lgb, tmp_path):
     x = sparse.csr_matrix(np.eye(6)[np.arange(300) % 6] * (1 + LABEL[:, None]))
     lgb.Dataset(x, LABEL, params=QUIET, weight=LABEL).save_binary(tmp_path / "x.bin")
@@ -138,6 +149,7 @@ def test_fuzzed_bins_are_read_or_refused(lgb, tmp_path, monkeypatch):
     for size in range(0, len(content) - 8, 37):
         with pytest.raises(ValueError, match="past the end"):
             parse_features(content[:size])
+    assert as_dataset(freed).num_data() == 300
     changed, n_refused = bytearray(), 0
     monkeypatch.setattr(lgb.Dataset, "save_binary", lambda _, path: path.write_bytes(changed))
     for _ in range(200):
@@ -161,6 +173,19 @@ def test_a_dmatrix_has_the_rows_of_its_frame(xgb):
         read(schema, xgb.DMatrix(recoded, enable_categorical=True)), read(schema, FRAME)
     )
     assert as_dataset(dmatrix).construct().get_label() is None
+
+
+def test_every_route_trains_the_same_model(lgb, xgb):
+    def predictions(dataset):
+        params = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
+        return nnboost.train(params, dataset, 2).predict(FRAME)
+
+    label = 2.0 * FRAME["count"] + (FRAME.colour == "red")
+    expected = predictions(Dataset(FRAME, label))
+    assert_array_equal(predictions(lgb.Dataset(FRAME, label)), expected)
+    assert_array_equal(predictions(xgb.DMatrix(FRAME, label, enable_categorical=True)), expected)
+    freed = lgb.Dataset(FRAME, label, params=QUIET).construct()
+    assert np.corrcoef(predictions(freed), label)[0, 1] > 0.9
 
 
 def test_the_fields_of_a_dmatrix(xgb):

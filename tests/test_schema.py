@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from tables import assert_same_rows, fitted, mixed_frame, read
+from tables import assert_same_rows, damaged, fitted, mixed_frame, read
 
 from nnboost.dataset import Dataset, Sequence
 from nnboost.errors import NNBoostError
@@ -193,6 +193,11 @@ def test_other_types_are_numbers(column, expected):
     assert_array_equal(read(schema, frame)[:, 0], [expected, NAN])
 
 
+def test_numbers_in_an_array_of_text_stay_numbers():
+    array = np.array([[1.5, "b"], [NAN, "a"]])
+    assert_array_equal(read(fitted(array), array), [[1.5, 1], [NAN, 0]])
+
+
 def test_a_word_among_numbers_is_named():
     schema = fitted(pd.DataFrame({"age": [1.0]}))
     assert_array_equal(read(schema, pd.DataFrame({"age": ["2.5", None]})), [[2.5], [NAN]])
@@ -224,6 +229,18 @@ def test_the_exported_matrix_reads_back():
     assert_array_equal(schema.to_matrix(schema.from_matrix(matrix)), matrix)
     matrix[:3, 1] = [3, -2, np.inf]
     assert_array_equal(schema.from_matrix(matrix).codes(slice(3)), [[-1]] * 3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_fuzzed_state_reads_or_is_refused():
+    frame = mixed_frame(9).assign(day=pd.Timestamp("2020-01-01"), cut=pd.cut(range(9), 2))
+    state, random, n_refused = fitted(frame).state(), np.random.default_rng(0), 0
+    for _ in range(500):
+        try:
+            assert len(read(Schema.from_state(damaged(state, random)), frame.iloc[:, ::-1])) == 9
+        except NNBoostError:
+            n_refused += 1
+    assert 250 < n_refused < 500
 
 
 def test_large_tables_are_not_copied_whole(tmp_path):

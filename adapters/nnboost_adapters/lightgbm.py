@@ -70,8 +70,8 @@ def _root(dataset: Any) -> Any:
 def _surely_labelled(root: Any) -> set[int]:
     """Columns that LightGBM made categorical by itself, so that they had a categorical type."""
     listed = (root.params or {}).get("categorical_column")
-    is_auto = root.categorical_feature == "auto" and isinstance(listed, list)
-    return set(listed) if is_auto and root.pandas_categorical else set()
+    is_auto = root.categorical_feature == "auto" and root.pandas_categorical
+    return set(listed) if is_auto and isinstance(listed, list) else set()
 
 
 def _names_as_given(dataset: Any) -> Any:

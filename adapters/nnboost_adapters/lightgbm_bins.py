@@ -86,25 +86,25 @@ def _read_bins(dataset: Any, surely_labelled: set[int]) -> tuple[CodedMatrix, li
 
 
 class _Cursor:
-    """Reads values that are each padded to 8 bytes, and never past its end."""
+    """Reads values that are mostly padded to 8 bytes, and never past its end."""
 
     def __init__(self, content: bytes | memoryview) -> None:
         self._rest = memoryview(content)
 
-    def take(self, size: int) -> memoryview:
+    def take(self, size: int, is_padded: bool = True) -> memoryview:
         if not 0 <= size <= len(self._rest):
             raise ValueError("a section runs past the end")
-        taken, self._rest = self._rest[:size], self._rest[size + -size % 8 :]
+        taken, self._rest = self._rest[:size], self._rest[size + is_padded * (-size % 8) :]
         return taken
 
     def one(self, code: str) -> Any:
         return struct.unpack(code, self.take(struct.calcsize(code)))[0]
 
-    def array(self, code: str, count: int) -> NDArray[Any]:
-        return np.frombuffer(self.take(count * struct.calcsize(code)), code)
+    def array(self, code: str, count: int, is_padded: bool = True) -> NDArray[Any]:
+        return np.frombuffer(self.take(count * struct.calcsize(code), is_padded), code)
 
     def section(self) -> "_Cursor":
-        return _Cursor(self.take(self.one("q")))
+        return _Cursor(self.take(self.one("q"), is_padded=False))
 
 
 def parse_features(content: bytes) -> dict[int, Feature]:
@@ -135,7 +135,7 @@ def _parse_feature(group: _Cursor) -> Feature:
     is_categorical = group.one("i") == 1
     least, greatest = np.clip([group.one("d"), group.one("d")], -_LARGEST, _LARGEST)
     group.take(2 * 8)  # its default bin and its commonest
-    bounds = group.array("i" if is_categorical else "d", n_bins).astype(np.float64)
+    bounds = group.array("i" if is_categorical else "d", n_bins, is_padded=False).astype(np.float64)
     has_nan_bin = missing_type == _NAN_HAS_A_BIN
     feature = Feature(is_categorical, has_nan_bin, float(least), float(greatest), bounds)
     edges = feature.edges

@@ -27,7 +27,8 @@ def read_dmatrix(dmatrix: Any) -> Rows:
     if categorical:
         matrix.labels = _labels(dmatrix)
     if is_instance(dmatrix, "xgboost", "QuantileDMatrix"):
-        _bin(matrix, *dmatrix.get_quantile_cut(), set(categorical))
+        starts, cuts = dmatrix.get_quantile_cut()
+        _bin(matrix, starts, cuts, set(categorical))
     return Rows(matrix, _fields(dmatrix), categorical_feature=categorical or "auto")
 
 

@@ -65,7 +65,7 @@ def _to_numbers(field: str, given: Any) -> NDArray[np.float64]:
             "series or a frame"
         )
     if np.ma.isMA(given):
-        given = given.astype(np.float64).filled(np.nan)
+        given = np.ma.filled(given.astype(np.float64), np.nan)
     if hasattr(given, "to_pandas"):  # Arrow and polars, with their own kinds of null
         given = given.to_pandas()
     try:

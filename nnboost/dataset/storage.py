@@ -16,7 +16,7 @@ from nnboost.dataset.options import find_columns
 from nnboost.errors import NNBoostError
 from nnboost.features.conventions import IGNORED, Conventions
 from nnboost.features.frames import Frame
-from nnboost.features.labels import Label, Vocabulary, in_order
+from nnboost.features.labels import Label, Vocabulary, in_order, saved_labels, saved_names
 from nnboost.features.schema import default_names
 from nnboost.features.sources import from_libsvm
 from nnboost.features.survey import Source
@@ -177,17 +177,16 @@ def _load_binary(content: bytes) -> Loaded:
     header, arrays = files.unpack(_KIND, content)
     try:
         kinds = [Kind(kind) for kind in header["kinds"]]
-        labels = {int(i): _plain_labels(column) for i, column in header["labels"]}
-        names = [str(name) for name in header["names"]]
+        labels = {int(i): saved_labels(column) for i, column in header["labels"]}
+        names = saved_names(header["names"], len(kinds))
         table_names = header["table_names"]
-        table_names = None if table_names is None else [str(name) for name in table_names]
+        table_names = None if table_names is None else saved_names(table_names, len(kinds))
         values = _stored_matrix(arrays, len(kinds))
         conventions = Conventions.from_state(header["conventions"])
         categorical = header["categorical"]
         categorical = None if categorical is None else [int(i) for i in categorical]
         if not (
-            len(names) == len(names if table_names is None else table_names) == len(kinds)
-            and all(i in labels for i, kind in enumerate(kinds) if kind in LABELLED)
+            all(i in labels for i, kind in enumerate(kinds) if kind in LABELLED)
             and all(0 <= i < len(kinds) for i in [*labels, *conventions.bins])
         ):
             raise ValueError("its columns do not agree")
@@ -196,12 +195,6 @@ def _load_binary(content: bytes) -> Loaded:
     table = Matrix(values, table_names, kinds, labels)
     table.conventions = conventions
     return Loaded(table, {name: arrays.get(name) for name in FIELDS}, names, categorical)
-
-
-def _plain_labels(labels: Any) -> list[Label]:
-    if not isinstance(labels, list) or not all(isinstance(label, Label) for label in labels):
-        raise ValueError("a label is neither text nor a number")
-    return labels
 
 
 def _stored_matrix(arrays: dict[str, NDArray[Any]], n_columns: int) -> Any:

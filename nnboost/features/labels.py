@@ -35,6 +35,20 @@ def to_labels(values: Any) -> list[Label]:
     return [to_label(value) for value in values.tolist()]
 
 
+def saved_labels(saved: Any) -> list[Label]:
+    """Check labels that come from a file."""
+    if not isinstance(saved, list) or not set(map(type, saved)) <= {str, int, float, bool}:
+        raise ValueError("a label is neither text nor a number")
+    return saved
+
+
+def saved_names(saved: Any, n_columns: int) -> list[str]:
+    """Check column names that come from a file."""
+    if not isinstance(saved, list) or len(saved) != n_columns or set(map(type, saved)) != {str}:
+        raise ValueError("each column must have a name")
+    return saved
+
+
 def in_order(labels: Iterable[Label]) -> list[Label]:
     """The distinct labels: numbers first, then text, each sorted."""
     distinct = dict.fromkeys(labels)

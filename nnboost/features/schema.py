@@ -12,7 +12,7 @@ from nnboost.errors import NNBoostError
 from nnboost.features.columns import Columns, RowIndex
 from nnboost.features.conventions import Conventions
 from nnboost.features.frames import Frame
-from nnboost.features.labels import Label, Vocabulary
+from nnboost.features.labels import Label, Vocabulary, saved_labels, saved_names
 from nnboost.features.sources import as_table, from_libsvm, is_path
 from nnboost.features.survey import Gather, Source, Survey, on_every_rank, survey
 from nnboost.features.tables import Kind, Matrix, Positions, SideBySide, Table
@@ -135,19 +135,25 @@ class Schema:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         try:
-            names = list(state["names"])
-            categories, ordinals = dict(state["categories"]), dict(state["ordinals"])
+            names = saved_names(state["names"], len(state["names"]))
+            table_names = names if state["table_names"] is True else state["table_names"]
+            categories = {i: saved_labels(labels) for i, labels in state["categories"]}
+            ordinals = {i: saved_labels(labels) for i, labels in state["ordinals"]}
             vocabularies = categories | ordinals
-            declared = {i: labels or vocabularies[i] for i, labels in state["declared"]}
-            if not set(range(len(names))).issuperset([*vocabularies, *state["dates"]]):
-                raise ValueError("a column is out of range")
+            declared = {i: saved_labels(own or vocabularies[i]) for i, own in state["declared"]}
+            conventions = Conventions.from_state(state["conventions"])
+            special = [*categories, *ordinals, *state["dates"]]
+            if len(set(special)) < len(special) or not all(
+                type(i) is int and 0 <= i < len(names) for i in [*special, *conventions.bins]
+            ):
+                raise ValueError("a column is out of range, or of two kinds")
             return cls(
                 names,
-                names if state["table_names"] is True else state["table_names"],
+                None if table_names is None else saved_names(table_names, len(names)),
                 Survey(list(state["dates"]), categories, ordinals, declared),
-                Conventions.from_state(state["conventions"]),
+                conventions,
             )
-        except (LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise NNBoostError(f"The model's columns are corrupt: {error}") from error
 
     def _view(self, table: Table, positions: Positions | None = None) -> TableColumns:

@@ -117,9 +117,19 @@ def _from_array(array: Any) -> Table:
         raise NNBoostError("Complex data not supported")
     if array.dtype.kind in "biuf":
         return Matrix(np.asarray(array) if isinstance(array, np.matrix) else array)
+    if array.dtype.kind in "SU":
+        return Frame(pd.DataFrame(dict(enumerate(map(_numbers_or_text, array.T)))), named=False)
     if array.dtype.kind in "mM":
         return Frame(pd.DataFrame(array), named=False)
     return Frame(pd.DataFrame(array.astype(object, copy=False), dtype=object), named=False)
+
+
+def _numbers_or_text(column: Any) -> Any:
+    """numpy makes text of a whole array if one of its cells is text."""
+    try:
+        return column.astype(np.float64)
+    except ValueError:
+        return column.astype(str)
 
 
 def _from_list(items: list[Any] | tuple[Any, ...]) -> Table:

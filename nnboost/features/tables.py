@@ -142,7 +142,7 @@ class Matrix(Table):
         else:
             block = self._values[np.ix_(rows, positions)]
         if isinstance(block, np.ma.MaskedArray):
-            block = block.astype(np.float64).filled(np.nan)
+            block = np.ma.filled(block.astype(np.float64), np.nan)
         return np.array(block, np.float64, order="C")
 
     def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:

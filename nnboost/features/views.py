@@ -12,7 +12,7 @@ from nnboost.features.columns import Layout, RowIndex
 from nnboost.features.conventions import Conventions
 from nnboost.features.frames import seconds_since_1970
 from nnboost.features.labels import Label, Vocabulary
-from nnboost.features.tables import Kind, Levels, Positions, Table
+from nnboost.features.tables import Kind, Positions, Table
 
 
 class Reading(Layout, Protocol):
@@ -83,16 +83,10 @@ class TableColumns:
             codes[:, i] = self._column_codes(rows, column)
         return codes
 
-    def levels(self, rows: RowIndex, column: int) -> Levels:
-        """One column's labels as the table has them, those outside the vocabulary too."""
-        if self._is_coded and column in self.layout.lookups:
-            labels = self.layout.lookups[column].labels
-            coded = self._table.numbers(rows, np.array([column]))[:, 0]
-            return np.where((coded >= 0) & (coded < len(labels)), coded, -1).astype(int), labels
-        return self._table.levels(rows, int(self._positions[column]))
-
     def _column_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
         position, vocabulary = int(self._positions[column]), self.layout.lookups[column]
+        if position in self._table.conventions.ignored:  # its zeros are not labels
+            return np.full(self._table.count(rows), -1)
         index, labels = self._table.levels(rows, position)
         holds_numbers = self._table.kinds[position] is Kind.NUMBER and labels
         if holds_numbers and vocabulary.labels and not vocabulary.has_numbers:
