@@ -39,9 +39,14 @@ def main() -> None:
             f"accuracy {accuracy_score(y_test, predicted.argmax(axis=1)):.3f}, {seconds:.1f} s"
         )
 
-    print("\nEvery contender, on three folds:", flush=True)
+    print("\nEvery contender, on one split:", flush=True)
     board = nnboost.compare(
-        {"digits": digits.frame}, "target", out=out, early_stopping_rounds=20, fit_timeout=5
+        {"digits": digits.frame},
+        "target",
+        out=out,
+        folds=1,
+        early_stopping_rounds=20,
+        fit_timeout=15,
     )
     print(f"\n{board}\n\nOpen {board.report.absolute().as_uri()}")
 

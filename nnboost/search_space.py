@@ -33,7 +33,7 @@ _NETWORK: Space = {
 METHOD_SPACES: Mapping[str, Space] = {
     "gbnn": {**_NETWORK, "relearn_fraction": Range(0.0, 0.6)},
     "grownet": {**_NETWORK, "stacked_features": (True, False), "corrective_window": Range(1, 3)},
-    "resfgb": _NETWORK,
+    "resfgb": {**_NETWORK, "head_l2": Range(1e-3, 1.0, log=True)},
 }
 
 
