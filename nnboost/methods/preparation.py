@@ -1,0 +1,83 @@
+"""What comes before a trainer's first round: holdouts, an encoder and the rows' readings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from nnboost.backend import Peers
+from nnboost.errors import NNBoostError
+from nnboost.features.encoding import Encoder, Signal, Style, fit_encoder, reread
+from nnboost.methods.base import TrainingRows
+from nnboost.methods.holdouts import Holdouts
+from nnboost.methods.newton import Position
+from nnboost.objectives.base import Objective
+from nnboost.params import Params
+
+#: The widest encoding, near enough, for a check that must come before there is one.
+USUAL_WIDTH = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    encoder: Encoder
+    readings: Tensor
+    holdouts: Holdouts
+    #: The starting score and the offset: (rows, outputs), to which a member's scores are added.
+    base: Tensor
+    #: The derivatives at `base`, for a new model alone.
+    position: Position | None
+
+
+def prepare(
+    rows: TrainingRows,
+    fingerprint: str,
+    start: Tensor,
+    encoder: Encoder | None,
+    styles: Sequence[Style],
+    params: Params,
+    objective: Objective,
+    peers: Peers,
+) -> Preparation:
+    """Read the rows with a model's encoder or, if it has none yet, with a new one."""
+    holdouts = Holdouts.draw(
+        "none" if rows.offset_is_fitted else params.holdout,
+        encoder.n_members if encoder else len(styles),
+        rows.targets,
+        objective,
+        params.seed,
+        peers,
+    )
+    base = start.expand(rows.columns.n_rows, -1)
+    base = base if rows.offset is None else base + rows.offset
+    position = signal = None
+    if encoder is None or encoder.fingerprint == fingerprint:
+        position = Position.at(base.contiguous(), rows.targets, objective)
+        signal = Signal.of(position.gradient, rows.targets.weight, holdouts.is_held, peers)
+    if encoder is not None:
+        readings = reread(encoder, rows.columns, signal, peers)
+        return Preparation(encoder, readings, holdouts, base, None)
+    assert signal is not None
+    encoder, readings = fit_encoder(
+        rows.columns,
+        signal,
+        styles,
+        directions=params.monotone_constraints,
+        fingerprint=fingerprint,
+        seed=params.seed,
+        peers=peers,
+    )
+    return Preparation(encoder, readings, holdouts, base, position)
+
+
+def refuse_changes(encoder: Encoder | None, params: Params) -> None:
+    """Raise if the parameters contradict what a model's first round settled."""
+    if encoder and params.monotone_constraints != encoder.directions:
+        raise NNBoostError(
+            "monotone_constraints cannot change once a model has rounds: its networks were "
+            f"trained under {list(encoder.directions) or 'none'}"
+        )
+    if encoder and params.num_members not in (None, encoder.n_members):
+        raise NNBoostError(
+            f"num_members cannot change once a model has rounds: it has {encoder.n_members}"
+        )

@@ -1,0 +1,1 @@
+"""ResFGB (Nitanda and Suzuki, 2018): a linear head on a representation that gains layers."""
