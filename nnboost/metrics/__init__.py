@@ -122,7 +122,7 @@ def _of_columns(name: str, params: ObjectiveParams, objective: Objective) -> Met
         "quantile",
     )
     _require(has_estimate, name, f"one score for each label, not {objective.n_outputs}")
-    predict = objective.estimate
+    predict: Callable[[Tensor], Tensor] = objective.estimate
     if name == "quantile":
         formulas = [columnwise.quantile(level) for level in quantile_levels(params)]
         if len(formulas) > 1:

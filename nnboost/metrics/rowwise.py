@@ -10,6 +10,7 @@ from nnboost.errors import NNBoostError
 from nnboost.metrics.base import average
 from nnboost.metrics.columnwise import auc
 from nnboost.objectives.base import Targets
+from nnboost.objectives.normal import standard_crps
 from nnboost.objectives.queries import Queries, discounts
 from nnboost.params.objective import ObjectiveParams
 
@@ -58,11 +59,8 @@ def normal_nll(prediction: Tensor, targets: Targets) -> Tensor:
 
 
 def crps(prediction: Tensor, targets: Targets) -> Tensor:
-    """The continuous ranked probability score, in its closed form for a normal distribution."""
     z, deviation = _standardise(prediction, targets)
-    density = (-z.square() / 2).exp() / math.sqrt(2 * math.pi)
-    standard = z * torch.erf(z / math.sqrt(2)) + 2 * density - 1 / math.sqrt(math.pi)
-    return average(deviation * standard, targets.weight)
+    return average(deviation * standard_crps(z), targets.weight)
 
 
 def ndcg(scores: Tensor, targets: Targets, cut: int, gain_table: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from nnboost.errors import NNBoostError
-from nnboost.objectives import classification, likelihood, ranking, regression
+from nnboost.objectives import classification, likelihood, normal, ranking, regression
 from nnboost.objectives.base import Objective, Targets
 from nnboost.objectives.custom import Custom
 from nnboost.objectives.torch_loss import Autograd, TorchLoss
@@ -23,7 +23,7 @@ _BUILT_IN: tuple[type[Objective], ...] = (
     likelihood.Poisson,
     likelihood.Gamma,
     likelihood.Tweedie,
-    likelihood.Normal,
+    normal.Normal,
     classification.Binary,
     classification.Softmax,
     classification.OneVersusAll,

@@ -62,10 +62,13 @@ class _YesOrNo(Elementwise):
         if self._by_class:
             check_classes(label, self.n_outputs)
             return
-        negative = torch.where((label == -1).any(0), -1, 0)
+        if len(label) == 0:
+            return
+        # LightGBM reads any label above zero as yes. That is safe only with one value on each side.
+        yes, no = label.where(label >= 1, torch.inf).amin(0), label.where(label <= 0, 0).amin(0)
         refuse_labels(
             label,
-            (label != 1) & (label != negative) & ~label.isnan(),
+            (label != yes) & (label != no) & ~label.isnan(),
             f"{self.name} takes 0 and 1, or -1 and 1. For more classes see num_class, and for "
             "probabilities use objective='cross_entropy'",
         )
@@ -79,7 +82,7 @@ class _YesOrNo(Elementwise):
         label, weight = super()._entries(targets)
         if self._by_class:
             return (label == torch.arange(self.n_outputs, device=label.device)).double(), weight
-        return label.clamp(min=0), weight
+        return label.clamp(0, 1), weight
 
 
 class Binary(_YesOrNo, _Logistic):

@@ -7,11 +7,10 @@ the step 2(y − μ)/(y + μ), which follows log(y/μ) closely and never passes 
 
 import math
 
-import torch
 from torch import Tensor
 
 from nnboost.errors import NNBoostError
-from nnboost.objectives.base import Objective, Targets, refuse_labels
+from nnboost.objectives.base import Targets, refuse_labels
 from nnboost.objectives.numerics import bounded_exp, weighted_mean
 from nnboost.objectives.regression import Regression
 
@@ -63,43 +62,6 @@ class Gamma(Tweedie):
     name = "gamma"
     default_metric = "gamma"
     _power = 2.0
-
-
-class Normal(Objective):
-    """The scores are the mean and the logarithm of the standard deviation."""
-
-    name = "normal"
-    default_metric = "normal_nll"
-
-    def loss(self, scores: Tensor, targets: Targets) -> Tensor:
-        mean, log_deviation = scores.unbind(1)
-        z = (mean - targets.label[:, 0]) * bounded_exp(-log_deviation)
-        return (z.square() / 2 + log_deviation) * targets.weight
-
-    def derivatives(self, scores: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
-        mean, log_deviation = scores.unbind(1)
-        error = mean - targets.label[:, 0]
-        precision = bounded_exp(-2 * log_deviation)
-        z_squared = error.square() * precision
-        gradient = torch.stack([error * precision, 1 - z_squared], dim=1)
-        curvature = torch.stack([precision, 1 + z_squared], dim=1)
-        return gradient * targets.weight[:, None], curvature * targets.weight[:, None]
-
-    def link(self, scores: Tensor) -> Tensor:
-        return torch.cat([scores[:, :1], bounded_exp(scores[:, 1:])], dim=1)
-
-    def estimate(self, scores: Tensor) -> Tensor:
-        return scores[:, :1]
-
-    def _count_outputs(self) -> int:
-        return 2 * super()._count_outputs()
-
-    def _learn(self, targets: Targets) -> dict[str, Tensor]:
-        weight = targets.weight[:, None]
-        mean = weighted_mean(targets.label, weight)
-        deviation = weighted_mean((targets.label - mean).square(), weight).sqrt()
-        # A constant label has no spread but that of its rounding.
-        return {"start": torch.cat([mean, deviation.maximum(1e-15 * mean.abs() + 1e-50).log()])}
 
 
 def tweedie_loss(log_mean: Tensor, label: Tensor, power: float) -> Tensor:

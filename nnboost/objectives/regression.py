@@ -15,7 +15,7 @@ from nnboost.params.objective import ObjectiveParams
 class Regression(Elementwise):
     """Gives each column of a 2-D label the same say, whatever its units."""
 
-    _learns = ("start", "spread", "balance")
+    _learns: tuple[str, ...] = ("start", "spread", "balance")
 
     def _entries(self, targets: Targets) -> tuple[Tensor, Tensor]:
         label, weight = self._unbalanced_entries(targets)
