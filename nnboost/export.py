@@ -92,7 +92,7 @@ def _quiet_exporter() -> Iterator[None]:
 class _Predictor(nn.Module):
     def __init__(self, model: Model, schema: Schema, objective: Objective | None) -> None:
         super().__init__()
-        self.reader = _Reader(schema) if schema.conventions.changes_values else nn.Identity()
+        self.reader = _Reader(schema)
         self.model = deepcopy(model.module())  # training it further must not reach the booster
         self._objective = objective
         self._n_columns = len(schema.names)
@@ -109,20 +109,24 @@ class _Predictor(nn.Module):
 
 
 class _Reader(nn.Module):
-    """`Conventions.apply`, for the numeric columns of a matrix."""
+    """What a schema does to the numeric columns, among which are the ordered categories."""
 
     is_numeric: Tensor
+    n_levels: Tensor  # (columns,), zero for a column that has no vocabulary
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
         conventions = schema.conventions
         is_numeric = np.isin(np.arange(len(schema.names)), schema.numeric)
         self.register_buffer("is_numeric", torch.from_numpy(is_numeric))
+        n_levels = [len(schema.vocabularies.get(i, ())) for i in range(len(schema.names))]
+        self.register_buffer("n_levels", torch.tensor(n_levels, dtype=torch.float64))
         self._missing, self._missing_is_zero = conventions.missing, conventions.missing_is_zero
         self.bins = _Bins(conventions, len(schema.names)) if conventions.bins else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
-        numbers = features
+        is_unknown = (self.n_levels > 0) & ((features < 0) | (features >= self.n_levels))
+        numbers = features.masked_fill(is_unknown, torch.nan)
         if self._missing is not None:
             numbers = numbers.masked_fill(numbers.float() == self._missing, torch.nan)
         if self._missing_is_zero:

@@ -42,7 +42,7 @@ def plot_importance(
     _check_pairs(xlim=xlim, ylim=ylim, figsize=figsize)
     own_type = "split"
     if isinstance(booster, NNBoostModel):
-        booster, own_type = booster.booster_, booster.importance_type
+        own_type, booster = booster.importance_type, booster.booster_
     if not isinstance(booster, Booster):
         raise TypeError("booster must be Booster or LGBMModel.")
     kind = own_type if importance_type == "auto" else importance_type
@@ -57,7 +57,7 @@ def plot_importance(
             "No non-zero feature importances found. Use ignore_zero=False to show all features."
         )
 
-    ax = ax or _new_axes(figsize, dpi)
+    ax = ax or _new_axes(figsize or (6.4, np.clip(1 + len(shown) / 5, 4.8, 40)), dpi)
     values, places = importances[shown], np.arange(len(shown))
     bars = ax.barh(places, values, height=height, **kwargs)
     digits = "" if kind == "split" or precision is None else f".{precision}f"
@@ -158,4 +158,5 @@ def _finish(
     labels = {"title": title, "xlabel": xlabel, "ylabel": ylabel}
     ax.set(**{name: text for name, text in labels.items() if text is not None}, axisbelow=True)
     ax.grid(grid)
+    ax.tick_params(grid_alpha=0.3)
     return ax

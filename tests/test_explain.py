@@ -83,7 +83,8 @@ def test_a_model_that_continues_trees_is_explained_whole(table):
     assert np.corrcoef(found[:, 0], trees.predict(rows, pred_contrib=True)[:, 0])[0, 1] > 0.95
 
 
-def test_shap_explains_predict(table):
+def test_shap_explains_predict(table, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling shap takes longer than this file
     shap = pytest.importorskip("shap")
     frame = table[0][["strong", "noise"]].fillna(0)
     booster = nnboost.train(SMALL, nnboost.Dataset(frame, table[1]), 3)

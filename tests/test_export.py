@@ -121,6 +121,15 @@ def test_a_value_that_means_missing_does_so_in_the_module():
     assert_close(found.detach().numpy(), booster.predict(as_matrix(TRAIN)))
 
 
+def test_a_code_outside_an_ordered_vocabulary_is_missing():
+    frame = TRAIN.assign(kind=TRAIN.kind.cat.as_ordered())
+    booster = nnboost.train(SMALL, nnboost.Dataset(frame, SIGNAL), 2)
+    matrix = as_matrix(TEST)
+    matrix[:, 1] = np.resize([-1, 3], len(TEST))
+    found = booster.to_torch()(torch.tensor(matrix))
+    assert_close(found.detach().numpy(), booster.predict(TEST.assign(kind=None)))
+
+
 def test_a_matrix_of_another_width_is_refused(booster):
     with pytest.raises(NNBoostError, match=r"3 columns, got shape \(5, 4\)"):
         booster.to_torch()(torch.zeros(5, 4))

@@ -23,11 +23,6 @@ from nnboost import NNBoostClassifier, NNBoostError, NNBoostModel, NNBoostRanker
 
 SMALL = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
 QUICK = SMALL | {"n_estimators": 2}
-#: LightGBM waives these too. A row of weight 0 still counts in the quantiles of the encoding.
-WAIVED = {
-    "check_sample_weight_equivalence_on_dense_data": "weights are not repetitions",
-    "check_sample_weight_equivalence_on_sparse_data": "weights are not repetitions",
-}
 
 X, Y = make_regression(200, 4, n_informative=2, random_state=0)
 BLOBS, BLOB = make_blobs(150, centers=3, cluster_std=0.5, random_state=0)
@@ -39,8 +34,8 @@ def squared_error(y_true, y_pred):
 
 
 @parametrize_with_checks(
-    [kind(**SMALL, n_estimators=4) for kind in (NNBoostRegressor, NNBoostClassifier)],
-    expected_failed_checks=lambda estimator: WAIVED,
+    [NNBoostRegressor(**QUICK), NNBoostClassifier(**QUICK)],
+    expected_failed_checks=lambda estimator: estimator._more_tags()["_xfail_checks"],
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -51,6 +46,7 @@ def test_signatures_and_attributes_are_lightgbms(name):
     theirs, ours = getattr(pytest.importorskip("lightgbm", "4.7"), name), getattr(nnboost, name)
     public = [name for name in dir(theirs) if not name.startswith("_")]
     assert set(public) <= set(dir(ours))
+    assert set(ours()._more_tags()["_xfail_checks"]) <= set(theirs()._more_tags()["_xfail_checks"])
     for method in {"__init__", "fit", "predict", "predict_proba", "decision_function"}:
         if hasattr(theirs, method):
             found, expected = (
@@ -138,10 +134,13 @@ def test_the_metrics_reported_are_lightgbms(params, added):
     assert {k: list(v) for k, v in ours.items()} == {k: list(v) for k, v in theirs.items()}
 
 
-def test_class_weights_are_row_weights():
-    by_class = NNBoostClassifier(**QUICK, class_weight={"elm": 5}).fit(BLOBS, NAMES)
-    by_row = NNBoostClassifier(**QUICK).fit(BLOBS, NAMES, np.where(NAMES == "elm", 5, 1))
+@pytest.mark.parametrize("labels", [NAMES, BLOB + 1, BLOB.astype(str), BLOB > 0])
+def test_class_weights_are_row_weights(labels):
+    by_class = NNBoostClassifier(**QUICK, class_weight={labels[0]: 5}).fit(BLOBS, labels)
+    by_row = NNBoostClassifier(**QUICK).fit(BLOBS, labels, np.where(labels == labels[0], 5, 1))
     np.testing.assert_array_equal(by_class.predict_proba(BLOBS), by_row.predict_proba(BLOBS))
+    with pytest.raises(NNBoostError, match="class_weight names 'yew'"):
+        by_class.set_params(class_weight={"yew": 5}).fit(BLOBS, labels)
 
 
 def test_a_continued_classifier_keeps_classes_that_the_new_rows_lack():
@@ -169,8 +168,19 @@ def test_frames_are_read_by_name_and_text_is_a_category():
 def test_several_targets_with_gaps():
     targets = np.column_stack([Y, 1e-4 * X[:, 0]])
     gappy = np.where(np.arange(400).reshape(200, 2) % 7 == 0, np.nan, targets)
-    predictions = NNBoostRegressor(**SMALL, n_estimators=12).fit(X, gappy).predict(X)
-    assert min(r2_score(targets, predictions, multioutput="raw_values")) > 0.8
+    estimator = NNBoostRegressor(**SMALL, n_estimators=12).fit(X, gappy)
+    by_target = r2_score(targets, estimator.predict(X), multioutput="raw_values")
+    assert min(by_target) > 0.8
+    assert estimator.score(X, gappy) == pytest.approx(by_target.mean(), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("params", "column"),
+    [({"objective": "normal"}, 0), ({"objective": "quantile", "alpha": [0.1, 0.5, 0.9]}, 1)],
+)
+def test_the_score_of_a_distribution_is_that_of_its_centre(params, column):
+    estimator = NNBoostRegressor(**QUICK, **params).fit(X, Y)
+    assert estimator.score(X, Y) == r2_score(Y, estimator.predict(X)[:, column])
 
 
 def test_several_labels_a_row():

@@ -39,7 +39,7 @@ def shapley_values(
     n_columns = len(rows.baseline)
     bias = score(replace(rows, patches=csr_array((1, n_columns)))).numpy()[0]
     stream = random_stream(0, "orders of the columns")
-    orders = [stream.permutation(n_columns) for _ in range(np.clip(48 // n_columns, 1, 4))]
+    orders = [stream.permutation(n_columns) for _ in range(np.clip(32 // n_columns, 1, 4))]
     orders += [-order for order in orders]
 
     indptr = rows.patches.indptr

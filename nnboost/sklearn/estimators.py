@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from nnboost import logs
@@ -57,6 +59,24 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
             eval_X=eval_X,
             eval_y=eval_y,
         )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets and skipping their missing entries.
+
+        Of a distribution it judges the mean, and of several quantiles the most central.
+        """
+        labels, estimates = np.asarray(y, dtype=np.float64), self.predict(X)
+        if estimates.ndim == 2 and labels.shape[1:] in [(), (1,)]:
+            raw_scores = torch.from_numpy(self.predict(X, raw_score=True))
+            estimates = self.booster_._predictor.objective.estimate(raw_scores).numpy()
+        if labels.ndim == 1 or labels.shape != estimates.shape or not np.isnan(labels).any():
+            return r2_score(labels, estimates, sample_weight=sample_weight)
+        weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight)
+        by_target = [
+            r2_score(labels[known, i], estimates[known, i], sample_weight=weights[known])
+            for i, known in enumerate(~np.isnan(labels.T))
+        ]
+        return float(np.mean(by_target))
 
     def _find_task(self, labels: NDArray[Any], init_model: Any) -> Task:
         return Task("regression", "l2")

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.utils import check_array, column_or_1d, compute_sample_weight
+from sklearn.utils import check_array, column_or_1d
 
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
+from nnboost.sklearn.tasks import Task
 
 
 def is_frame(X: Any) -> bool:
@@ -47,7 +48,7 @@ def label_array(y: Any) -> NDArray[Any]:
     return labels if labels.ndim == 2 and labels.shape[1] > 1 else column_or_1d(labels, warn=True)
 
 
-def row_weights(sample_weight: Any, class_weight: Any, labels: NDArray[Any]) -> Any:
+def row_weights(sample_weight: Any, class_weight: Any, labels: NDArray[Any], task: Task) -> Any:
     if sample_weight is not None:
         sample_weight = np.asarray(sample_weight, dtype=np.float64)
         if sample_weight.shape not in [(), (len(labels),)]:
@@ -57,7 +58,7 @@ def row_weights(sample_weight: Any, class_weight: Any, labels: NDArray[Any]) -> 
         sample_weight = np.broadcast_to(sample_weight, len(labels)).copy()
     if class_weight is None:
         return sample_weight
-    by_class = compute_sample_weight(class_weight, labels)
+    by_class = task.class_weights(class_weight, labels)
     return by_class if sample_weight is None else by_class * sample_weight
 
 

@@ -144,7 +144,7 @@ class NNBoostModel(BaseEstimator):
         train_set = Dataset(
             table,
             task.encode(labels),
-            weight=inputs.row_weights(sample_weight, self.class_weight, labels),
+            weight=inputs.row_weights(sample_weight, self.class_weight, labels, task),
             group=group,
             init_score=init_score,
             feature_name=feature_name,
@@ -170,7 +170,7 @@ class NNBoostModel(BaseEstimator):
             valid_set = train_set.create_valid(
                 inputs.checked_table(valid_X),
                 task.encode(valid_labels),
-                weight=inputs.row_weights(weights.get(i), class_weights.get(i), valid_labels),
+                weight=inputs.row_weights(weights.get(i), class_weights.get(i), valid_labels, task),
                 group=groups.get(i),
                 init_score=init_scores.get(i),
             )
@@ -211,7 +211,7 @@ class NNBoostModel(BaseEstimator):
                 f"{self.n_features_in_} features as input."
             )
         own = given({name: getattr(self, name) for name in ("n_jobs", *self._keyword_names)})
-        settings = {name: own[name] for name in ("num_threads", "device") if name in own}
+        settings = {name: value for name, value in own.items() if name in ("num_threads", "device")}
         return booster.predict(
             table,
             raw_score=raw_score,
@@ -252,8 +252,9 @@ class NNBoostModel(BaseEstimator):
             params["random_state"] = int(self.random_state.integers(2**31 - 1))
 
         changes = task.params(objective)
-        gives_derivatives = callable(objective) and not isinstance(objective, TorchLoss)
-        changes["objective"] = inputs.LabelsFirst(objective) if gives_derivatives else objective
+        changes["objective"], gives_derivatives = objective, False
+        if callable(objective) and not isinstance(objective, TorchLoss):
+            changes["objective"], gives_derivatives = inputs.LabelsFirst(objective), True
         chosen = parse(changes | {"objective": objective, "metric": given(params).get("metric")})
         if added_metrics or (gives_derivatives and not chosen.metric):
             default = task.default_metric if gives_derivatives else default_metric_of(chosen)
@@ -268,6 +269,19 @@ class NNBoostModel(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.target_tags.required = tags.target_tags.one_d_labels = True
         return tags
+
+    def _more_tags(self) -> dict[str, Any]:
+        """Where LightGBM's estimators list the estimator checks that they waive."""
+        not_repeats = "A row's weight does not change the quantiles that encode the columns"
+        return {
+            "allow_nan": True,
+            "X_types": ["2darray", "sparse", "1dlabels"],
+            "_xfail_checks": {
+                "check_no_attributes_set_in_init": "Keyword arguments become attributes",
+                "check_sample_weight_equivalence_on_dense_data": not_repeats,
+                "check_sample_weight_equivalence_on_sparse_data": not_repeats,
+            },
+        }
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fitted_")

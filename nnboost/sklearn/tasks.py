@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.utils import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from nnboost.errors import NNBoostError
@@ -23,6 +24,10 @@ class Task:
 
     def encode(self, labels: NDArray[Any]) -> NDArray[Any]:
         return labels
+
+    def class_weights(self, class_weight: Any, labels: NDArray[Any]) -> NDArray[np.float64]:
+        """The weight of each row's class."""
+        return compute_sample_weight(class_weight, self.encode(labels))
 
     def params(self, objective: str | Callable[..., Any]) -> dict[str, Any]:
         return {}
@@ -56,6 +61,16 @@ class Classification(Task):
                 f"{unknown[0]} is not a class of the training labels"
             )
         return codes
+
+    def class_weights(self, class_weight: Any, labels: NDArray[Any]) -> NDArray[np.float64]:
+        if not isinstance(class_weight, dict):
+            return super().class_weights(class_weight, labels)
+        classes = self.classes.tolist()
+        unknown = [label for label in class_weight if label not in classes]
+        # A fold may lack a class, which is no mistake if all of its own have a weight.
+        if unknown and not all(label in class_weight for label in classes):
+            raise NNBoostError(f"class_weight names {unknown[0]!r}, which is not a class of y")
+        return np.array([class_weight.get(label, 1.0) for label in classes])[self.encode(labels)]
 
     def decode(self, probabilities: NDArray[np.float64]) -> NDArray[Any]:
         return self.classes[probabilities[:, : len(self.classes)].argmax(axis=1)]
