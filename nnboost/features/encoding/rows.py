@@ -14,6 +14,8 @@ from nnboost.features.encoding.reader import Reader
 
 #: Up to this many bytes of the host's memory go to expanded inputs. Past that they are redone.
 HOST_CACHE_BYTES = 400 << 20
+#: Tables may take this share of a device. The rest is for the work on them.
+DEVICE_SHARE = 0.5
 _CHUNK_ROWS = {"cpu": 2048}
 _DEVICE_CHUNK_ROWS = 1 << 15
 
@@ -31,7 +33,7 @@ class EncodedRows:
     ) -> None:
         """`extra` is the bytes a row of other tables that the caller will keep at `home`."""
         self.encoder, self._backend, self.n_rows = encoder, backend, len(readings)
-        room = backend.device_bytes() // 2
+        room = backend.device_bytes() * DEVICE_SHARE
         needed = readings.nbytes + self.n_rows * extra
         #: Where tables with a row for each of these rows belong.
         self.home = backend.device if needed <= room else CPU

@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# PyPI's torch for Linux brings gigabytes of CUDA. See the README for the small CPU build.
+TORCH ?= torch==2.13.0
+
+.PHONY: test demo
+
+test: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+demo: .venv/.all
+	$(BIN)/python benchmarks/demo.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# The stamp is named after the extra that it installs.
+.venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet $(TORCH)
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,89 @@
+"""What needs a CUDA device. Elsewhere these are skipped."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from small_tasks import METHODS, dataset, small, table
+
+import nnboost
+from nnboost.backend import Backend
+from nnboost.networks import fitting
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+FRAME, LABEL = table(600, seed=1)
+
+
+def train(n_rounds=6, data=None, **params):
+    return nnboost.train(small(device="cuda") | params, data or dataset(600), n_rounds)
+
+
+@pytest.mark.parametrize("boosting", METHODS)
+def test_cuda_learns_what_the_cpu_learns_and_its_model_loads_there(boosting):
+    on_cuda, on_cpu = train(boosting=boosting), train(boosting=boosting, device="cpu")
+    predicted = on_cuda.predict(FRAME)
+    assert np.std(predicted - LABEL) < 1.15 * np.std(on_cpu.predict(FRAME) - LABEL)
+    loaded = nnboost.Booster(model_str=on_cuda.model_to_string())
+    np.testing.assert_allclose(loaded.predict(FRAME), predicted, atol=1e-4)
+    np.testing.assert_array_equal(train(boosting=boosting).predict(FRAME), predicted)
+
+
+@pytest.mark.parametrize("boosting", METHODS)
+@pytest.mark.parametrize("objective", ["multiclass", "lambdarank", "ranknet", "normal", "poisson"])
+def test_recorded_metrics_are_those_of_the_cpu(boosting, objective):
+    classes = np.digitize(LABEL, [0, 2.5])
+    group = [10] * 60 if "rank" in objective else None
+    data = nnboost.Dataset(FRAME, classes, group=group, free_raw_data=False)
+    params = small(boosting=boosting, objective=objective, bagging_fraction=0.8, bagging_freq=1)
+    params |= {"num_class": 3} if objective == "multiclass" else {}
+    booster = nnboost.train(params | {"device": "cuda"}, data, 3, valid_sets=[data])
+    on_cpu = nnboost.train(params, data, 1, init_model=booster, keep_training_booster=True)
+    on_cpu.rollback_one_iter()
+    for _, name, value, _ in on_cpu.eval_train():
+        assert booster.best_score["training"][name] == pytest.approx(value, abs=1e-3)
+
+
+def test_graph_replay_gives_the_model_of_plain_launches(monkeypatch):
+    settings = {"monotone_constraints": [1, 0, 0, 0], "feature_fraction": 0.7}
+    replayed = train(2, **settings).predict(FRAME)
+    monkeypatch.setattr(fitting, "_Replay", fitting._Eager)
+    np.testing.assert_allclose(train(2, **settings).predict(FRAME), replayed, atol=0.03)
+
+
+@pytest.mark.parametrize("boosting", METHODS)
+def test_the_steps_of_a_fit_never_wait_for_the_host(boosting, monkeypatch):
+    step, n_guarded = fitting._Replay.__call__, []
+
+    def guarded(self, index, *batch):
+        step(self, index, *batch)
+        # From the end of the first step to the end of the last, a synchronisation raises.
+        torch.cuda.set_sync_debug_mode("error" if index < len(self._rates) - 1 else "default")
+        n_guarded.append(index)
+
+    monkeypatch.setattr(fitting._Replay, "__call__", guarded)
+    monkeypatch.setitem(fitting._BLOCK_VALUES, "cuda", 1)
+    try:
+        train(2, boosting=boosting)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert max(n_guarded) > 5
+
+
+@pytest.mark.parametrize("boosting", METHODS)
+def test_rows_that_do_not_fit_are_streamed_from_the_host(boosting, monkeypatch):
+    resident = train(boosting=boosting).predict(FRAME)
+    monkeypatch.setattr("nnboost.features.encoding.rows.DEVICE_SHARE", 0)
+    streamed = train(boosting=boosting).predict(FRAME)
+    assert np.std(streamed - LABEL) == pytest.approx(np.std(resident - LABEL), rel=0.1)
+
+
+def test_threads_train_at_once():
+    alone = train().predict(FRAME)
+    with ThreadPoolExecutor(3) as pool:
+        for booster in pool.map(lambda _: train(), range(3)):
+            np.testing.assert_array_equal(booster.predict(FRAME), alone)
+
+
+def test_auto_and_gpu_find_the_device():
+    assert Backend.named("auto").device == Backend.named("gpu").device == torch.device("cuda", 0)
