@@ -23,6 +23,7 @@ class PatchedRows:
     #: (rows, all columns). Every stored entry is a patch, zeros and NaN included.
     patches: csr_array
     is_sparse: bool
+    is_mapped = False
 
     @classmethod
     def read(cls, columns: Columns, baseline: NDArray[np.float64]) -> Self:

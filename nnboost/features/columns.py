@@ -41,6 +41,10 @@ class Columns(Protocol):
     @property
     def is_sparse(self) -> bool: ...
 
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the numbers are in a memory map, of which no copy is to be kept."""
+
     def numbers(
         self, rows: RowIndex, which: NDArray[np.int64] | None = None
     ) -> NDArray[np.float64]:

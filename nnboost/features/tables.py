@@ -1,5 +1,6 @@
 """One face for every kind of table. A table refers to the user's data and reads it in blocks."""
 
+import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -58,6 +59,7 @@ class Table(ABC):
     names: list[str] | None = None
     #: Whether a sparse block is the natural way to read it.
     is_sparse = False
+    is_mapped = False
     #: LibSVM does not say how many columns it has: those past its last are zero.
     is_open_ended = False
     conventions = Conventions()
@@ -97,6 +99,12 @@ def levels_of(values: Any) -> Levels:
     return codes, to_labels(distinct)
 
 
+def _is_mapped(values: Any) -> bool:
+    while isinstance(values, np.ndarray):
+        values = values.base
+    return isinstance(values, mmap.mmap)
+
+
 class Matrix(Table):
     """A dense or sparse matrix of numbers, some of whose columns may be codes or dates."""
 
@@ -122,6 +130,7 @@ class Matrix(Table):
         self._labels = labels or {}
         self._absent_is_missing = absent_is_missing
         self.is_sparse = self._is_csr and not absent_is_missing
+        self.is_mapped = _is_mapped(values)
         self.n_rows = values.shape[0]
         self.names = names
         self.kinds = kinds or [Kind.NUMBER] * values.shape[1]
@@ -222,7 +231,7 @@ class Subset(Table):
         self.n_rows = len(rows)
         self.kinds, self.names = whole.kinds, whole.names
         self.is_sparse, self.is_open_ended = whole.is_sparse, whole.is_open_ended
-        self.conventions = whole.conventions
+        self.is_mapped, self.conventions = whole.is_mapped, whole.conventions
 
     def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
         return self._whole.numbers(self._rows[rows], positions)

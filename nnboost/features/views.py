@@ -36,7 +36,7 @@ class TableColumns:
     ) -> None:
         self.layout = schema
         self.n_rows = table.n_rows
-        self.is_sparse = table.is_sparse
+        self.is_sparse, self.is_mapped = table.is_sparse, table.is_mapped
         self._table, self._positions, self._is_coded = table, positions, is_coded
         # Columns that the table cannot hand over as they are: they go through their labels.
         self._is_indirect = np.zeros(len(positions), bool)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nnboost.backend import Peers
 from nnboost.errors import NNBoostError
-from nnboost.features.encoding import Encoder, Signal, Style, fit_encoder, reread
+from nnboost.features.encoding import Encoder, Readings, Signal, Style, fit_encoder, reread
 from nnboost.methods.base import TrainingRows
 from nnboost.methods.holdouts import Holdouts
 from nnboost.methods.newton import Position
@@ -21,7 +21,7 @@ USUAL_WIDTH = 512
 @dataclass(frozen=True, eq=False)
 class Preparation:
     encoder: Encoder
-    readings: Tensor
+    readings: Readings
     holdouts: Holdouts
     #: The starting score and the offset: (rows, outputs), to which a member's scores are added.
     base: Tensor

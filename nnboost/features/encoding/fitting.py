@@ -15,7 +15,7 @@ from nnboost.features.encoding.design import Material, Style, common_levels, des
 from nnboost.features.encoding.encoder import Encoder
 from nnboost.features.encoding.expansion import Expansion
 from nnboost.features.encoding.reader import Levels, Numbers, Reader
-from nnboost.features.encoding.rows import read_all
+from nnboost.features.encoding.readings import Readings, after_numbers, read_all, take
 from nnboost.features.encoding.scaling import FARTHEST, centre_and_spread, with_calendar
 from nnboost.features.encoding.selection import select
 from nnboost.features.encoding.signal import Signal
@@ -36,13 +36,13 @@ def fit_encoder(
     fingerprint: str,
     seed: int,
     peers: Peers,
-) -> tuple[Encoder, Tensor]:
+) -> tuple[Encoder, Readings]:
     """Return an encoder with a member for each style, and the training rows' readings."""
     layout = columns.layout
     constrained = np.flatnonzero([bool(directions and directions[c]) for c in layout.numeric])
     direct, remainder = select(columns, signal, constrained, peers)
     sample = _sample_rows(signal.weight, len(direct) + len(layout.categorical), seed, peers)
-    values = _gathered(columns.numbers(sample, direct.numpy()), peers)
+    values = np.concatenate(peers.gather(columns.numbers(sample, direct.numpy())))
     dates = np.isin(direct, np.setdiff1d(layout.dates, constrained))
     numbers = _fit_numbers(
         torch.from_numpy(values), direct, torch.from_numpy(dates).nonzero()[:, 0]
@@ -70,13 +70,13 @@ def fit_encoder(
         np.concatenate([part.weight for part in parts]),
         np.concatenate([part.is_held for part in parts], 1),
     )
-    sample_readings = torch.from_numpy(_gathered(readings.numpy()[sample], peers))
+    sample_readings = torch.cat(peers.gather(take(readings, torch.from_numpy(sample))))
     expansions = _design_all(reader, sample_readings, sample_signal, is_constrained, styles, seed)
     # Ranks may differ in their last digits, so all take the first one's.
     return peers.gather(Encoder(reader, expansions, fingerprint, directions))[0], readings
 
 
-def reread(encoder: Encoder, columns: Columns, signal: Signal | None, peers: Peers) -> Tensor:
+def reread(encoder: Encoder, columns: Columns, signal: Signal | None, peers: Peers) -> Readings:
     """Readings for further training. Give the signal if the encoder was fitted to these rows."""
     if (
         signal is None
@@ -94,10 +94,6 @@ def _sample_rows(
     return rows[random_stream(seed, "sample", peers.rank).random(len(rows)) < share]
 
 
-def _gathered(rows: np.ndarray, peers: Peers) -> np.ndarray:
-    return np.concatenate(peers.gather(rows))
-
-
 def _fit_numbers(sample: Tensor, which: Tensor, dates: Tensor) -> Numbers:
     values = with_calendar(sample, dates)
     centre, spread = centre_and_spread(values)
@@ -108,10 +104,9 @@ def _fit_numbers(sample: Tensor, which: Tensor, dates: Tensor) -> Numbers:
 
 def _read_and_summarise(
     reader: Reader, columns: Columns, signal: Signal, peers: Peers
-) -> tuple[Reader, Tensor]:
+) -> tuple[Reader, Readings]:
     readings = read_all(reader, columns)
-    codes = readings[:, reader.first_code : reader.first_summary]
-    summaries = readings[:, reader.first_summary :]
+    codes, summaries = after_numbers(readings, reader).tensor_split([len(reader.categorical)], 1)
     levels = fit_levels(codes, reader.levels.which, reader.n_levels, signal, peers, summaries)
     remainder = reader.remainder
     if len(remainder.which):

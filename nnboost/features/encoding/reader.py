@@ -1,5 +1,6 @@
 """The first stage of encoding: a row's few readings."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,9 +10,12 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from nnboost.features.columns import Columns
+from nnboost.features.columns import Columns, RowIndex
 from nnboost.features.encoding.scaling import FARTHEST, PERIODS, soft_clip, with_calendar
 from nnboost.stored import Stored
+
+#: A wide table is read in blocks that stay in the processor's cache. Sparse ones go by rows.
+_BLOCK_VALUES, _SPARSE_BLOCK_ROWS = 1 << 18, 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +67,21 @@ class Remainder:
         scaled = (torch.where(numbers.isnan(), self.centre, numbers) - self.centre) / self.spread
         return soft_clip(scaled.clamp(-FARTHEST, FARTHEST))
 
-    def squashed(self, columns: Columns, rows: slice) -> np.ndarray | csr_array:
-        """`squash` of some rows, which keeps a sparse table sparse if it was so in training."""
-        if not columns.is_sparse or self.centre.any():
-            return self.squash(torch.tensor(columns.numbers(rows, self.which.numpy()))).numpy()
+    def blocks(
+        self, columns: Columns, rows: slice = slice(None)
+    ) -> Iterator[tuple[slice, np.ndarray | csr_array]]:
+        """`squash`, block by block, which keeps a sparse table sparse if it was so in training."""
+        is_sparse = columns.is_sparse and not self.centre.any()
+        size = _SPARSE_BLOCK_ROWS if is_sparse else 1 + _BLOCK_VALUES // len(self.which)
+        start, stop, _ = rows.indices(columns.n_rows)
+        for first in range(start, stop, size):
+            part = slice(first, min(first + size, stop))
+            yield part, self._sparse(columns, part) if is_sparse else self._dense(columns, part)
+
+    def _dense(self, columns: Columns, rows: slice) -> np.ndarray:
+        return self.squash(torch.tensor(columns.numbers(rows, self.which.numpy()))).numpy()
+
+    def _sparse(self, columns: Columns, rows: slice) -> csr_array:
         matrix = columns.sparse_numbers(rows)[:, self.which.numpy()].astype(np.float64)
         scaled = torch.from_numpy(matrix.data) / self.spread[matrix.indices]
         matrix.data = soft_clip(scaled.nan_to_num().clamp(-FARTHEST, FARTHEST)).numpy()
@@ -131,14 +146,19 @@ class Reader:
         n_summaries = len(self.levels.which) + bool(len(self.remainder.which))
         return self.first_summary + n_summaries * self.levels.table.shape[1]
 
-    def read(self, columns: Columns, rows: slice) -> Tensor:
+    def read_numbers(self, columns: Columns, rows: RowIndex) -> Tensor:
+        """The readings before `first_code`."""
         numbers = columns.numbers(rows, None if self._reads_all else self.numbers.which.numpy())
-        parts = [self.numbers.read(torch.tensor(numbers))]
+        return self.numbers.read(torch.tensor(numbers))
+
+    def read(self, columns: Columns, rows: slice) -> Tensor:
+        parts = [self.read_numbers(columns, rows)]
         if len(self.categorical):
             codes = torch.tensor(columns.codes(rows))
             parts += [codes.float(), self.levels.read(codes)]
         if len(self.remainder.which):
-            scores = self.remainder.squashed(columns, rows) @ self._coefficients
+            blocks = self.remainder.blocks(columns, rows)
+            scores = np.concatenate([block @ self._coefficients for _, block in blocks])
             parts.append(torch.from_numpy(scores).float())
         return torch.cat(parts, 1)
 

@@ -10,31 +10,24 @@ from torch import Tensor
 from nnboost.backend import CPU, Backend
 from nnboost.features.columns import Columns
 from nnboost.features.encoding.encoder import Encoder, pad_rows
-from nnboost.features.encoding.reader import Reader
+from nnboost.features.encoding.readings import Readings, read_all, row_chunks, take
 
 #: Up to this many bytes of the host's memory go to expanded inputs. Past that they are redone.
 HOST_CACHE_BYTES = 400 << 20
 #: Tables may take this share of a device. The rest is for the work on them.
 DEVICE_SHARE = 0.5
-_CHUNK_ROWS = {"cpu": 2048}
-_DEVICE_CHUNK_ROWS = 1 << 15
-
-
-def row_chunks(n_rows: int, device: torch.device = CPU) -> Iterator[slice]:
-    size = _CHUNK_ROWS.get(device.type, _DEVICE_CHUNK_ROWS)
-    return (slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size))
 
 
 class EncodedRows:
     """Keeps the readings on the device if they fit, and otherwise streams them from the host."""
 
     def __init__(
-        self, encoder: Encoder, readings: Tensor, backend: Backend, extra: int = 0
+        self, encoder: Encoder, readings: Readings, backend: Backend, extra: int = 0
     ) -> None:
         """`extra` is the bytes a row of other tables that the caller will keep at `home`."""
         self.encoder, self._backend, self.n_rows = encoder, backend, len(readings)
         room = backend.device_bytes() * DEVICE_SHARE
-        needed = readings.nbytes + self.n_rows * extra
+        needed = self.n_rows * (4 * encoder.reader.width + extra)
         #: Where tables with a row for each of these rows belong.
         self.home = backend.device if needed <= room else CPU
         self.score_device = backend.score_device if self.home == backend.device else CPU
@@ -63,7 +56,7 @@ class EncodedRows:
             return self._fitting_inputs.index_select(0, places.flatten()).view(shape)
         inputs = torch.empty(shape, dtype=self._backend.fitting_dtype, device=self._backend.device)
         for i, member in enumerate(members):
-            readings = self._readings.index_select(0, rows[:, i].flatten())
+            readings = take(self._readings, rows[:, i].flatten())
             inputs[:, i] = self._expand(readings, member).view(inputs[:, i].shape)
         return inputs
 
@@ -72,7 +65,8 @@ class EncodedRows:
 
     @cached_property
     def _inputs(self) -> Tensor:
-        inputs = self._readings.new_empty(self.encoder.n_members, self.n_rows, self.encoder.width)
+        shape = (self.encoder.n_members, self.n_rows, self.encoder.width)
+        inputs = torch.empty(shape, dtype=torch.float32, device=self.home)
         for member, table in enumerate(inputs):
             for rows in row_chunks(self.n_rows, self._backend.device):
                 padded = self._expand(pad_rows(self._readings[rows]), member)
@@ -82,10 +76,3 @@ class EncodedRows:
     @cached_property
     def _fitting_inputs(self) -> Tensor:
         return self._inputs.flatten(0, 1).to(self._backend.fitting_dtype)
-
-
-def read_all(reader: Reader, columns: Columns) -> Tensor:
-    readings = torch.empty(columns.n_rows, reader.width, dtype=torch.float32)
-    for rows in row_chunks(columns.n_rows):
-        readings[rows] = reader.read(columns, rows)
-    return readings

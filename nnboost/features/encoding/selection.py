@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from nnboost.backend import Peers
 from nnboost.features.columns import Columns
 from nnboost.features.encoding.reader import Remainder
-from nnboost.features.encoding.rows import row_chunks
+from nnboost.features.encoding.readings import row_chunks
 from nnboost.features.encoding.scaling import centre_and_spread
 from nnboost.features.encoding.signal import Signal
 
@@ -49,7 +49,7 @@ def _scales(columns: Columns, peers: Peers) -> tuple[torch.Tensor, torch.Tensor]
         sums[0] += np.bincount(block.indices[counts], np.log(abs(block.data[counts])), n_numeric)
         sums[1] += np.bincount(block.indices[counts], minlength=n_numeric)
     logs, n_entries = peers.total(torch.from_numpy(sums))
-    return torch.zeros_like(logs), (logs / n_entries.clamp(min=1)).exp()
+    return torch.zeros_like(logs), (logs / n_entries.clamp(min=1)).exp().clamp(1e-300, 1e300)
 
 
 def _relevance(
@@ -61,8 +61,7 @@ def _relevance(
         is_used = np.ones_like(is_used)
     amounts = np.column_stack([signal.pull, signal.weight]) * is_used[:, None]
     sums = np.zeros((2, len(everything.which), amounts.shape[1] + 1))
-    for rows in row_chunks(columns.n_rows):
-        block = everything.squashed(columns, rows)
+    for rows, block in everything.blocks(columns):
         for power in sums:
             power[:, :-1] += block.T @ amounts[rows]
             block = block * block

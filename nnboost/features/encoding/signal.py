@@ -12,6 +12,8 @@ from nnboost.backend import Peers, random_stream
 
 MAX_COMPONENTS = 4
 _CHUNK_ROWS = 8192
+#: Dividing by a smaller gradient could overflow.
+_NEGLIGIBLE = 1e-290
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Signal:
         total_weight, n_rows = peers.total(sums).tolist()
         # Outputs may differ in scale by any factor, so each is measured against its own size.
         size = peers.total(torch.linalg.vector_norm(gradient, 1, dim=0).double())
-        mixing = torch.diag(torch.where(size > 0, -n_rows / size, 0))
+        mixing = torch.diag(torch.where(size > _NEGLIGIBLE, -n_rows / size, 0))
         if len(size) > MAX_COMPONENTS:
             mixing = mixing @ _main_directions(gradient, mixing.diagonal(), peers)
         pull = torch.cat([part.double() @ mixing for part in gradient.split(_CHUNK_ROWS)])

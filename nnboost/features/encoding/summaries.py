@@ -16,7 +16,6 @@ from torch import Tensor
 from nnboost.backend import Peers, random_stream
 from nnboost.features.columns import Columns
 from nnboost.features.encoding.reader import Levels, Remainder
-from nnboost.features.encoding.rows import row_chunks
 from nnboost.features.encoding.signal import Signal
 
 Floats = NDArray[np.float64]
@@ -58,13 +57,14 @@ def fit_remainder(
     remainder: Remainder, columns: Columns, signal: Signal, peers: Peers, out: Tensor
 ) -> Remainder:
     """Fit ridge regressions, and write the training rows' readings to `out`."""
-    blocks = [remainder.squashed(columns, r).astype(np.float32) for r in row_chunks(columns.n_rows)]
+    blocks = [block.astype(np.float32) for _, block in remainder.blocks(columns)]
     if issparse(blocks[0]):
         blocks = [csr_array(vstack(blocks))]
     bounds = np.cumsum([block.shape[0] for block in blocks])[:-1]
 
     def forward(coefficients: Floats) -> Floats:
-        return np.concatenate([block @ coefficients.astype(np.float32) for block in blocks])
+        narrow = coefficients.astype(np.float32)
+        return np.concatenate([block @ narrow for block in blocks])
 
     def backward(values: Floats) -> Floats:
         parts = np.split(values.astype(np.float32), bounds)
