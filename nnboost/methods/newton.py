@@ -1,5 +1,6 @@
 """Newton steps: the target of a network, and the judging of a step."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +15,7 @@ from nnboost.params import Params
 #: This share of the mean curvature is added to every row's, or rare classes would blow −g/h up.
 DAMPING = 0.05
 #: `lambda_l1` and `lambda_l2` act as in a tree of LightGBM's default size.
-_N_LEAVES = 31
+N_LEAVES = 31
 _CHUNK_VALUES = 1 << 21
 
 
@@ -29,8 +30,9 @@ class Position:
     @classmethod
     def at(cls, scores: Tensor, targets: Targets, objective: Objective) -> Self:
         if objective.needs_all_rows or targets.query is not None or scores.numel() <= _CHUNK_VALUES:
+            scores = scores.contiguous()
             return cls(scores, *objective.derivatives(scores, targets))
-        gradient, curvature = torch.empty_like(scores), torch.empty_like(scores)
+        gradient, curvature = scores.new_empty(scores.shape), scores.new_empty(scores.shape)
         for rows in value_chunks(scores):
             gradient[rows], curvature[rows] = objective.derivatives(
                 scores[rows], targets.take(rows)
@@ -82,7 +84,7 @@ def write_lesson(
         min=1e-300
     )
     mean_curvature = peers.total(is_seen.double() @ position.curvature) / total_weight
-    leaf_share = seen_weight[:, None] * (_N_LEAVES / total_weight)
+    leaf_share = seen_weight[:, None] * (N_LEAVES / total_weight)
 
     def parts() -> Iterator[tuple[slice, Tensor, Tensor]]:
         for rows in value_chunks(position.scores):
@@ -108,6 +110,18 @@ def write_lesson(
     for rows, weight, pull in kept or parts():
         weight_out[rows], pull_out[rows] = weight * (unit * norm), pull * norm
     return unit
+
+
+def step_over_score(position: Position, own_scores: Tensor, peers: Peers) -> float:
+    """The size of the Newton step as a share of a chain's scores, both weighted by curvature."""
+    floor = DAMPING * peers.total(position.curvature.sum(0)) / sum(peers.gather(len(own_scores)))
+    sums = own_scores.new_zeros(2)
+    for rows in value_chunks(own_scores):
+        curvature = position.curvature[rows]
+        step = position.gradient[rows].square() / (curvature + floor).clamp(min=1e-300)
+        sums += torch.stack([step.sum(), (curvature * own_scores[rows].square()).sum()])
+    step_energy, score_energy = peers.total(sums).tolist()
+    return math.sqrt(step_energy / score_energy) if score_energy > 0 else math.inf
 
 
 def value_chunks(table: Tensor) -> Iterator[slice]:

@@ -19,6 +19,7 @@ def gradient_directions(weight: Tensor, gradient: Tensor) -> Tensor:
 
     The basis follows the outputs, so that a network can start from the one of the round before.
     """
+    weight = weight / weight.abs().max().clamp(min=1e-300)
     values, vectors = torch.linalg.eigh(weight.T @ weight)
     root = (vectors * values.clamp(min=0).sqrt()) @ vectors.T
     return torch.nn.functional.normalize(gradient @ root.to(gradient.device), dim=1, eps=1e-300)

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nnboost.features.encoding import row_chunks
 from nnboost.methods.resfgb.sample import Sample
 from nnboost.methods.resfgb.tower import Head
 
 #: The fit ends when a step gains less than this share of what the fit has gained so far.
-TOLERANCE = 0.01
+TOLERANCE = 0.03
 MAX_STEPS = 30
 _MAX_HALVINGS = 12
 #: The preconditioner comes from about this many rows.
@@ -105,11 +104,10 @@ def _preconditioner(
     # The rows left out may be the few that still bend, so the chosen all count for something.
     weights = by_row[::stride] + 0.1 * mean * sample.targets.weight[::stride]
     weights = weights / peers.total(weights.sum()).clamp(min=1e-300)
-    design = functional.pad(chosen, (0, 1), value=1) * weights.sqrt().float().to(chosen)[:, None]
+    design = functional.pad(chosen, (0, 1), value=1) * weights.sqrt().float()[:, None].to(chosen)
     gram = peers.total((design.T @ design).cpu().double()).nan_to_num() * mean
-    # The second term covers float32's rounding of the product.
-    gram.diagonal().mul_(1 + 1e-4).add_(1)
-    gram[-1, -1] -= 1 - 1e-9
+    gram.diagonal().mul_(1 + 1e-4)  # more than float32's rounding of the product
+    gram.diagonal()[:-1] += 1
     factor = torch.linalg.cholesky_ex(gram).L
     return lambda slope: torch.cholesky_solve(slope, factor) / penalty.strength
 
@@ -126,8 +124,7 @@ def _pull_back(features: Tensor, gradient: Tensor, sample: Sample) -> Tensor:
     scaled, size = _within_float32(gradient)
     spread = features.new_zeros(len(features), len(size))
     spread[sample.rows.to(features.device)] = scaled.to(features.device)
-    products = (spread[r].T @ features[r] for r in row_chunks(len(features) or 1, features.device))
-    by_weight = torch.stack(list(products)).sum(0).T.cpu().double() * size.cpu()
+    by_weight = (spread.T @ features).T.cpu().double() * size.cpu()
     slope = torch.cat([by_weight, gradient.sum(0, keepdim=True).cpu()])
     return sample.peers.total(slope) / sample.total_weight
 

@@ -12,8 +12,7 @@ from nnboost.params import Params
 _MAX_VALUES = 1 << 29
 #: The head's penalty is worth this many rows of the starting curvature.
 HEAD_ROWS = 300.0
-PAPER_L2 = 1e-4
-HEAD_SHRINKS = True
+PAPER_L2 = 1e-3
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Plan:
             recipe,
             head_l2=params.head_l2 or (PAPER_L2 if is_paper else HEAD_ROWS / n_rows),
             head_rounds=head_rounds if params.head_rounds is None else params.head_rounds,
-            head_share=1.0 if is_paper or not HEAD_SHRINKS else min(recipe.shrinkage, 1),
+            head_share=1.0 if is_paper else min(recipe.shrinkage, 1),
             max_rounds=n_splits or (math.inf if is_endless else recipe.max_rounds),
         )
 

@@ -55,7 +55,7 @@ class Representation:
         return embedded
 
     def scores(self, head: Head) -> Tensor:
-        chunks = (self.table[rows] for rows in row_chunks(len(self._padded) or 1, self._rows.home))
+        chunks = (self.table[rows] for rows in row_chunks(len(self.table), self._rows.home))
         return torch.cat([head.scores(chunk, self._rows.score_device) for chunk in chunks])
 
     def _chunks(self) -> Iterator[tuple[slice, Tensor]]:

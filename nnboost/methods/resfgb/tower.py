@@ -32,6 +32,7 @@ class Layer:
 class Head:
     weight: Tensor  # (width, outputs), float64
     bias: Tensor  # (outputs,), float64
+    #: The round that fitted it, or 0 for a head that was never fitted.
     added: int
 
     def scores(self, features: Tensor, device: torch.device) -> Tensor:

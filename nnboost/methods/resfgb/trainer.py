@@ -21,7 +21,14 @@ from nnboost.methods.resfgb.round import Ground, Round
 from nnboost.methods.resfgb.tower import Head, Tower
 from nnboost.methods.resfgb.units import Units
 from nnboost.objectives.base import Objective
-from nnboost.params import Params
+from nnboost.params import Params, details
+
+#: The code that all methods share reads some of these, and they are to have no effect here.
+_OF_OTHER_METHODS = {
+    name: field.default
+    for name, field in Params.model_fields.items()
+    if "resfgb" not in (details(name)["methods"] or ["resfgb"])
+}
 
 
 class ResFGBTrainer:
@@ -38,10 +45,10 @@ class ResFGBTrainer:
         self._n_rows = sum(backend.peers.gather(int((rows.targets.weight > 0).sum())))
         self._ground: Ground | None = None
         self._ground_params: tuple[object, ...] = ()
-        self._plan: tuple[Params, Plan, str] | None = None
+        self._plan: tuple[Params, Params, Plan, str] | None = None
 
     def boost(self, params: Params, objective: Objective) -> bool:
-        plan, course = self._plan_for(params)
+        params, plan, course = self._plan_for(params)
         model = self.model
         if course != model.course:
             model = replace(model, course=course, course_start=model.n_rounds)
@@ -67,15 +74,15 @@ class ResFGBTrainer:
     def watch(self, columns: Columns) -> ResFGBWatcher:
         return ResFGBWatcher(columns, self._backend)
 
-    def _plan_for(self, params: Params) -> tuple[Plan, str]:
-        if self._plan is None or self._plan[0] is not params:
+    def _plan_for(self, given: Params) -> tuple[Params, Plan, str]:
+        if self._plan is None or self._plan[0] is not given:
+            params = given.model_copy(update=_OF_OTHER_METHODS)
             plan = Plan.of(params, self._n_rows, self.model.n_outputs, self._rows.offset_is_fitted)
             self._refuse_what_cannot_be(params, plan)
             # A schedule of rates must not hand out the first share again and again.
-            steady = params.model_copy(
-                update={"learning_rate": 1.0} if params.sample_splits else {}
-            )
-            self._plan = params, plan, identity.course(self._fingerprint, steady)
+            steady = {"learning_rate": 1.0} if params.sample_splits else {}
+            course = identity.course(self._fingerprint, params.model_copy(update=steady))
+            self._plan = given, params, plan, course
         return self._plan[1:]
 
     def _refuse_what_cannot_be(self, params: Params, plan: Plan) -> None:
