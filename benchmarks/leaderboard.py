@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from common import markdown
 from sklearn import datasets
 
 import nnboost
@@ -43,12 +44,6 @@ def load(folder: Path | None, name: str) -> pd.DataFrame:
     if folder is None:
         return getattr(datasets, f"load_{name}")(as_frame=True).frame
     return pd.read_parquet(folder / f"{name}.parquet").drop(columns="split", errors="ignore")
-
-
-def markdown(table: pd.DataFrame) -> str:
-    rows = [[table.index.name or "", *table.columns], ["---"] + ["---:"] * table.shape[1]]
-    rows += [[name, *cells] for name, *cells in table.fillna("-").itertuples()]
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
 def overall_table(overall: pd.DataFrame) -> pd.DataFrame:
