@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -270,7 +270,7 @@ def _watched(
     raise NNBoostError(f"Tuning needs {wanted}, but training reports {found}")
 
 
-def _direction(maximize: bool) -> str:
+def _direction(maximize: bool) -> Literal["maximize", "minimize"]:
     return "maximize" if maximize else "minimize"
 
 
