@@ -4,7 +4,7 @@ import hashlib
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -32,6 +32,10 @@ class Peers:
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in rank order."""
         return [value]
+
+    def first(self, value: T) -> T:
+        """Rank 0's value. Other processors or thread counts compute other last digits."""
+        return self.gather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)
@@ -78,12 +82,13 @@ class Backend:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Apply the thread count, and shield the work from the caller's autocast and autograd."""
+        """Apply the thread count, and shield the work from the caller's torch settings."""
         with (
             _THREADS.set_to(self.n_threads),
             torch.inference_mode(False),
             torch.no_grad(),
             torch.autocast(self.device.type, enabled=False),
+            nullcontext() if torch.get_default_device() == CPU else CPU,  # it slows every call
         ):
             yield
 

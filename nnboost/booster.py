@@ -22,6 +22,7 @@ from nnboost.evaluation import EvalResult, Feval, to_array
 from nnboost.features.schema import Schema
 from nnboost.labelled_rows import is_dataset
 from nnboost.methods.base import Model
+from nnboost.methods.newton import value_chunks
 from nnboost.model_file import read_file, read_string
 from nnboost.objectives import Objective
 from nnboost.params import given, main_name, overridden, parse, warn_about_unused
@@ -118,7 +119,9 @@ class Booster:
                 score = partial(model.scores, backend=backend)
                 return explain.contributions(score, columns, predictor.summary, like=data)
             scores = model.scores(columns, backend)
-            return to_array(scores if raw_score else predictor.objective.link(scores))
+            for rows in () if raw_score else value_chunks(scores):
+                scores[rows] = predictor.objective.link(scores[rows])
+            return to_array(scores)
 
     def transform(self, data: Any, num_iteration: int | None = None) -> NDArray[np.float64]:
         """The representation that a ResFGB model has learned, of shape (rows, its width)."""

@@ -1,6 +1,8 @@
 """The ranks of a `torch.distributed` process group, as peers that train one model."""
 
+import sys
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import IntEnum
@@ -68,8 +70,10 @@ class ProcessGroup(Peers):
         return tensor if buffer is tensor else tensor.copy_(buffer)
 
     def gather(self, value: T) -> list[T]:
+        # Values have no size to compare, so the caller's name shows that they are of one kind.
+        caller = sys._getframe(1).f_code.co_qualname
         with self._communicating():
-            self._call_roll(_Step.GATHER)
+            self._call_roll(_Step.GATHER, zlib.crc32(caller.encode()))
             return self._gather(value)
 
     @contextmanager
@@ -91,9 +95,9 @@ class ProcessGroup(Peers):
         finally:
             self._is_together = False
 
-    def _call_roll(self, step: _Step, size: int = 0, failure: str | None = None) -> None:
+    def _call_roll(self, step: _Step, detail: int = 0, failure: str | None = None) -> None:
         # The maximum of x and of −x show at once whether every rank has the same x.
-        intent = size * (len(_Step) + 1) + step
+        intent = detail * (len(_Step) + 1) + step
         roll = torch.tensor([failure is not None, intent, -intent], dtype=torch.int64)
         dist.all_reduce(roll, dist.ReduceOp.MAX, group=self._gloo)
         any_failed, highest, negated_lowest = roll.tolist()

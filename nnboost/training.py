@@ -19,6 +19,7 @@ from nnboost.features.translation import is_same, shared_schema
 from nnboost.labelled_rows import LabelledRows
 from nnboost.methods import start_trainer
 from nnboost.methods.base import TrainingRows, Watcher
+from nnboost.methods.capacity import require_room_for_classes
 from nnboost.methods.trees import Trees, schema_of
 from nnboost.methods.weighted_sum import Term, WeightedSum
 from nnboost.metrics import make_metrics
@@ -189,8 +190,12 @@ class Training:
         rows, params, peers = self.train_set.rows, self.params, self.backend.peers
         if any(peers.gather(self._has_start or rows.init_score is not None)):
             params = params.model_copy(update={"boost_from_average": False})
+        require_room_for_classes(rows.columns.n_rows, params.num_class)
         targets = rows.targets_of_all(peers)
         self._objective = make_objective(params, targets, dataset=rows.dataset)
+        if peers.size > 1:
+            agreed = peers.first(self._objective.state())
+            self._objective.restore(agreed["name"], agreed["learned"])
         self._metrics = make_metrics(params, self._objective)
         for watched in (self.train_set, *self.valid_sets):
             watched.gauge = None

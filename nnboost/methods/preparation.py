@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from nnboost import logs
 from nnboost.backend import Peers
 from nnboost.errors import NNBoostError
 from nnboost.features.encoding import Encoder, Readings, Signal, Style, fit_encoder, reread
@@ -52,7 +53,7 @@ def prepare(
     base = base if rows.offset is None else base + rows.offset
     position = signal = None
     if encoder is None or encoder.fingerprint == fingerprint:
-        position = Position.at(base.contiguous(), rows.targets, objective)
+        position = Position.at(base, rows.targets, objective)
         signal = Signal.of(position.gradient, rows.targets.weight, holdouts.is_held, peers)
     if encoder is not None:
         readings = reread(encoder, rows.columns, signal, peers)
@@ -67,6 +68,8 @@ def prepare(
         seed=params.seed,
         peers=peers,
     )
+    if not any(expansion.gain.any() for expansion in encoder.expansions):
+        logs.warn("No column varies among the training rows, so the model will be a constant")
     return Preparation(encoder, readings, holdouts, base, position)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from nnboost.errors import NNBoostError
 from nnboost.params.objective import ObjectiveParams
 
-#: Squares of larger labels, summed over the rows, could overflow.
+#: Weighted squares of larger labels, or with larger weights, could overflow.
 LARGEST_LABEL = 1e100
 
 
@@ -70,6 +70,8 @@ class Objective(ABC):
         if self.n_labels == 1:
             refuse_labels(label, label.isnan(), "only a 2-D label may have missing entries")
         refuse_labels(label, label.abs() > LARGEST_LABEL, f"the limit is ±{LARGEST_LABEL:g}")
+        if (heaviest := float(targets.weight.max())) > LARGEST_LABEL:
+            raise NNBoostError(f"a weight is {heaviest:g}: the limit is {LARGEST_LABEL:g}")
 
     def starting_score(self) -> Tensor:
         """The best constant score for the training rows, of shape (outputs,), on the CPU."""

@@ -50,6 +50,7 @@ class GeneralParams(Section):
         0,
         "Threads for torch. Zero or less leaves torch's own count.",
         aliases=("num_thread", "nthread", "nthreads", "n_jobs"),
+        le=1024,
     )
     verbosity: int = row(
         1,

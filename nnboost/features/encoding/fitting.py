@@ -72,8 +72,7 @@ def fit_encoder(
     )
     sample_readings = torch.cat(peers.gather(take(readings, torch.from_numpy(sample))))
     expansions = _design_all(reader, sample_readings, sample_signal, is_constrained, styles, seed)
-    # Ranks may differ in their last digits, so all take the first one's.
-    return peers.gather(Encoder(reader, expansions, fingerprint, directions))[0], readings
+    return peers.first(Encoder(reader, expansions, fingerprint, directions)), readings
 
 
 def reread(encoder: Encoder, columns: Columns, signal: Signal | None, peers: Peers) -> Readings:

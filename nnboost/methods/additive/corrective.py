@@ -72,11 +72,10 @@ def correct(
             tensor.grad = slope.view_as(tensor)
         optimizer.param_groups[0]["lr"] = float(rate) * RATE_SHARE
         optimizer.step()
+    corrected = backend.peers.first([(new.network.pick(0), new.gain.cpu()) for new in current()])
     return tuple(
-        replace(
-            new, network=new.network.pick(0), gain=new.gain.cpu(), revised=round_number, before=old
-        )
-        for old, new in zip(window, current(), strict=True)
+        replace(old, network=network, gain=gain, revised=round_number, before=old)
+        for old, (network, gain) in zip(window, corrected, strict=True)
     )
 
 

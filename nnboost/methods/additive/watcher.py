@@ -13,6 +13,7 @@ from nnboost.features.encoding import EncodedRows, pad_rows
 from nnboost.methods.additive.chain import Chain, Learner
 from nnboost.methods.additive.model import AdditiveModel
 from nnboost.methods.base import Model
+from nnboost.methods.newton import value_chunks
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,13 @@ class Trace:
     scores: Tensor  # (rows, outputs), float64, without the starting score
     #: The last learner's hidden layer, if it is stacked.
     hidden: Tensor | None = None
+
+    def then(self, learner: Learner, outputs: Tensor, hidden: Tensor | None) -> "Trace":
+        """One learner further, in chunks, since 1,000 classes leave no room for whole workings."""
+        scores = self.scores.new_empty(self.scores.shape)
+        for rows in value_chunks(scores):
+            scores[rows] = learner.add_to(self.scores[rows], outputs[rows])
+        return Trace((*self.learners, learner), scores, hidden)
 
 
 class Tracer:
@@ -38,8 +46,7 @@ class Tracer:
         known = [t for t in self._known[member] if chain[: len(t.learners)] == t.learners]
         trace = max([self._origin, *known], key=lambda trace: len(trace.learners))
         for learner in chain[len(trace.learners) :]:
-            outputs, hidden = self.evaluate(member, learner, trace)
-            trace = Trace((*trace.learners, learner), learner.add_to(trace.scores, outputs), hidden)
+            trace = trace.then(learner, *self.evaluate(member, learner, trace))
         return trace
 
     def follow(self, member: int, chain: Chain, n_open: int) -> Trace:
