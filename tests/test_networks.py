@@ -40,7 +40,7 @@ def test_the_backward_pass_is_autograds(widths, activation, dtype, tolerance):
     network = random_networks(widths, activation)
     inputs, weight, pull = random_batch(network)
     descent = Descent(network, Limits(), 0.0, dtype, Peers())
-    descent.differentiate(inputs.to(dtype), weight, pull)
+    descent.differentiate(inputs.to(dtype), lambda outputs: outputs * weight - pull)
 
     leaves = network.map(lambda tensor: tensor.double().requires_grad_())
     loss = squared_error(leaves, inputs.double(), weight.double(), pull.double())
@@ -60,7 +60,7 @@ def test_steps_are_those_of_torchs_adamw():
     optimizer = torch.optim.AdamW(groups, betas=BETAS)
     for seed in range(5):
         batch = random_batch(network, seed=seed)
-        descent.differentiate(*batch)
+        descent.differentiate(batch[0], lambda outputs, b=batch: outputs * b[1] - b[2])
         descent.update(0.01)
         optimizer.zero_grad()
         squared_error(leaves, *batch).backward()

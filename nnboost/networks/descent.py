@@ -1,9 +1,10 @@
-"""One step of AdamW on weighted least squares, with the backward pass written by hand.
+"""One step of AdamW, with the backward pass written by hand.
 
 Steps on small networks are bound by dispatch, not arithmetic. So all members share each product,
 all parameters share one flat buffer, and autograd is left out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -58,11 +59,8 @@ class Descent:
         self._n_steps.zero_()
         self._project()
 
-    def differentiate(self, inputs: Tensor, weight: Tensor, pull: Tensor) -> None:
-        """Set `gradient` to that of Σ ½·weight·output² − pull·output.
-
-        That is least squares on the target pull / weight. Shapes are (networks, rows, width).
-        """
+    def differentiate(self, inputs: Tensor, loss_slope: Callable[[Tensor], Tensor]) -> None:
+        """Set `gradient`, from inputs (networks, rows, width) and the loss's slope at outputs."""
         net, slope = self._fast, self.gradient
         weights = (net.weights[0] * net.scale, *net.weights[1:])
         layer_inputs, sums = [inputs], []
@@ -71,7 +69,7 @@ class Descent:
             layer_inputs.append(ACTIVATIONS[net.activation](sums[-1]))
         outputs = torch.baddbmm(net.biases[-1], layer_inputs[-1], weights[-1])
 
-        delta = (outputs * weight).sub_(pull).to(inputs.dtype)
+        delta = loss_slope(outputs).to(inputs.dtype)
         for layer in reversed(range(len(weights))):
             torch.bmm(layer_inputs[layer].mT, delta, out=slope.weights[layer])
             torch.sum(delta, 1, keepdim=True, out=slope.biases[layer])

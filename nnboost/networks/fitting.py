@@ -139,8 +139,7 @@ class _Eager:
         self._descent, self._rates = descent, schedule.rates().tolist()
 
     def __call__(self, step: int, *batch: Tensor) -> None:
-        self._descent.differentiate(*batch)
-        self._descent.update(self._rates[step])
+        _step(self._descent, self._rates[step], *batch)
 
 
 class _Replay:
@@ -169,15 +168,18 @@ class _Replay:
         side = torch.cuda.Stream()
         side.wait_stream(main)
         with self._capturing, torch.cuda.stream(side):
-            self._step()  # the real first step, which also warms cuBLAS up
+            _step(self._descent, *self._buffers)  # the real first step, which also warms cuBLAS up
             graph.capture_begin(capture_error_mode="thread_local")
             try:
-                self._step()
+                _step(self._descent, *self._buffers)
             finally:
                 graph.capture_end()
         main.wait_stream(side)
         return graph
 
-    def _step(self) -> None:
-        self._descent.differentiate(*self._buffers[1:])
-        self._descent.update(self._buffers[0])
+
+def _step(
+    descent: Descent, rate: float | Tensor, inputs: Tensor, weight: Tensor, pull: Tensor
+) -> None:
+    descent.differentiate(inputs, lambda outputs: (outputs * weight).sub_(pull))
+    descent.update(rate)
