@@ -1,7 +1,7 @@
 """Newton steps: the target of a network, and the judging of a step."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,8 +12,7 @@ from nnboost.backend import Peers
 from nnboost.objectives.base import Objective, Targets
 from nnboost.params import Params
 
-#: This share of the mean curvature is added to every row's, or rare classes would blow −g/h up.
-DAMPING = 0.05
+DAMPING = Objective.damping
 #: `lambda_l1` and `lambda_l2` act as in a tree of LightGBM's default size.
 N_LEAVES = 31
 _CHUNK_VALUES = 1 << 21
@@ -26,26 +25,32 @@ class Position:
     scores: Tensor
     gradient: Tensor
     curvature: Tensor
+    damping: float = DAMPING
 
     @classmethod
     def at(cls, scores: Tensor, targets: Targets, objective: Objective) -> Self:
         if objective.needs_all_rows or targets.query is not None or scores.numel() <= _CHUNK_VALUES:
             scores = scores.contiguous()
-            return cls(scores, *objective.derivatives(scores, targets))
-        gradient, curvature = scores.new_empty(scores.shape), scores.new_empty(scores.shape)
-        for rows in value_chunks(scores):
-            gradient[rows], curvature[rows] = objective.derivatives(
-                scores[rows], targets.take(rows)
-            )
-        return cls(scores, gradient, curvature)
+            gradient, curvature = objective.derivatives(scores, targets)
+        else:
+            gradient, curvature = scores.new_empty(scores.shape), scores.new_empty(scores.shape)
+            for rows in value_chunks(scores):
+                part = objective.derivatives(scores[rows], targets.take(rows))
+                gradient[rows], curvature[rows] = part
+        if objective.least_curvature:
+            least = objective.least_curvature * targets.weight.mean() * (targets.weight > 0)
+            curvature.clamp_(min=least[:, None])
+        return cls(scores, gradient, curvature, objective.damping)
 
     def take(self, rows: Tensor) -> Self:
-        return type(self)(self.scores[rows], self.gradient[rows], self.curvature[rows])
+        return self._map(lambda table: table[rows])
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(
-            self.scores.to(device), self.gradient.to(device), self.curvature.to(device)
-        )
+        return self._map(lambda table: table.to(device))
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        scores, gradient, curvature = map(change, (self.scores, self.gradient, self.curvature))
+        return type(self)(scores, gradient, curvature, self.damping)
 
     def loss(self, scores: Tensor, targets: Targets, objective: Objective) -> Tensor:
         """The total loss at other scores, up to a constant."""
@@ -90,7 +95,9 @@ def write_lesson(
         for rows in value_chunks(position.scores):
             seen, usual = is_seen[rows, None], seen_weight[rows, None] * mean_curvature
             weight = (
-                position.curvature[rows] * seen + DAMPING * usual if params.second_order else usual
+                position.curvature[rows] * seen + position.damping * usual
+                if params.second_order
+                else usual
             )
             pull = -position.gradient[rows] * seen
             if params.lambda_l1:
@@ -114,7 +121,11 @@ def write_lesson(
 
 def step_over_score(position: Position, own_scores: Tensor, peers: Peers) -> float:
     """The size of the Newton step as a share of a chain's scores, both weighted by curvature."""
-    floor = DAMPING * peers.total(position.curvature.sum(0)) / sum(peers.gather(len(own_scores)))
+    floor = (
+        position.damping
+        * peers.total(position.curvature.sum(0))
+        / sum(peers.gather(len(own_scores)))
+    )
     sums = own_scores.new_zeros(2)
     for rows in value_chunks(own_scores):
         curvature = position.curvature[rows]

@@ -42,6 +42,10 @@ class Objective(ABC):
     has_loss: bool = True
     #: True where `derivatives` must be given every training row at once, in order.
     needs_all_rows: bool = False
+    #: The share of the mean h that a fit adds to every row's, or rare classes would blow −g/h up.
+    damping: float = 0.05
+    #: A floor on h, as a share of the mean weight, so that certainty does not grow without end.
+    least_curvature: float = 0.0
     #: Whether the label may have several columns.
     takes_label_columns: bool = False
     #: What `_learn` returns: vectors with one entry for each output.

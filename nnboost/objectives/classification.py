@@ -15,9 +15,11 @@ from nnboost.params.objective import ObjectiveParams
 
 #: The share given to a class that no training row has, so that its score is finite.
 _ABSENT = 1e-12
+_LEAST_CURVATURE = 1e-5
 
 
 class _Logistic(Elementwise):
+    least_curvature = _LEAST_CURVATURE
     _slope = 1.0
 
     def link(self, scores: Tensor) -> Tensor:
@@ -158,6 +160,7 @@ class SmoothHinge(_YesOrNo):
 class Softmax(Objective):
     name = "multiclass"
     default_metric = "multi_logloss"
+    least_curvature = _LEAST_CURVATURE
 
     def check(self, targets: Targets) -> None:
         super().check(targets)

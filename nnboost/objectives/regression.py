@@ -15,6 +15,7 @@ from nnboost.params.objective import ObjectiveParams
 class Regression(Elementwise):
     """Gives each column of a 2-D label the same say, whatever its units."""
 
+    damping = 0.001  # each h here already bounds its step
     _learns: tuple[str, ...] = ("start", "spread", "balance")
 
     def _entries(self, targets: Targets) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,8 @@ from nnboost.features.encoding.signal import Signal
 Values = NDArray[np.float32]
 
 N_BINS = 128
+#: A value that fills this share of a column gets bins of its own on both sides.
+_COMMON_SHARE = 0.3
 _N_PASSES, _STUMPS_PER_PASS = 24, 3
 _SHRINKAGE, _PRIOR_ROWS = 0.7, 3.0
 
@@ -31,7 +33,10 @@ class Distribution:
             counts = np.minimum(counts, counts.sum() / n_bins)
         filled = counts.cumsum()
         inner = np.searchsorted(filled, np.arange(1, n_bins) * (filled[-1] / n_bins))
-        return np.unique(np.r_[0, inner, len(filled) - 1])
+        # Such a value, like a count of zero, also differs in kind from its nearest neighbours.
+        common = np.flatnonzero(self.counts > _COMMON_SHARE * self.counts.sum())
+        knots = np.r_[0, inner, common - 1, common, common + 1, len(filled) - 1]
+        return np.unique(knots.clip(0, len(filled) - 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +54,7 @@ def search(values: Values, distributions: list[Distribution], signal: Signal) ->
     (n_rows, n_columns), n_members = values.shape, len(signal.is_held)
     if n_columns == 0:
         return [Findings(np.zeros(0), [])] * n_members
-    cuts = [each.knots(N_BINS - 1)[:-1] for each in distributions]
+    cuts = [each.knots(N_BINS - 16)[:-1] for each in distributions]
     edges = (each.values[cut] for each, cut in zip(distributions, cuts, strict=True))
     bins = np.stack([np.searchsorted(*pair) for pair in zip(edges, values.T, strict=True)])
     cells = (bins.T + np.arange(n_columns) * N_BINS).ravel()

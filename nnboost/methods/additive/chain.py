@@ -27,6 +27,8 @@ class Learner:
     limit: float | None = None
     #: Whether its inputs go on with the last hidden layer of the learner before.
     is_stacked: bool = False
+    #: The share of the full step that its holdout chose.
+    share: float = 1.0
     #: What it was until `revised`. Files leave this out.
     before: "Learner | None" = field(default=None, repr=False)
 
@@ -54,7 +56,7 @@ class Learner:
         return learner
 
     def store(self, stored: Stored) -> None:
-        names = ("keep", "added", "revised", "limit", "is_stacked")
+        names = ("keep", "added", "revised", "limit", "is_stacked", "share")
         stored.header.update({name: getattr(self, name) for name in names})
         stored.put("gain", self.gain)
         self.network.store(stored)
@@ -68,7 +70,7 @@ class Learner:
         stored.require(0 <= keep <= 1 and (limit is None or limit > 0))
         gain = stored.get("gain", torch.float64, n_outputs)
         rounds = stored.count("added"), stored.count("revised")
-        return cls(network, gain, keep, *rounds, limit, is_stacked)
+        return cls(network, gain, keep, *rounds, limit, is_stacked, float(header["share"]))
 
 
 Chain = tuple[Learner, ...]

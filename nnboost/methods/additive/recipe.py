@@ -42,14 +42,15 @@ class Effort:
 
 PRESETS = {
     "fast": Effort(2, 96, 1.5, 20, 256, 12, 0.4),
-    "default": Effort(4, 128, 2, 30, 256, 24, 0.3),
+    "default": Effort(4, 128, 2, 30, 256, 26, 0.3),
     "best": Effort(8, 192, 3, 40, 256, 32, 0.3),
 }
 #: Scores for more rows × outputs × members than this crowd memory, so fewer members are used.
 _MAX_SCORES = 60_000_000
 _USUAL_ROWS = 16_000
 INIT_GAIN = 3.0
-RATE, DECAY, RELEARN, PATIENCE = 0.01, 0.2, 0.3, 3
+RATE, DECAY, RELEARN, PATIENCE = 0.015, 0.2, 0.7, 3
+_FEW_ROWS = 6000
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,8 @@ class Recipe:
 
         # Larger tables get larger batches and wider layers, and fewer passes in a round.
         growth = max(n_rows / _USUAL_ROWS, 1)
-        batch_size = params.batch_size or effort.batch_size * min(round(growth**0.4), 4)
-        batch_size = min(batch_size, n_rows)
+        batch_size = effort.batch_size * min(round(growth**0.4), 4) // (1 + (n_rows < _FEW_ROWS))
+        batch_size = min(params.batch_size or batch_size, n_rows)
         hidden_size = params.hidden_size or effort.hidden_size * min(round(growth**0.2), 2)
         n_steps = max(
             effort.min_steps, round(effort.epochs * growth**-0.25 * 7 / 8 * n_rows / batch_size)
@@ -104,7 +105,7 @@ class Recipe:
             hidden_widths=(hidden_size,) * (params.num_layers or 2),
             n_steps=n_steps,
             batch_size=batch_size,
-            rate=_given(params.optimizer_rate, RATE),
+            rate=_given(params.optimizer_rate, RATE if params.boosting == "gbnn" else 0.01),
             weight_decay=_given(params.weight_decay, DECAY),
             shrinkage=shrinkage,
             relearned=0.0 if limit else min(relearned, 1 / shrinkage),

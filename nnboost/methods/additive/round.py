@@ -10,27 +10,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost import logs
-from nnboost.backend import random_stream
 from nnboost.methods import sampling
 from nnboost.methods.additive import corrective
-from nnboost.methods.additive import recipe as recipes
 from nnboost.methods.additive.chain import Chain, Learner, stack_features
 from nnboost.methods.additive.ground import Ground, Judge
 from nnboost.methods.additive.model import AdditiveModel
 from nnboost.methods.additive.recipe import Recipe
 from nnboost.methods.additive.watcher import Trace
-from nnboost.methods.newton import Position, write_lesson
-from nnboost.networks.descent import Limits
-from nnboost.networks.fitting import Lesson, Schedule, fit, take
-from nnboost.networks.monotone import monotone_bounds
-from nnboost.networks.network import Activation, Network
+from nnboost.methods.newton import Position, step_over_score, write_lesson
+from nnboost.methods.teacher import DIVERGED_ERROR, STEP_SHARES, Teacher
+from nnboost.networks.fitting import Schedule, take
+from nnboost.networks.network import Network
 from nnboost.objectives.base import Objective
 from nnboost.params import Params
 
-#: The shares of a full step between which a holdout chooses, besides none.
-STEP_SHARES = (0.25, 0.5, 1.0)
-#: Targets have a mean square of 1. A fit that is worse than zero by this much has diverged.
-_DIVERGED_ERROR = 100.0
+_RELEARNED_PER_STEP = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +36,7 @@ class _Start:
     seen: NDArray[np.int64]
     #: The size of each output's target.
     unit: Tensor
+    relearned: float
     judge: Judge
     #: Kept only for a corrective step.
     position: Position | None
@@ -65,6 +60,9 @@ class Round:
         hidden = recipe.hidden_widths
         d_inputs = self._encoder.width + hidden[-1] * recipe.is_stacked
         self._widths = (d_inputs, *hidden, model.n_outputs)
+        self._teacher = Teacher(
+            ground.rows, self._widths, self._number, params, recipe, ground.backend
+        )
 
     def run(self, members: list[int], first_position: Position | None) -> tuple[Chain, ...]:
         """Return every chain after this round. A new model's members share `first_position`."""
@@ -76,7 +74,7 @@ class Round:
         chains = list(self._model.chains)
         for i in range(len(members)):
             start = starts.pop(0)  # so that its old scores can be freed
-            trace = self._step(start, fitted.pick(i), weight[i], pull[i])
+            trace = self._step(start, self._backend.peers.first(fitted.pick(i)), weight[i], pull[i])
             if trace is not None:
                 trace = self._correct(start, trace) if self._corrects else trace
                 self._ground.tracer.add(start.member, trace, self._model.n_open)
@@ -92,58 +90,26 @@ class Round:
         row_weight = ground.targets.weight
         is_seen = sampling.bag(ground.targets, self._params, self._number - 1, member, peers.rank)
         is_seen &= ~ground.holdouts.is_held[member] & (row_weight > 0).numpy(force=True)
-        relearned = (self._recipe.relearned, trace.scores)
+        share = self._recipe.relearned
+        if self._params.relearn_fraction is None and share:
+            # Relearning brings its own errors, which must stay below what is left to learn.
+            share = min(share, _RELEARNED_PER_STEP * step_over_score(position, trace.scores, peers))
+        relearned = (share, trace.scores)
         mask = torch.from_numpy(is_seen).to(row_weight.device)
         unit = write_lesson(
             position, relearned, row_weight, mask, self._params, peers, weight, pull
         )
         judge = ground.judge(member, position, self._objective)
         kept = position if self._corrects else None
-        return _Start(member, trace, np.flatnonzero(is_seen), unit.cpu(), judge, kept)
+        return _Start(member, trace, np.flatnonzero(is_seen), unit.cpu(), share, judge, kept)
 
     def _fit(self, starts: list[_Start], weight: Tensor, pull: Tensor) -> Network:
-        recipe, peers = self._recipe, self._backend.peers
-        members = [start.member for start in starts]
-        settings = [recipe.members[member % len(recipe.members)] for member in members]
-        networks = Network.stack([self._starting_network(member) for member in members])
-        networks = networks.on(self._backend.device)
-        learns = bounds = None
-        if self._params.feature_fraction < 1:
-            learns = torch.stack([self._open_inputs(member) for member in members])[:, :, None]
-            learns = learns.to(self._backend.device)
-        if self._encoder.directions:
-            directions = torch.stack([self._encoder.input_directions(m) for m in members])
-            bounds = monotone_bounds(networks, directions.to(self._backend.device))
-        sparsity = networks.scale.new_tensor([each.sparsity for each in settings])[:, None, None]
-
-        # Each rank takes its share of a batch, and the gradients of all add up to a mean.
-        share = self._ground.rows.n_rows / sum(peers.gather(self._ground.rows.n_rows))
-        batch_size = math.ceil(recipe.batch_size * share)
-        schedule = Schedule(
-            recipe.n_steps, batch_size, recipe.rate, recipe.weight_decay, share / batch_size
-        )
-        seen, dropout = [start.seen for start in starts], [each.dropout for each in settings]
-        lesson = Lesson(partial(self._inputs, starts), weight, pull, seen, dropout)
-        streams = [self._stream("batches", member, peers.rank) for member in members]
-        return fit(
-            networks, lesson, schedule, Limits(sparsity, learns, bounds), self._backend, streams
-        )
-
-    def _starting_network(self, member: int) -> Network:
-        activation: Activation = "relu" if self._encoder.directions else "silu"
-        chain = self._model.chains[member]
-        if self._params.warm_start and chain and chain[-1].network.widths == self._widths:
-            return chain[-1].network
-        network = Network.random(self._widths, activation, self._stream("weights", member))
-        network.weights[0].mul_(recipes.INIT_GAIN)
-        if self._params.feature_fraction < 1:
-            network.weights[0].mul_(self._open_inputs(member)[:, None])
-        return network
-
-    def _open_inputs(self, member: int) -> Tensor:
-        origins = self._encoder.origins(member)
-        is_open = sampling.open_inputs(origins, self._params, self._number - 1, member)
-        return torch.nn.functional.pad(is_open, (0, self._widths[0] - len(is_open)), value=1)
+        previous = {
+            start.member: start.trace.learners[-1].network if start.trace.learners else None
+            for start in starts
+        }
+        seen = [start.seen for start in starts]
+        return self._teacher.fit(previous, partial(self._inputs, starts), weight, pull, seen)
 
     def _inputs(self, starts: list[_Start], rows: Tensor) -> Tensor:
         inputs = self._ground.rows.batches([start.member for start in starts], rows)
@@ -166,22 +132,19 @@ class Round:
 
         def learner_at(share: float) -> Learner:
             step = share * recipe.shrinkage
-            keep, number = 1 - step * recipe.relearned, self._number
-            return Learner(
-                network, step * start.unit, keep, number, number, recipe.limit, recipe.is_stacked
-            )
+            keep, number = 1 - step * start.relearned, self._number
+            gain, limit = step * start.unit, recipe.limit
+            return Learner(network, gain, keep, number, number, limit, recipe.is_stacked, share)
 
         outputs, hidden = self._ground.tracer.evaluate(start.member, learner_at(1), old)
-        sums = torch.stack(
-            [(weight * outputs).sub_(pull, alpha=2).mul_(outputs).sum(), weight.sum()]
-        )
-        excess_error, total_weight = self._backend.peers.total(sums).tolist()
+        sums = [(weight * outputs).mul_(outputs).sum(), (pull * outputs).sum(), weight.sum()]
+        curvature, slope, total_weight = self._backend.peers.total(torch.stack(sums)).tolist()
         if not (
-            excess_error <= _DIVERGED_ERROR * total_weight
+            curvature - 2 * slope <= DIVERGED_ERROR * total_weight
             and network.is_finite()
             and start.unit.isfinite().all()
         ):
-            self._warn_of_divergence()
+            self._teacher.warn_of_divergence()
             return None
 
         learners: list[Learner | None] = [learner_at(1)]
@@ -197,9 +160,13 @@ class Round:
             )
             learners = learners[best:]
         learner = learners[0]
-        return learner and Trace(
-            (*old.learners, learner), learner.add_to(old.scores, outputs), hidden
-        )
+        step = float(learner.gain.max() / start.unit.max()) if learner else 0.0
+        if step > 1 and step * curvature > 2 * slope and not recipe.limit:
+            logs.warn(
+                "A step diverged, and its round was discarded. Try a learning_rate of 1 or less"
+            )
+            return None
+        return learner and old.then(learner, outputs, hidden)
 
     def _correct(self, start: _Start, trace: Trace) -> Trace:
         ground, peers, member, chain = (
@@ -229,9 +196,9 @@ class Round:
         def inputs(batch: Tensor) -> Tensor:
             return ground.rows.batches([member], batch.to(ground.rows.home)[None, None])[0, 0]
 
-        batch_size = self._params.batch_size or 2 * self._recipe.batch_size
+        batch_size = self._recipe.batch_size * (1 if self._params.batch_size else 2)
         schedule = Schedule(math.ceil(n_rows / batch_size), batch_size, self._recipe.rate, 0.0)
-        rng = self._stream("corrective batches", member, peers.rank)
+        rng = self._teacher.stream("corrective batches", member, peers.rank)
         batches = corrective.whole_query_batches(
             start.seen, ground.targets.query, schedule.n_steps, rng
         )
@@ -243,7 +210,7 @@ class Round:
 
         corrected = ground.tracer.trace(member, settled.learners + window)
         if not all(peers.gather(bool(corrected.scores.isfinite().all()))):
-            self._warn_of_divergence()
+            self._teacher.warn_of_divergence()
             return trace
         held = start.judge.rows
         if (
@@ -252,12 +219,3 @@ class Round:
         ):
             return trace
         return corrected
-
-    def _stream(self, purpose: str, *where: int) -> np.random.Generator:
-        return random_stream(self._params.seed, purpose, self._number, *where)
-
-    def _warn_of_divergence(self) -> None:
-        logs.warn(
-            "A network diverged, and its round was discarded. "
-            f"Try an optimizer_rate below {self._recipe.rate:g}"
-        )

@@ -4,24 +4,21 @@ from dataclasses import replace
 
 from nnboost import logs
 from nnboost.backend import Backend
-from nnboost.errors import NNBoostError
 from nnboost.features.columns import Columns
-from nnboost.features.encoding import EncodedRows, Signal, fit_encoder, reread
+from nnboost.features.encoding import EncodedRows
 from nnboost.methods import identity
 from nnboost.methods.additive.ground import Ground
 from nnboost.methods.additive.model import AdditiveModel
+from nnboost.methods.additive.pacing import learning_members, paced
 from nnboost.methods.additive.recipe import Recipe
 from nnboost.methods.additive.round import Round
 from nnboost.methods.additive.watcher import AdditiveWatcher, Tracer
 from nnboost.methods.base import Model, TrainingRows
 from nnboost.methods.capacity import require_room
-from nnboost.methods.holdouts import Holdouts
 from nnboost.methods.newton import Position
+from nnboost.methods.preparation import USUAL_WIDTH, prepare, refuse_changes
 from nnboost.objectives.base import Objective
 from nnboost.params import Params
-
-#: The widest encoding, near enough, for a check that must come before there is one.
-_USUAL_WIDTH = 512
 
 
 class AdditiveTrainer:
@@ -45,15 +42,16 @@ class AdditiveTrainer:
         model = self.model
         if course != model.course:
             model = replace(model, course=course, course_start=model.n_rounds)
-        if model.encoder is not None and not _learning_members(model, recipe):
+        if model.encoder is not None and not learning_members(model, recipe):
             self.model = replace(model, n_rounds=model.n_rounds + 1)
             return True
 
         model, ground, first_position = self._prepare(model, params, recipe, objective)
-        members = _learning_members(model, recipe)
+        members = learning_members(model, recipe)
         model = replace(model, n_open=0)
         if params.boosting == "grownet" and params.corrective_interval:
             model = replace(model, n_open=(params.corrective_window or model.n_rounds + 2) - 1)
+        recipe = paced(recipe, model, params, ground.holdouts.exist)
         chains = Round(model, ground, params, recipe, objective).run(members, first_position)
         if not any(chains) and model.n_rounds == model.course_start:
             logs.warn(
@@ -80,20 +78,14 @@ class AdditiveTrainer:
         return self._plan[1:]
 
     def _refuse_what_cannot_be(self, params: Params, recipe: Recipe) -> None:
-        encoder, n_outputs = self.model.encoder, self.model.n_outputs
-        if encoder and params.monotone_constraints != encoder.directions:
-            raise NNBoostError(
-                "monotone_constraints cannot change once a model has rounds: its networks were "
-                f"trained under {list(encoder.directions) or 'none'}"
-            )
-        if encoder and params.num_members not in (None, encoder.n_members):
-            raise NNBoostError(
-                f"num_members cannot change once a model has rounds: it has {encoder.n_members}"
-            )
-        widths = (_USUAL_WIDTH, *recipe.hidden_widths, n_outputs)
+        refuse_changes(self.model.encoder, params)
+        n_outputs = self.model.n_outputs
+        widths = (USUAL_WIDTH, *recipe.hidden_widths, n_outputs)
         n_members = len(recipe.members)
         table_bytes = self._rows.columns.n_rows * recipe.bytes_per_row(n_outputs)
-        require_room(widths, n_members, recipe.batch_size, table_bytes, self._backend)
+        require_room(
+            widths, n_members, recipe.batch_size, table_bytes, self._backend, recipe.n_steps
+        )
 
     def _prepare(
         self, model: AdditiveModel, params: Params, recipe: Recipe, objective: Objective
@@ -102,57 +94,20 @@ class AdditiveTrainer:
         ground, ground_params = self._ground, (params.holdout, params.seed)
         if ground and ground.rows.encoder is model.encoder and ground_params == self._ground_params:
             return model, ground, None
-        rows, backend, peers, encoder = (
-            self._rows,
-            self._backend,
-            self._backend.peers,
-            model.encoder,
+        rows, backend, peers = self._rows, self._backend, self._backend.peers
+        styles = [member.style for member in recipe.members]
+        ready = prepare(
+            rows, self._fingerprint, model.start, model.encoder, styles, params, objective, peers
         )
-        holdouts = Holdouts.draw(
-            "none" if rows.offset_is_fitted else params.holdout,
-            encoder.n_members if encoder else len(recipe.members),
-            rows.targets,
-            objective,
-            params.seed,
-            peers,
-        )
-        base = model.start.expand(rows.columns.n_rows, -1)
-        base = base if rows.offset is None else base + rows.offset
-        position = signal = None
-        if encoder is None or encoder.fingerprint == self._fingerprint:
-            position = Position.at(base.contiguous(), rows.targets, objective)
-            signal = Signal.of(position.gradient, rows.targets.weight, holdouts.is_held, peers)
-        if encoder is None:
-            assert signal is not None
-            encoder, readings = fit_encoder(
-                rows.columns,
-                signal,
-                [member.style for member in recipe.members],
-                directions=params.monotone_constraints,
-                fingerprint=self._fingerprint,
-                seed=params.seed,
-                peers=peers,
-            )
+        encoder, readings, position = ready.encoder, ready.readings, ready.position
+        if model.encoder is None:
             model = replace(model, encoder=encoder, chains=((),) * encoder.n_members)
-        else:
-            readings, position = reread(encoder, rows.columns, signal, peers), None
 
         encoded = EncodedRows(encoder, readings, backend, recipe.bytes_per_row(model.n_outputs))
         device = encoded.score_device
         tracer = Tracer(encoded, model.n_outputs)
         ground = Ground(
-            encoded, rows.targets.to(device), base.to(device), holdouts, tracer, backend
+            encoded, rows.targets.to(device), ready.base.to(device), ready.holdouts, tracer, backend
         )
         self._ground, self._ground_params = ground, ground_params
         return model, ground, position and position.to(device)
-
-
-def _learning_members(model: AdditiveModel, recipe: Recipe) -> list[int]:
-    if model.n_rounds - model.course_start >= recipe.max_rounds:
-        return []
-    return [
-        member
-        for member, chain in enumerate(model.chains)
-        if model.n_rounds - max(model.course_start, chain[-1].added if chain else 0)
-        < recipe.patience
-    ]
