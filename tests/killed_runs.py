@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-import torch._dynamo  # noqa: F401 (torch's optimisers import it, which each fork would repeat)
+import torch._dynamo  # the optimisers import it, which each fork would repeat
 from small_tasks import METHODS, dataset, small
 
 import nnboost
