@@ -200,3 +200,17 @@ def test_fuzzed_files_with_a_true_checksum_load_or_are_refused(tmp_path, dataset
         except NNBoostError:
             n_refused += 1
     assert 100 < n_refused < 300
+
+
+def test_weights_are_float32_unless_beyond_its_range():
+    def weights(values):
+        return Dataset(np.eye(2), weight=values).construct().get_weight()
+
+    assert_array_equal(weights([0.7, 0.1]), np.float32([0.7, 0.1]), strict=True)
+    for extreme in (1e-60, 1e60):
+        assert weights([0.7, extreme]).tolist() == [0.7, extreme]
+
+
+def test_an_array_takes_the_names_of_its_reference():
+    named = Dataset(np.eye(2), feature_name=["a", "b"])
+    assert named.create_valid(np.eye(2)).get_feature_name() == ["a", "b"]

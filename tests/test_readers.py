@@ -65,6 +65,9 @@ def test_a_file_as_spreadsheets_save_it_reads_like_the_clean_one(write, content)
     ("content", "cause"),
     [
         ("a,b\n1,2\n3,4\n5,oops\n", "'b' has 'oops' in data row 3, among numbers"),
+        ("a\n" + "unknown\n" * 20 + "".join(f"{i}.5\n" for i in range(10)), "'unknown'.*numbers"),
+        ("a,b\n" + "".join(f"1,{i}.5 kg\n" for i in range(10)), "'0.5 kg'.*text attached"),
+        ("a,b\n" + "".join(f"1,'{i}\n" for i in range(10)), "data row 1.*text attached"),
         ("a;b\n1;2.5\n3;4,5\n5;6.5\n", "'4,5' in data row 2"),
         ('a,b\n1,"1,234"\n2,5\n', "'1,234'.*decimals or thousands"),
         ("a;b\n1;1.234\n", "'1.234'.*decimals or thousands"),
@@ -186,4 +189,6 @@ def test_libsvm_has_queries_and_as_many_columns_as_the_model(write):
     assert_array_equal(dataset.get_group(), [2, 1])
     schema = fitted(dataset)
     assert_array_equal(read(schema, write("0 1:4\n")), [[0, 4, 0]])
+    with pytest.warns(UserWarning, match="indices up to 3.*counts from 1"):
+        read(schema, write("0 1:4 3:1\n"))
     assert_array_equal(read(schema, dataset.create_valid(write("0 2:4 9:1\n"))), [[0, 0, 4]])

@@ -288,3 +288,9 @@ def test_every_rank_fails_when_one_does(other, cause):
     for future in fit_on_ranks(pd.DataFrame({"a": [1]}), pd.DataFrame(other)):
         with pytest.raises(NNBoostError, match=cause):
             future.result()
+
+
+@pytest.mark.parametrize(("trained", "given"), [("\u00e9", "e\u0301"), ("e\u0301", "\u00e9")])
+def test_labels_and_names_match_in_either_unicode_form(trained, given):
+    schema = fitted(Dataset(pd.DataFrame({trained: ["a", f"caf{trained}"]})))
+    assert_array_equal(read(schema, pd.DataFrame({given: [f"caf{given}", "cafe"]})), [[1], [NAN]])

@@ -79,7 +79,7 @@ class Dataset:
             values = loaded.fields.get(field) if given is None else given
             fields[field] = checked(field, values, table.n_rows)
         given_names = loaded.names if _is_auto(self.feature_name) else self.feature_name
-        names = _checked_names(given_names, table)
+        names = _checked_names(self._or_inherited(given_names, table), table)
         categorical = self.categorical_feature
         if _is_auto(categorical) and loaded.categorical is not None:
             categorical = loaded.categorical
@@ -323,6 +323,13 @@ class Dataset:
     def _options(self) -> dict[str, Any]:
         inherited = self.reference._options() if isinstance(self.reference, Dataset) else {}
         return inherited | data_options(self.params) | self._training_options
+
+    def _or_inherited(self, names: Any, table: Table) -> Any:
+        """Columns with no names of their own take those of the reference."""
+        inherited: Any = getattr(self.reference, "feature_name", None)
+        if names is not None or table.names is not None or _is_auto(inherited):
+            return names
+        return inherited if len(inherited) == table.n_columns else None
 
     def _categorical(self, given: Any, names: list[str], table: Table) -> frozenset[int] | None:
         typed = []

@@ -13,7 +13,7 @@ FIELDS = ("label", "weight", "init_score", "group", "position")
 
 
 def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
-    """A field as a new array in LightGBM's type, except that no digit is lost to float32."""
+    """A field as a new array in LightGBM's type, except that no label loses a digit."""
     if given is None:
         return None
     values = _to_numbers(field, given)
@@ -38,7 +38,8 @@ def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
         _refuse(field, values, values < 0, "zero or more")
         if (values == 1).all():
             return None
-    return values if field == "init_score" else _narrowed(values)
+        return _narrowed(values, tolerance=1e-7)
+    return values if field == "init_score" else _narrowed(values, tolerance=0)
 
 
 def subset_of(field: str, values: NDArray[Any] | None, rows: NDArray[np.int64]) -> Any:
@@ -101,10 +102,11 @@ def _to_integers(field: str, values: NDArray[np.float64]) -> NDArray[np.int32]:
     return values.astype(np.int32)
 
 
-def _narrowed(values: NDArray[np.float64]) -> NDArray[Any]:
+def _narrowed(values: NDArray[np.float64], tolerance: float) -> NDArray[Any]:
+    """float32, unless some value would then be off by more than this share of itself."""
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32)
-    return narrow if np.array_equal(narrow, values, equal_nan=True) else values
+    return narrow if np.allclose(narrow, values, tolerance, 0, equal_nan=True) else values
 
 
 def _refuse(field: str, values: NDArray[Any], is_bad: NDArray[np.bool_], wanted: str) -> None:

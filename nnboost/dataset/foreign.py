@@ -14,7 +14,12 @@ def as_dataset(data: Any) -> Dataset:
         return data
     if (rows := foreign_rows(data)) is None:
         raise TypeError(f"Training only accepts Dataset object, got '{type(data).__name__}'")
-    return _from_rows(rows)
+    dataset = _from_rows(rows)
+    # Scripts hang values on a Dataset, for their own objective or metric to find.
+    for name, value in vars(data).items():
+        if not (name.startswith("_") or hasattr(dataset, name)):
+            setattr(dataset, name, value)
+    return dataset
 
 
 def _from_rows(rows: Rows) -> Dataset:

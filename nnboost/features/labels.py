@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import cached_property
@@ -29,6 +30,11 @@ def to_label(value: Any) -> Label:
     if isinstance(value, np.integer | np.bool_):
         return value.item()
     return str(value)
+
+
+def composed(text: str) -> str:
+    """One spelling for "é" as one character and as "e" with an accent, which macOS may save."""
+    return unicodedata.normalize("NFC", text)
 
 
 def to_labels(values: Any) -> list[Label]:
@@ -65,7 +71,8 @@ class Vocabulary:
     def codes(self, labels: list[Label], index: NDArray[np.int64]) -> NDArray[np.int64]:
         """The codes of `labels[index]`: −1 where the index is −1 or the label is unknown.
 
-        The number 7 and the text "7" find each other, as a file does not tell them apart.
+        The number 7 and the text "7" find each other, as a file does not tell them apart. So do
+        the Unicode forms of one text.
         """
         known = self._code_by_label
         codes = [known[label] if label in known else self._respelled(label) for label in labels]
@@ -77,8 +84,14 @@ class Vocabulary:
 
     def _respelled(self, label: Label) -> int:
         if isinstance(label, str):
-            return self._code_by_label.get(_to_number(label), -1)
+            as_number = self._code_by_label.get(_to_number(label), -1)
+            return self._code_by_text.get(composed(label), as_number)
         return self._code_by_number.get(label, -1)
+
+    @cached_property
+    def _code_by_text(self) -> dict[str, int]:
+        labels = enumerate(self.labels)
+        return {composed(label): code for code, label in labels if isinstance(label, str)}
 
     @cached_property
     def _code_by_label(self) -> dict[Label | None, int]:

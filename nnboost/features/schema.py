@@ -12,7 +12,7 @@ from nnboost.errors import NNBoostError
 from nnboost.features.columns import Columns, RowIndex
 from nnboost.features.conventions import Conventions
 from nnboost.features.frames import Frame
-from nnboost.features.labels import Label, Vocabulary, saved_labels, saved_names
+from nnboost.features.labels import Label, Vocabulary, composed, saved_labels, saved_names
 from nnboost.features.sources import as_table, from_libsvm, is_path
 from nnboost.features.survey import Gather, Source, Survey, on_every_rank, survey
 from nnboost.features.tables import Kind, Matrix, Positions, SideBySide, Table
@@ -204,6 +204,12 @@ class Schema:
     def _read_file(self, path: Any, header: bool | None) -> TableColumns:
         file = open_table(path, header)
         if file.format == "libsvm":
+            if file.data.shape[1] > len(self.names):
+                logs.warn(
+                    f"{path} has indices up to {file.data.shape[1] - 1}, and those past the "
+                    f"model's last, {len(self.names) - 1}, are ignored. If the file counts from 1 "
+                    "and the training data did not, every column is misplaced"
+                )
             return self._view(from_libsvm(file.data))
         if file.n_empty_rows:
             logs.warn(f"{path} has {file.n_empty_rows} empty rows, which get no prediction")
@@ -220,7 +226,7 @@ class Schema:
 
 def _loosely(name: str) -> str:
     """LightGBM puts underscores for spaces, and people retype a header in another case."""
-    return name.strip().replace(" ", "_").casefold()
+    return composed(name).strip().replace(" ", "_").casefold()
 
 
 def _are_numbered(names: list[str]) -> bool:
