@@ -24,6 +24,7 @@ _NAMES_BY_MODULE = {
     "dataset": ["Dataset", "Sequence"],
     "engine": ["train"],
     "errors": ["LightGBMError", "NNBoostError"],
+    "evaluation": ["EvalResult"],
     "leaderboard": ["compare"],
     "logs": ["register_logger"],
     "objectives": ["TorchLoss"],

@@ -1,4 +1,4 @@
-"""`train`."""
+"""`train`. LightGBM scripts import `cv` and `CVBooster` from here too."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,12 +7,15 @@ from typing import Any
 from nnboost.booster import Booster, starting_point
 from nnboost.callback import Callback
 from nnboost.checkpoints import Checkpoint, SavedRun
+from nnboost.cross_validation import CVBooster, cv
 from nnboost.distributed import find_peers, together
 from nnboost.errors import NNBoostError
 from nnboost.evaluation import EvalResult, Feval
 from nnboost.labelled_rows import is_dataset
 from nnboost.rounds import in_order, run_rounds, settle
 from nnboost.training import Training
+
+__all__ = ["CVBooster", "cv", "train"]
 
 
 def train(

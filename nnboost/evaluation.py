@@ -95,11 +95,13 @@ class Gauge:
             answer = function(predictions.copy(), self._dataset)
             answers += answer if isinstance(answer, list) else [answer]
         for answer in answers:
-            if not (isinstance(answer, tuple) and len(answer) == 3):
+            if not (isinstance(answer, tuple | list) and len(answer) == 3):
                 raise TypeError(
                     f"feval must return (name, value, is_higher_better), not {answer!r}"
                 )
-        values = [float(value) for _, value, _ in answers]
+        values = [
+            float(value.item() if hasattr(value, "item") else value) for _, value, _ in answers
+        ]
         if self._backend.peers.size > 1:
             sizes, by_rank = zip(*self._backend.peers.gather((len(scores), values)), strict=True)
             values = np.average(by_rank, axis=0, weights=sizes).tolist()

@@ -11,9 +11,6 @@ from nnboost.methods.weighted_sum import WeightedSum
 from nnboost.objectives import Objective, make_objective
 from nnboost.params import Params
 
-#: These change earlier weights, so their saved state cannot be cut back to an earlier round.
-_FORGETFUL_METHODS = ("grownet", "resfgb")
-
 
 @dataclass(frozen=True)
 class Predictor:
@@ -48,7 +45,8 @@ class Predictor:
 
     def keeping(self, rounds: Iterable[int]) -> Self:
         """A predictor that can go back to these rounds, and only needs to, after it is saved."""
-        if not any(term.method in _FORGETFUL_METHODS for term in self.model.terms):
+        # GrowNet changes earlier weights, and saves only the latest.
+        if not any(term.method == "grownet" for term in self.model.terms):
             return self
         earlier = {n: self._after(n) for n in sorted(set(rounds)) if 0 < n < self.n_rounds}
         return replace(self, earlier=earlier)

@@ -228,8 +228,12 @@ class Training:
         self._publish()
 
     def _restart_trainer(self) -> None:
-        grown = (self._growing,) if self._growing.model.n_rounds else ()
-        self._start_trainer(self._base.terms + grown)
+        self._start_trainer(self._terms)
+
+    @property
+    def _terms(self) -> tuple[Term, ...]:
+        """The starting score belongs to the first round, so a term with no round is left out."""
+        return self._base.terms + ((self._growing,) if self._growing.model.n_rounds else ())
 
     def _can_grow(self, term: Term, whole: WeightedSum) -> bool:
         return (
@@ -241,7 +245,7 @@ class Training:
 
     def _publish(self) -> None:
         self._growing = replace(self._growing, model=self._trainer.model)
-        model = self._base.with_terms((*self._base.terms, self._growing))
+        model = self._base.with_terms(self._terms)
         earlier = {n: each for n, each in self.predictor.earlier.items() if n <= model.n_rounds}
         self.predictor = replace(
             self.predictor,
@@ -273,6 +277,8 @@ class Training:
         """The set's raw scores, as the very same tensor for as long as they do not change."""
         assert watched.watcher is not None
         own = watched.watcher.scores(self._growing.model)
+        if self._growing.model.n_rounds == 0:
+            own = own.new_zeros(own.shape)
         if watched.last is None or watched.last[0] is not own:
             watched.last = own, own.cpu() if watched.fixed is None else own.cpu() + watched.fixed
         return watched.last[1]

@@ -134,7 +134,9 @@ def test_refit_mixes_in_a_model_of_the_new_data(booster):
     frame, label = table(seed=2)
     before = booster.predict(FRAME)
     fresh = nnboost.train(small(), nnboost.Dataset(frame, -label), 3).predict(FRAME)
-    refitted = pickle.loads(pickle.dumps(booster.refit(frame, -label, decay_rate=0.75)))
+    refitted = booster.refit(frame, -label, decay_rate=0.75)
+    assert_array_equal(refitted.train_set.get_label(), -label)
+    refitted = pickle.loads(pickle.dumps(refitted))
     assert_allclose(refitted.predict(FRAME), 0.75 * before + 0.25 * fresh, atol=1e-6)
     assert refitted.current_iteration() == 3
     assert_array_equal(booster.predict(FRAME), before)
@@ -175,3 +177,33 @@ def test_what_cannot_be_done_names_the_alternative(booster):
             call()
     with pytest.warns(UserWarning, match="no effect on predict: pred_early_stop$"):
         booster.predict(FRAME, pred_early_stop=True, n_jobs=1)
+
+
+def test_the_starting_score_belongs_to_the_first_round():
+    growing = nnboost.Booster(small(), nnboost.Dataset(FRAME, LABEL))
+    growing.update()
+    for empty in (growing.rollback_one_iter(), pickle.loads(pickle.dumps(growing))):
+        assert not empty.predict(FRAME).any()
+        assert not empty.feature_importance().any()
+    assert growing.eval_train()[0].metric_value == pytest.approx(np.mean(LABEL**2))
+
+
+def test_a_series_is_one_row(booster):
+    assert_allclose(booster.predict(FRAME.iloc[3]), booster.predict(FRAME)[3:4], atol=1e-6)
+
+
+def test_params_and_train_set_are_as_lightgbm_leaves_them(booster):
+    train_set = dataset(params={"max_bin": 150})
+    growing = nnboost.Booster(small(), train_set)
+    assert (growing.params, growing.train_set) == (small(max_bin=150), train_set)
+    assert not hasattr(copy.copy(growing), "train_set")
+    assert not hasattr(growing.free_dataset(), "train_set")
+    assert nnboost.Booster(model_str=booster.model_to_string()).params["categorical_feature"] == [3]
+
+
+def test_feval_finds_what_the_user_hung_on_lightgbms_dataset():
+    train_set = pytest.importorskip("lightgbm").Dataset(FRAME, LABEL)
+    train_set.cost = np.array([2.0])
+    growing = nnboost.Booster(small(metric="None"), train_set)
+    results = growing.eval_train(lambda _, data: [["cost", data.cost, False]])
+    assert results == [nnboost.EvalResult("training", "cost", 2.0, False)]

@@ -191,7 +191,7 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
     @property
     def classes_(self) -> NDArray[Any]:
         """The sorted labels, or with several labels a row their columns' positions."""
-        self._require_fit()
+        self._require_fit("classes")
         return self._task.classes
 
     @property

@@ -286,26 +286,26 @@ class NNBoostModel(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fitted_")
 
-    def _require_fit(self) -> None:
+    def _require_fit(self, wanted: str) -> None:
         if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted: call fit first")
+            raise NotFittedError(f"No {wanted} found. Need to call fit beforehand.")
 
     @property
     def booster_(self) -> Booster:
         """The trained model."""
-        self._require_fit()
+        self._require_fit("booster")
         return self._Booster
 
     @property
     def evals_result_(self) -> dict[str, dict[str, list[Any]]]:
         """Each validation set's metrics, round by round."""
-        self._require_fit()
+        self._require_fit("results")
         return self._history
 
     @property
     def objective_(self) -> str | Function:
         """The objective that was used."""
-        self._require_fit()
+        self._require_fit("objective")
         return self._objective
 
     @property
@@ -334,15 +334,17 @@ class NNBoostModel(BaseEstimator):
     @property
     def feature_name_(self) -> list[str]:
         """The columns' names, which are `Column_0` and so on if none were given."""
-        return self.booster_.feature_name()
+        self._require_fit("feature_name")
+        return self._Booster.feature_name()
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
         """The columns' names, present only if some were given."""
+        self._require_fit("feature_names_in_")
         names = self.feature_name_
         if all(name == f"Column_{i}" for i, name in enumerate(names)):
             raise AttributeError(
-                f"{type(self).__name__!r} object has no attribute 'feature_names_in_', since the "
+                f"{type(self).__name__!r} object has no attribute 'feature_names_in_'. The "
                 "training data did not have feature names"
             )
         return np.array(names, dtype=object)
