@@ -74,6 +74,16 @@ def test_the_modules_gradients_are_the_slopes_of_predict(booster):
     assert np.median(np.abs(matrix.grad[:, 0].numpy() - slopes)) < 0.02 * np.abs(slopes).mean()
 
 
+def test_a_long_chain_of_unlike_learners_predicts():
+    params, booster = SMALL | {"holdout": "none", "num_members": 1, "epochs_per_round": 2}, None
+    stages = [({}, 10), ({"boosting": "grownet"}, 2), ({"max_delta_step": 0.5}, 2)]
+    for changes, n_rounds in stages:
+        train_set = nnboost.Dataset(TRAIN, SIGNAL)
+        booster = nnboost.train(params | changes, train_set, n_rounds, init_model=booster)
+    found = booster.to_torch()(torch.tensor(as_matrix(TEST)))
+    assert_close(found.detach().numpy(), booster.predict(TEST))
+
+
 def test_changing_the_module_leaves_the_booster_alone(booster):
     before = booster.predict(TEST)
     for tensor in booster.to_torch().state_dict().values():

@@ -1,12 +1,18 @@
 """The additive model as a torch module, for gradients and export."""
 
+import math
 from dataclasses import replace
+from itertools import groupby
 
 import torch
 from torch import Tensor, nn
 
 from nnboost.features.encoding import Encoder, EncoderModule
 from nnboost.methods.additive.chain import Chain, Learner
+from nnboost.networks.network import Network
+
+#: Learners that run as one product. More would export sooner, but take more memory for each row.
+_MOST_AT_ONCE = 8
 
 
 class AdditiveModule(nn.Module):
@@ -28,29 +34,48 @@ class AdditiveModule(nn.Module):
 
 class _ChainModule(nn.ModuleList):
     def __init__(self, chain: Chain) -> None:
-        super().__init__(_LearnerModule(learner) for learner in chain)
+        super().__init__()
+        for _, group in groupby(chain, _kind):
+            alike = tuple(group)
+            size = 1 if alike[0].is_stacked else _MOST_AT_ONCE
+            self.extend(_LearnersModule(alike[i : i + size]) for i in range(0, len(alike), size))
 
     def forward(self, inputs: Tensor, scores: Tensor) -> Tensor:
         hidden = None
-        for learner in self:
-            scores, hidden = learner(inputs, scores, hidden)
+        for learners in self:
+            scores, hidden = learners(inputs, scores, hidden)
         return scores
 
 
-class _LearnerModule(nn.Module):
-    gain: Tensor
+def _kind(learner: Learner) -> tuple[object, ...]:
+    return learner.network.widths, learner.network.activation, learner.limit, learner.is_stacked
 
-    def __init__(self, learner: Learner) -> None:
+
+class _LearnersModule(nn.Module):
+    """Successive learners of one kind, which all read the same inputs."""
+
+    gains: Tensor  # (learners, 1, outputs)
+    #: The share of each step that the later of these learners keep.
+    remaining: Tensor  # (learners, 1, 1)
+
+    def __init__(self, learners: Chain) -> None:
         super().__init__()
-        self._learner = replace(learner, before=None)
-        self.register_buffer("gain", learner.gain.clone())
-        self.values = nn.ParameterList(tensor[0].clone() for tensor in learner.network.tensors)
+        self._first = replace(learners[0], before=None)
+        keeps = [learner.keep for learner in learners]
+        self._keep = math.prod(keeps)
+        remaining = [math.prod(keeps[i + 1 :]) for i in range(len(keeps))]
+        gains = torch.stack([learner.gain for learner in learners])
+        self.register_buffer("gains", gains[:, None])
+        self.register_buffer("remaining", gains.new_tensor(remaining)[:, None, None])
+        self.values = nn.ParameterList(Network.stack([each.network for each in learners]).tensors)
 
     def forward(
         self, inputs: Tensor, scores: Tensor, hidden: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        learner = replace(self._learner, gain=self.gain)
-        outputs, hidden = learner.network.holding(list(self.values)).forward(
-            learner.read(inputs, hidden)
-        )
-        return learner.add_to(scores, outputs), hidden
+        first = self._first
+        network = first.network.holding(list(self.values))
+        outputs, hiddens = network.forward(first.read(inputs, hidden))
+        steps = outputs.to(scores.dtype) * self.gains
+        if first.limit is not None:
+            steps = steps.clamp(-first.limit, first.limit)
+        return self._keep * scores + (steps * self.remaining).sum(0), hiddens[-1]
