@@ -31,6 +31,10 @@ _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _NUMERIC = (
     '[-+−(<>~="]*([$€£¥₹] ?)?[-−]?[.,]?\\d[\\d.,\'’ \u00a0\u202f]*([eE][-+]?\\d+)?[-%$€£¥₹)"]*'
 )
+# A number with a unit or a currency's name, or behind the apostrophe that makes it text.
+_DRESSED = r"('|CHF |EUR |GBP |USD )?[-+−]?\d[\d.,]*( [^\d\s]{1,5})?"
+#: A column with this many different numbers for each different word is one of numbers.
+_NUMBERS_PER_WORD = 10
 _DATE = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ](\d\d|\d{4})|[A-Za-z]{3,9} \d\d?,? \d{4})(,?[ T]\d\d?:\d\d.*)?"
@@ -151,13 +155,23 @@ def _as_other_values(column: _Column) -> pd.Series | None:
         if not is_date.all():
             raise column.refuse(~is_date, "among dates")
         return _as_dates(column)
-    if cells.str.fullmatch(_NUMERIC).mean() >= 0.5:
+    distinct = cells.drop_duplicates()
+    if cells.str.fullmatch(_NUMERIC).mean() >= 0.5 or _is_nearly_all(distinct, _NUMERIC):
         fits = max(
             (cells.str.fullmatch(pattern) for pattern in _NUMBER.values()), key=pd.Series.sum
         )
         is_numeric = cells.str.fullmatch(_NUMERIC) | fits
         raise column.refuse(~fits if is_numeric.all() else ~is_numeric, "among numbers")
+    if _is_nearly_all(distinct, _DRESSED):
+        is_dressed = cells.str.fullmatch(_DRESSED) & ~cells.str.fullmatch(_NUMERIC)
+        raise column.refuse(is_dressed, "which is a number with text attached")
     return None
+
+
+def _is_nearly_all(distinct: pd.Series, pattern: str) -> bool:
+    """Rows may mostly hold a word such as "unknown", so each different cell counts once."""
+    n_matches = int(distinct.str.fullmatch(pattern).sum())
+    return n_matches >= _NUMBERS_PER_WORD * max(len(distinct) - n_matches, 1)
 
 
 def _as_dates(column: _Column) -> pd.Series:
