@@ -82,6 +82,8 @@ def pose(
         raise NNBoostError("Choose grouped or time-ordered splits: both at once are not supported")
 
     values = _column(table, target, "target")
+    if _is_name(target) and values.name in find_columns(table, drop):
+        raise NNBoostError(f"{values.name!r} is the target, so it cannot be dropped")
     task = task or infer_task(values)
     label, classes = _read_label(values, task, classes)
     unused = [role for role in (target, group, weight) if _is_name(role)]

@@ -1,10 +1,12 @@
 """CSV that is safe to open in a spreadsheet."""
 
+import re
 from typing import Any
 
 import pandas as pd
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEGATIVE_NUMBER = re.compile(r"-[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
 
 
 def to_csv(table: pd.DataFrame, separator: str = ",") -> str:
@@ -17,4 +19,4 @@ def to_csv(table: pd.DataFrame, separator: str = ",") -> str:
 
 def _as_text(cell: Any) -> Any:
     is_risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if is_risky else cell
+    return f"'{cell}" if is_risky and not _NEGATIVE_NUMBER.fullmatch(cell) else cell

@@ -100,6 +100,12 @@ def test_rows_with_gaps_keep_their_place(run):
     assert lined_up[0] == pytest.approx(lined_up[3])
 
 
+def test_kept_negative_numbers_stay_numbers_and_sums_stay_text(run):
+    run(f"train houses.csv -t price {SMALL}")
+    Path("new.csv").write_text("id,area,zone\n-1+2,-1.5,A\n")
+    assert "\n'-1+2,-1.5," in run("predict model.nnb new.csv --keep id area")
+
+
 @pytest.mark.parametrize("labels", [["=low", "top"], [1, 2], ["c", "a", "b"], [30, 10, 20]])
 def test_classes_come_back_as_their_labels_and_never_as_formulas(run, houses, labels):
     houses.assign(price=pd.qcut(houses["price"], len(labels), labels)).to_csv("c.csv", index=False)
@@ -180,6 +186,7 @@ def test_compare_prints_a_table_and_writes_the_report(run):
         ("train nowhere.csv -t price", "no such file"),
         ("train houses.csv", "Name the target column; the columns are 'area'"),
         ("train houses.csv -t prize", "did you mean 'price'"),
+        ("train houses.csv -t price --drop Price", "'price' is the target"),
         ("train houses.csv -t price --task binary", "a binary task has two"),
         ("train houses.csv -t zone --task regression", "'zone' is not a number in data row"),
         ("train houses.csv -t price -p learning_rate=-1", "learning_rate=-1"),
