@@ -88,6 +88,15 @@ def random_split(args: argparse.Namespace, name: str, max_rows: int) -> Split:
     return Split(params, *(Part(table[place], label.to_numpy()[place]) for place in places))
 
 
+def named_split(args: argparse.Namespace, name: str, max_rows: int | None) -> Split:
+    """`random_split`, with the file's own column names."""
+    rows = _shuffled(args, name)
+    split, names = random_split(args, name, max_rows or len(rows)), rows.columns.drop("target")
+    for part in (split.train, split.valid, split.test):
+        part.table.columns = names
+    return split
+
+
 def query_folds(args: argparse.Namespace, name: str, n_folds: int = 5) -> list[Split]:
     """Each fold of queries is once the test part, and the next the validation part."""
     rows = _shuffled(args, name)  # within queries too, since ties keep their order
