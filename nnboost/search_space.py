@@ -22,16 +22,16 @@ class Range:
 #: A range or a tuple of choices for each parameter.
 Space = Mapping[str, Range | tuple[Any, ...]]
 
-# Low rates and wide layers take longer. These limits keep a trial within about twice the default.
+# Each range surrounds its default. Lower rates and wider layers would make trials much slower.
 _NETWORK: Space = {
     "learning_rate": Range(0.06, 0.3, log=True),
-    "hidden_size": (64, 128, 160),
-    "optimizer_rate": Range(2e-3, 2e-2, log=True),
-    "weight_decay": Range(0.01, 1.0, log=True),
-    "input_dropout": Range(0.0, 0.3),
+    "hidden_size": (64, 128, 192),
+    "optimizer_rate": Range(5e-3, 3e-2, log=True),
+    "weight_decay": Range(0.03, 1.0, log=True),
+    "input_dropout": Range(0.0, 0.2),
 }
 METHOD_SPACES: Mapping[str, Space] = {
-    "gbnn": {**_NETWORK, "relearn_fraction": Range(0.0, 0.6)},
+    "gbnn": {**_NETWORK, "relearn_fraction": Range(0.0, 0.9)},
     "grownet": {**_NETWORK, "stacked_features": (True, False), "corrective_window": Range(1, 3)},
     "resfgb": {**_NETWORK, "head_l2": Range(1e-3, 1.0, log=True)},
 }

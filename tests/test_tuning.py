@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nnboost
+from nnboost.methods.recipe import Recipe
 from nnboost.params import details, parse
 from nnboost.search_space import METHOD_SPACES, Range
 
@@ -108,6 +109,20 @@ def test_every_searched_parameter_acts_on_its_method_and_is_in_range(method):
     assert params.items() >= (SMALL | {"boosting": method}).items()
     predicted = nnboost.train(params, nnboost.Dataset(X, Y), 2).predict(X)
     assert np.mean((predicted - Y) ** 2) < Y.var()
+
+
+@pytest.mark.parametrize("method", METHOD_SPACES)
+def test_the_searched_ranges_hold_the_defaults(method):
+    recipe, space = Recipe.of(parse({"boosting": method}), 10_000, 1, False), METHOD_SPACES[method]
+    defaults = {
+        "optimizer_rate": recipe.rate,
+        "weight_decay": recipe.weight_decay,
+        "input_dropout": recipe.members[0].dropout,
+        "relearn_fraction": recipe.relearned,
+    }
+    assert recipe.hidden_widths[0] in space["hidden_size"]
+    for name in defaults.keys() & space.keys():
+        assert space[name].low < defaults[name] < space[name].high
 
 
 def pruning_callback(source, trial):
