@@ -182,6 +182,12 @@ def test_tuning_ignores_test_rows_and_its_pasted_parameters_give_its_model(name,
     assert rmse == pytest.approx(tuned.outcome.scores["rmse"], rel=1e-3)
 
 
+@pytest.mark.parametrize("name", ["gbnn", "lightgbm", "xgboost", "catboost"])
+def test_a_parameter_fixed_under_an_alias_is_not_searched(name):
+    pytest.importorskip(library_of(name))
+    assert make_contender(name).main_names({"eta": 0.1}) == {"learning_rate"}
+
+
 def test_equally_good_models_are_called_different_about_one_time_in_twenty():
     rng, label, block = np.random.default_rng(0), np.zeros(300), np.arange(300) // 10
     rmse, false_alarms = METRICS["rmse"], []

@@ -13,6 +13,7 @@ import pandas as pd
 
 from nnboost.leaderboard.job import Fold, Part, Rules
 from nnboost.leaderboard.scoring import METRICS, NDCG_AT
+from nnboost.params import main_name
 from nnboost.search_space import METHOD_SPACES, Range, Space
 
 METHODS = tuple(METHOD_SPACES)
@@ -70,6 +71,8 @@ class Referee:
 
 class Contender(ABC):
     space: Space
+    #: The library's other spellings of the names in `space`.
+    aliases: Mapping[str, str] = {}
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -90,7 +93,7 @@ class Contender(ABC):
 
     def main_names(self, params: Mapping[str, Any]) -> set[str]:
         """The names in `space` that `params` already settles."""
-        return set(params)
+        return {self.aliases.get(name, name) for name in params}
 
 
 class LightGBM(Contender):
@@ -102,6 +105,13 @@ class LightGBM(Contender):
         "bagging_fraction": Range(0.6, 1.0),
         "bagging_freq": (1,),
         "lambda_l2": Range(1e-3, 30.0, log=True),
+    }
+    aliases: Mapping[str, str] = {
+        **dict.fromkeys(("num_leaf", "max_leaves", "max_leaf", "max_leaf_nodes"), "num_leaves"),
+        **dict.fromkeys(
+            ("min_data_per_leaf", "min_data", "min_child_samples", "min_samples_leaf"),
+            "min_data_in_leaf",
+        ),
     }
 
     def base_params(self, rules: Rules) -> dict[str, Any]:
@@ -145,6 +155,9 @@ class LightGBM(Contender):
     def predictor(self, model: Any, rules: Rules) -> Callable[[Any], np.ndarray]:
         return lambda features: model.predict(features, num_threads=rules.threads)
 
+    def main_names(self, params: Mapping[str, Any]) -> set[str]:
+        return {main_name(name) for name in super().main_names(params)}
+
 
 class NNBoost(LightGBM):
     """The same calls as LightGBM's."""
@@ -156,11 +169,6 @@ class NNBoost(LightGBM):
     def base_params(self, rules: Rules) -> dict[str, Any]:
         return {"boosting": self.name} | super().base_params(rules)
 
-    def main_names(self, params: Mapping[str, Any]) -> set[str]:
-        from nnboost.params import given
-
-        return set(given(params))
-
 
 class XGBoost(Contender):
     space: Space = {  # noqa: RUF012 (a Mapping)
@@ -171,6 +179,7 @@ class XGBoost(Contender):
         "subsample": Range(0.6, 1.0),
         "reg_lambda": Range(1e-3, 30.0, log=True),
     }
+    aliases: Mapping[str, str] = {"eta": "learning_rate", "lambda": "reg_lambda"}
 
     def fit(self, fold: Fold, params: Mapping[str, Any], referee: Referee) -> Fitted:
         rules = fold.rules
@@ -232,6 +241,12 @@ class CatBoost(Contender):
         "l2_leaf_reg": Range(0.5, 30.0, log=True),
         "random_strength": Range(0.1, 10.0, log=True),
         "rsm": Range(0.4, 1.0),
+    }
+    aliases: Mapping[str, str] = {
+        "eta": "learning_rate",
+        "max_depth": "depth",
+        "reg_lambda": "l2_leaf_reg",
+        "colsample_bylevel": "rsm",
     }
 
     def fit(self, fold: Fold, params: Mapping[str, Any], referee: Referee) -> Fitted:
