@@ -25,7 +25,7 @@ Space = Mapping[str, Range | tuple[Any, ...]]
 # Each range surrounds its default. Lower rates and wider layers would make trials much slower.
 _NETWORK: Space = {
     "learning_rate": Range(0.06, 0.3, log=True),
-    "hidden_size": (64, 128, 192),
+    "hidden_size": (64, 96, 128, 192),
     "optimizer_rate": Range(5e-3, 3e-2, log=True),
     "weight_decay": Range(0.03, 1.0, log=True),
     "input_dropout": Range(0.0, 0.2),
