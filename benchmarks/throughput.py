@@ -15,7 +15,7 @@ from common import markdown, timed
 
 import nnboost
 from nnboost.backend import Backend
-from nnboost.methods.additive.recipe import Recipe
+from nnboost.methods.recipe import Recipe
 from nnboost.params import parse
 
 N_COLUMNS = 30

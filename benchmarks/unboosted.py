@@ -13,7 +13,7 @@ import nnboost
 from nnboost.backend import Backend, Peers
 from nnboost.features.encoding import Signal, fit_encoder
 from nnboost.features.schema import Schema
-from nnboost.methods.additive.recipe import Recipe
+from nnboost.methods.recipe import Recipe
 from nnboost.networks.descent import Descent, Limits
 from nnboost.networks.fitting import Schedule, take
 from nnboost.networks.network import Network

@@ -197,3 +197,14 @@ def test_constraints_cannot_be_added_to_a_trained_model():
     booster = nnboost.train(small(), dataset(), 1)
     with pytest.raises(nnboost.NNBoostError, match="monotone_constraints"):
         nnboost.train(small(monotone_constraints=[1, 0, 0, 0]), dataset(), 1, init_model=booster)
+
+
+def test_an_overfitted_interval_still_covers_new_rows():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(3000, 10))
+    label = np.sin(2 * table[:, :5]).sum(1) + 0.3 * rng.normal(size=3000)
+    params = {"objective": "quantile", "alpha": [0.1, 0.9], "hidden_size": 32, "num_members": 2}
+    params |= {"verbosity": -1, "num_threads": 1}
+    booster = nnboost.train(params, nnboost.Dataset(table[:800], label[:800]), 12)
+    low, high = booster.predict(table[800:]).T
+    assert np.mean((low <= label[800:]) & (label[800:] <= high)) == pytest.approx(0.8, abs=0.05)

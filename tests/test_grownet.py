@@ -68,7 +68,7 @@ def test_the_score_is_the_papers_sum_over_stacked_networks():
     score, hidden = label.mean(), np.zeros((len(frame), 16))
     for learner in chain(booster):
         network = learner.network.map(lambda tensor: tensor[0].double().numpy())
-        hidden = np.hstack([inputs, hidden]) * network.scale.T
+        hidden = np.hstack([inputs, hidden / np.sqrt(1 + hidden**2 / 9)]) * network.scale.T
         for weight, bias in zip(network.weights[:-1], network.biases, strict=False):
             hidden = hidden @ weight + bias
             hidden /= 1 + np.exp(-hidden)

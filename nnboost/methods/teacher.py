@@ -13,8 +13,7 @@ from nnboost import logs
 from nnboost.backend import Backend, random_stream
 from nnboost.features.encoding import EncodedRows
 from nnboost.methods import sampling
-from nnboost.methods.additive import recipe as recipes
-from nnboost.methods.additive.recipe import Recipe
+from nnboost.methods.recipe import Recipe
 from nnboost.networks.descent import Limits
 from nnboost.networks.fitting import InputSource, Lesson, Schedule, fit
 from nnboost.networks.monotone import monotone_bounds
@@ -25,6 +24,8 @@ from nnboost.params import Params
 STEP_SHARES = (0.25, 0.5, 1.0)
 #: Targets have a mean square of 1. A fit that is worse than zero by this much has diverged.
 DIVERGED_ERROR = 100.0
+#: Most inputs vary little, so at the usual scale a network would start out nearly linear.
+_FIRST_LAYER_GAIN = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,7 @@ class Teacher:
             return previous
         activation: Activation = "relu" if self.rows.encoder.directions else "silu"
         network = Network.random(self.widths, activation, self.stream("weights", member))
-        network.weights[0].mul_(recipes.INIT_GAIN)
+        network.weights[0].mul_(_FIRST_LAYER_GAIN)
         if self.params.feature_fraction < 1:
             network.weights[0].mul_(self._open_inputs(member)[:, None])
         return network

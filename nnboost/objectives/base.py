@@ -46,6 +46,8 @@ class Objective(ABC):
     damping: float = 0.05
     #: A floor on h, as a share of the mean weight, so that certainty does not grow without end.
     least_curvature: float = 0.0
+    #: True where overfitting biases the scores, so that held-out rows must set their level.
+    needs_calibration: bool = False
     #: Whether the label may have several columns.
     takes_label_columns: bool = False
     #: What `_learn` returns: vectors with one entry for each output.

@@ -145,6 +145,7 @@ class Quantile(_Distance):
 
     name = "quantile"
     default_metric = "quantile"
+    needs_calibration = True  # a fit covers more of its own rows than of new ones
     _learns = (*_Distance._learns, "level")
 
     def __init__(self, params: ObjectiveParams, n_labels: int) -> None:

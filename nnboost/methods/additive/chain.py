@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from nnboost.errors import NNBoostError
+from nnboost.features.encoding.scaling import soft_clip
 from nnboost.networks.network import Network, apply_layers
 from nnboost.stored import Stored
 
@@ -78,8 +79,9 @@ Chain = tuple[Learner, ...]
 
 def stack_features(inputs: Tensor, hidden: Tensor | None, width: int) -> Tensor:
     """Join inputs with a hidden layer, cut or padded to `width`. The first learner has none."""
-    joined = inputs if hidden is None else torch.cat([inputs, hidden.to(inputs)], -1)
-    return functional.pad(joined, (0, width - joined.shape[-1]))
+    if hidden is not None:  # unclipped, an outlying row would grow from learner to learner
+        inputs = torch.cat([inputs, soft_clip(hidden.to(inputs))], -1)
+    return functional.pad(inputs, (0, width - inputs.shape[-1]))
 
 
 def run(

@@ -1,6 +1,6 @@
 """The training rows as the additive trainer keeps them: encoded, held out and scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -47,3 +47,21 @@ class Judge:
         scores = [self.ground.base[self.rows] + own for own in candidates]
         peers = self.ground.backend.peers
         return int(np.argmin(self.position.losses(scores, self.targets, self.objective, peers)))
+
+    def calibrated(self, position: Position, is_seen: Tensor) -> Position:
+        """Shift every row's gradient until the seen rows' mean is that of the held rows.
+
+        For a quantile this moves the level by the difference in coverage, so learning settles
+        where the held rows are covered as asked.
+        """
+        if not (self.objective.needs_calibration and self.ground.holdouts.exist):
+            return position
+        weight = self.ground.targets.weight[:, None] * (position.curvature > 0)
+
+        def mean_gradient(rows: Tensor) -> Tensor:
+            sums = torch.stack([position.gradient[rows].sum(0), weight[rows].sum(0)])
+            gradient, total_weight = self.ground.backend.peers.total(sums)
+            return gradient / total_weight
+
+        gap = (mean_gradient(self.rows) - mean_gradient(is_seen)).nan_to_num()
+        return replace(position, gradient=position.gradient + weight * gap)

@@ -6,7 +6,7 @@ Both are read from the model alone, so a resumed run goes on as an uninterrupted
 from dataclasses import replace
 
 from nnboost.methods.additive.model import AdditiveModel
-from nnboost.methods.additive.recipe import Recipe
+from nnboost.methods.recipe import Recipe
 from nnboost.params import Params
 
 #: Boldness runs from 0 to 1. It rises while holdouts take more than `_EVEN_SHARE` of the full

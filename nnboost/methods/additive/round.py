@@ -15,9 +15,9 @@ from nnboost.methods.additive import corrective
 from nnboost.methods.additive.chain import Chain, Learner, stack_features
 from nnboost.methods.additive.ground import Ground, Judge
 from nnboost.methods.additive.model import AdditiveModel
-from nnboost.methods.additive.recipe import Recipe
 from nnboost.methods.additive.watcher import Trace
 from nnboost.methods.newton import Position, step_over_score, write_lesson
+from nnboost.methods.recipe import Recipe
 from nnboost.methods.teacher import DIVERGED_ERROR, STEP_SHARES, Teacher
 from nnboost.networks.fitting import Schedule, take
 from nnboost.networks.network import Network
@@ -96,10 +96,9 @@ class Round:
             share = min(share, _RELEARNED_PER_STEP * step_over_score(position, trace.scores, peers))
         relearned = (share, trace.scores)
         mask = torch.from_numpy(is_seen).to(row_weight.device)
-        unit = write_lesson(
-            position, relearned, row_weight, mask, self._params, peers, weight, pull
-        )
         judge = ground.judge(member, position, self._objective)
+        taught = judge.calibrated(position, mask)
+        unit = write_lesson(taught, relearned, row_weight, mask, self._params, peers, weight, pull)
         kept = position if self._corrects else None
         return _Start(member, trace, np.flatnonzero(is_seen), unit.cpu(), share, judge, kept)
 

@@ -10,13 +10,13 @@ from nnboost.methods import identity
 from nnboost.methods.additive.ground import Ground
 from nnboost.methods.additive.model import AdditiveModel
 from nnboost.methods.additive.pacing import learning_members, paced
-from nnboost.methods.additive.recipe import Recipe
 from nnboost.methods.additive.round import Round
 from nnboost.methods.additive.watcher import AdditiveWatcher, Tracer
 from nnboost.methods.base import Model, TrainingRows
 from nnboost.methods.capacity import require_room
 from nnboost.methods.newton import Position
 from nnboost.methods.preparation import USUAL_WIDTH, prepare, refuse_changes
+from nnboost.methods.recipe import Recipe
 from nnboost.objectives.base import Objective
 from nnboost.params import Params
 

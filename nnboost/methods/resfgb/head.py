@@ -46,7 +46,7 @@ def fit_head(
 
     def risk_at(head: Tensor, scores: Tensor) -> float:
         # Every decision rests on a figure that the ranks share, so that none leaves the loop alone.
-        return sample.losses([scores])[0] + peers.gather(penalty.value(head))[0]
+        return sample.losses([scores])[0] + peers.first(penalty.value(head))
 
     first_risk = risk = risk_at(head, scores)
     slope = _pull_back(features, position.gradient, sample) + penalty.slope(head)
@@ -69,7 +69,7 @@ def fit_head(
         slope = _pull_back(features, sample.at(scores).gradient, sample) + penalty.slope(head)
         if (step * (slope - old_slope)).sum() > 0:
             history.append((step, slope - old_slope))
-    head = peers.gather(head)[0]
+    head = peers.first(head)
     return Head(head[:-1].clone(), head[-1].clone(), added), total_move
 
 

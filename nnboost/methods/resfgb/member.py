@@ -120,8 +120,7 @@ class Member:
         if eta == 0:
             return True
 
-        # Ranks may differ in their last digits, so all take the first one's.
-        matrix = seen.peers.gather((eta * matrix).float())[0]
+        matrix = seen.peers.first((eta * matrix).float())
         layer = Layer(network, matrix, self.teacher.round_number)
         self.features.add(layer, padded)
         self.tower = replace(self.tower, layers=(*self.tower.layers, layer))

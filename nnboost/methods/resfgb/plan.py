@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from nnboost.methods.additive.recipe import Recipe
 from nnboost.methods.preparation import USUAL_WIDTH
+from nnboost.methods.recipe import Recipe
 from nnboost.params import Params
 
 #: Representations of more values than this crowd memory, so fewer members are used.

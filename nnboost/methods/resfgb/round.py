@@ -56,7 +56,7 @@ class Round:
         fitted, towers = self._fit(members, aims), list(self._model.towers)
         for i, index in enumerate(indices):
             member, aim = members.pop(index), aims.pop(0)  # so that their tables can be freed
-            is_sound = member.add_layer(fitted.pick(i), aim)
+            is_sound = member.add_layer(self._ground.backend.peers.first(fitted.pick(i)), aim)
             if is_sound and self._model.n_rounds < self._plan.head_rounds:
                 member.refit_head(member.seen)
             towers[index] = member.tower

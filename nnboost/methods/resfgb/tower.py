@@ -60,7 +60,7 @@ class Tower:
 
     @property
     def last_change(self) -> int:
-        return max(part.added for part in (self.head, *self.layers[-1:]))
+        return max(self.head.added, self.layers[-1].added if self.layers else 0)
 
     def represent(self, inputs: Tensor) -> Tensor:
         features = widen(inputs, self.width)

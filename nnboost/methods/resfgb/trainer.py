@@ -104,7 +104,8 @@ class ResFGBTrainer:
         recipe, n_outputs = plan.recipe, self.model.n_outputs
         widths = (width or USUAL_WIDTH, *recipe.hidden_widths, n_outputs)
         table_bytes = self._rows.columns.n_rows * plan.bytes_per_row(width or 0, n_outputs)
-        require_room(widths, len(recipe.members), recipe.batch_size, table_bytes, self._backend)
+        n_members, backend = len(recipe.members), self._backend
+        require_room(widths, n_members, recipe.batch_size, table_bytes, backend, recipe.n_steps)
 
     def _prepare(
         self, model: ResFGBModel, params: Params, plan: Plan, objective: Objective

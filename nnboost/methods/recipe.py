@@ -25,7 +25,16 @@ MEMBERS = (
     Member(Style(bins=6, max_ramps=96, thresholds=16, waves=12, pair_share=0.5, focus=0.3), 0.1),
     Member(Style(bins=32, ramp_gain=0.5, thresholds=32, focus=0.4), dropout=0.03, sparsity=0.03),
     Member(Style(bins=12), dropout=0.1),
-)
+    Member(
+        Style(
+            bins=12, max_ramps=128, ramp_gain=0.7, thresholds=56, focus=0.4,
+            waves=6, max_waves=40, wave_gain=0.25, frequency=25, pair_share=0.7,
+        ),
+        dropout=0.03,
+        sparsity=0.04,
+    ),
+    Member(Style(bins=24, ramp_gain=0.7, thresholds=16, focus=0.6, smooth_gain=2), dropout=0.1),
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -41,16 +50,13 @@ class Effort:
 
 
 PRESETS = {
-    "fast": Effort(2, 96, 1.5, 20, 256, 12, 0.4),
-    "default": Effort(4, 128, 2, 30, 256, 26, 0.3),
-    "best": Effort(8, 192, 3, 40, 256, 32, 0.3),
+    "fast": Effort(2, 96, 1.5, 20, 256, 14, 0.4),
+    "default": Effort(6, 96, 2, 30, 256, 26, 0.3),
+    "best": Effort(12, 144, 2.2, 36, 256, 36, 0.26),
 }
 #: Scores for more rows × outputs × members than this crowd memory, so fewer members are used.
 _MAX_SCORES = 60_000_000
-_USUAL_ROWS = 16_000
-INIT_GAIN = 3.0
-RATE, DECAY, RELEARN, PATIENCE = 0.015, 0.2, 0.7, 3
-_FEW_ROWS = 6000
+_FEW_ROWS, _USUAL_ROWS, _MANY_ROWS = 6_000, 16_000, 64_000
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,7 @@ class Recipe:
     weight_decay: float
     #: The full step, as a share of the Newton step.
     shrinkage: float
+    #: The most of its chain's score that a network learns again.
     relearned: float
     limit: float | None
     #: A member stops after `patience` rounds without a step, and all stop after `max_rounds`.
@@ -73,6 +80,10 @@ class Recipe:
     @classmethod
     def of(cls, params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool) -> Self:
         effort = PRESETS[params.preset]
+        is_default_method = params.boosting == "gbnn"
+        if n_rows > _MANY_ROWS or not is_default_method:  # there, width pays better than numbers
+            fewer, wider = math.ceil(effort.n_members * 2 / 3), effort.hidden_size * 4 // 3
+            effort = replace(effort, n_members=fewer, hidden_size=wider)
         n_members = min(effort.n_members, max(1, _MAX_SCORES // (n_rows * n_outputs)))
         members = [MEMBERS[i % len(MEMBERS)] for i in range(params.num_members or n_members)]
         if params.encoding == "plain":
@@ -95,7 +106,7 @@ class Recipe:
         shrinkage = min(params.learning_rate, 1) ** -math.log10(effort.shrinkage)
         shrinkage *= max(params.learning_rate, 1)
         limit = params.max_delta_step * params.learning_rate if params.max_delta_step > 0 else None
-        relearned = _given(params.relearn_fraction, RELEARN if params.boosting == "gbnn" else 0.0)
+        relearned = _given(params.relearn_fraction, 0.7 if is_default_method else 0.0)
         is_endless = limit or (params.boosting == "grownet" and params.holdout == "none")
         max_rounds = effort.n_rounds * max(effort.shrinkage / shrinkage, 1)
         if follows_a_fit:  # what is left of the loss is mostly noise, and no holdout can tell
@@ -105,12 +116,12 @@ class Recipe:
             hidden_widths=(hidden_size,) * (params.num_layers or 2),
             n_steps=n_steps,
             batch_size=batch_size,
-            rate=_given(params.optimizer_rate, RATE if params.boosting == "gbnn" else 0.01),
-            weight_decay=_given(params.weight_decay, DECAY),
+            rate=_given(params.optimizer_rate, 0.015 if is_default_method else 0.01),
+            weight_decay=_given(params.weight_decay, 0.2),
             shrinkage=shrinkage,
             relearned=0.0 if limit else min(relearned, 1 / shrinkage),
             limit=limit,
-            patience=PATIENCE,
+            patience=3,
             max_rounds=math.inf if is_endless else max_rounds,
             is_stacked=params.boosting == "grownet" and params.stacked_features,
         )
