@@ -22,7 +22,7 @@ def fingerprint(rows: TrainingRows, peers: Peers) -> str:
     """Stands for every rank's labels, weights, queries and offsets, and some rows' features."""
     targets, columns, digest = rows.targets, rows.columns, hashlib.sha256()
     for tensor in (targets.label, targets.weight, targets.query, rows.offset):
-        digest.update(b"none" if tensor is None else tensor.contiguous().numpy(force=True))
+        digest.update(b"none" if tensor is None else tensor.contiguous().numpy(force=True).data)
     sample = np.arange(0, columns.n_rows, 1 + columns.n_rows // _N_SAMPLED_ROWS)
     # The same table must give the same digest by any route, whatever its kind of NaN or zero.
     digest.update((np.nan_to_num(columns.numbers(sample), nan=np.pi) + 0.0).tobytes())

@@ -108,7 +108,7 @@ class Recipe:
         limit = params.max_delta_step * params.learning_rate if params.max_delta_step > 0 else None
         relearned = _given(params.relearn_fraction, 0.7 if is_default_method else 0.0)
         is_endless = limit or (params.boosting == "grownet" and params.holdout == "none")
-        max_rounds = effort.n_rounds * max(effort.shrinkage / shrinkage, 1)
+        max_rounds: float = effort.n_rounds * max(effort.shrinkage / shrinkage, 1)
         if follows_a_fit:  # what is left of the loss is mostly noise, and no holdout can tell
             shrinkage, max_rounds = shrinkage / 2, max_rounds / 3
         return cls(

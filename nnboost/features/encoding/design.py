@@ -1,10 +1,11 @@
 """Choosing a member's inputs."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from nnboost.features.encoding.expansion import Expansion
@@ -78,11 +79,11 @@ def design(
     n_bins[material.is_constrained] = n_bins[material.is_constrained].clip(min=8)
     if style.waves:  # waves run along ranks, which are sums of ramps
         n_bins[free] = n_bins[free].clip(min=1)
-    ramps = []  # (reading, low, high, gain)
-    for column in np.flatnonzero(n_bins):
+    ramps: list[tuple[float, ...]] = []  # (reading, low, high, gain)
+    for column in np.flatnonzero(n_bins).tolist():
         knots = distributions[column].values[distributions[column].knots(n_bins[column])]
         gain = style.ramp_gain * emphasis[column] if n_values[column] > 2 else 1.0
-        ramps += [(column, low, high, gain) for low, high in zip(knots, knots[1:], strict=False)]
+        ramps += [(column, low, high, gain) for low, high in pairwise(knots)]
     carriers = np.array([ramp[0] for ramp in ramps], dtype=int)
     for column, below in findings.thresholds[: style.thresholds]:
         ramps.append(
@@ -139,7 +140,7 @@ def _waves(
     rng: np.random.Generator,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The frequency (ramps, waves) and gain of each wave."""
-    n_waves = min(style.waves * np.count_nonzero(emphasis), style.max_waves)
+    n_waves = min(style.waves * int(np.count_nonzero(emphasis)), style.max_waves)
     if n_waves == 0:
         return np.zeros((0, 0)), np.zeros(0)
     odds = emphasis**2 / (emphasis**2).sum()
@@ -151,5 +152,5 @@ def _waves(
     return by_ramp / np.bincount(carriers)[carriers, None], np.full(n_waves, style.wave_gain)
 
 
-def _floats(values: NDArray[np.generic]) -> Tensor:
+def _floats(values: ArrayLike) -> Tensor:
     return torch.tensor(values, dtype=torch.float32)

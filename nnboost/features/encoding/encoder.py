@@ -94,7 +94,7 @@ class EncoderModule(nn.Module):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self._parts = (encoder.reader, *encoder.expansions)
+        self._parts: tuple[Any, ...] = (encoder.reader, *encoder.expansions)
         for index, part in enumerate(self._parts):
             map_tensors(part, lambda name, t: self.register_buffer(name, t.clone()), f"p{index}")
 
@@ -103,8 +103,8 @@ class EncoderModule(nn.Module):
             map_tensors(part, lambda name, _: getattr(self, name), f"p{index}")
             for index, part in enumerate(self._parts)
         )
-        readings = reader.read_matrix(table)  # type: ignore[union-attr]
-        return [expansion(readings) for expansion in expansions]  # type: ignore[operator]
+        readings = reader.read_matrix(table)
+        return [expansion(readings) for expansion in expansions]
 
 
 def map_tensors(record: T, change: Callable[[str, Tensor], Any], prefix: str = "") -> T:

@@ -56,7 +56,7 @@ def _relevance(
     everything: Remainder, columns: Columns, signal: Signal, peers: Peers
 ) -> NDArray[np.float64]:
     """How much of the signal each column, or its square, explains alone."""
-    is_used = ~signal.is_held.any(0)  # choosing among thousands would flatter the holdouts
+    is_used = signal.is_held.sum(0) == 0  # choosing among thousands would flatter the holdouts
     if peers.total(torch.tensor([is_used.sum() - len(is_used) / 5])) < 0:
         is_used = np.ones_like(is_used)
     amounts = np.column_stack([signal.pull, signal.weight]) * is_used[:, None]

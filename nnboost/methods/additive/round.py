@@ -165,7 +165,7 @@ class Round:
                 "A step diverged, and its round was discarded. Try a learning_rate of 1 or less"
             )
             return None
-        return learner and old.then(learner, outputs, hidden)
+        return old.then(learner, outputs, hidden) if learner else None
 
     def _correct(self, start: _Start, trace: Trace) -> Trace:
         ground, peers, member, chain = (
