@@ -133,10 +133,11 @@ def relative_error(task: Task, predicted: np.ndarray) -> float:
 
 def measure(name: str, params: dict[str, Any], predicts: bool) -> dict[str, Any]:
     task, train = CASES[name](np.random.default_rng(0)), nnboost.train  # the import is not timed
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     with watching_memory() as training:
         booster = train(params | task.params, nnboost.Dataset(task.x, task.y))
-    seconds, peak = time.perf_counter() - start, memory("VmHWM")
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    peak = memory("VmHWM")
     error, overhead = relative_error(task, booster.predict(task.x_test)), np.nan
     if predicts:
         with watching_memory() as predicting:
@@ -145,6 +146,7 @@ def measure(name: str, params: dict[str, Any], predicts: bool) -> dict[str, Any]
     has_failed = peak > task.max_bytes or error > MAX_ERROR or overhead > MAX_PREDICTION_OVERHEAD
     return {
         "seconds": seconds,
+        "CPU seconds": cpu_seconds,
         "peak GB": peak / GB,
         "bound GB": task.max_bytes / GB,
         "unmapped GB": max(training) / GB,
