@@ -8,7 +8,7 @@ from nnboost.backend import Backend, Peers
 from nnboost.networks.descent import BETAS, SCALE_SPEEDUP, Descent, Limits
 from nnboost.networks.fitting import Lesson, Schedule, fit, take
 from nnboost.networks.monotone import monotone_bounds
-from nnboost.networks.network import Network
+from nnboost.networks.network import Network, SideBySide
 
 
 def random_networks(widths, activation="silu", count=3, seed=0):
@@ -69,12 +69,18 @@ def test_steps_are_those_of_torchs_adamw():
 
 
 @pytest.mark.parametrize("activation", ["silu", "relu"])
-def test_inference_is_the_plain_forward_pass(activation):
-    network = random_networks((16, 12, 12, 3), activation, count=1)
-    inputs = random_batch(network)[0]
-    expected = network.map(torch.Tensor.double).forward(inputs.double())
-    for found, wanted in zip(network.infer(inputs[0]), expected, strict=True):
+@pytest.mark.parametrize("lacks_onednn", [False, True])
+def test_inference_is_the_plain_forward_pass(activation, lacks_onednn, monkeypatch):
+    if lacks_onednn:
+        monkeypatch.setattr("nnboost.networks.network._HAS_ONEDNN", False)
+    networks = random_networks((16, 12, 12, 3), activation)
+    inputs = random_batch(networks)[0][0]
+    expected = networks.map(torch.Tensor.double).forward(inputs.double())
+    first = networks.map(lambda tensor: tensor[:1])
+    for found, wanted in zip(first.infer(inputs), expected, strict=True):
         torch.testing.assert_close(found.double(), wanted[0], atol=1e-5, rtol=0)
+    together = SideBySide(networks).outputs(inputs)
+    torch.testing.assert_close(together.double(), expected[0], atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("has_bfloat16", [False, True])

@@ -18,7 +18,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "relu": functional.relu,
 }
-_ONEDNN_NAMES = {"silu": "swish", "relu": "relu"}
+_ONEDNN_NAMES = {"silu": "swish", "relu": "relu", None: "none"}
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
@@ -89,10 +89,10 @@ class Network:
             outputs, hidden = self.on(inputs.device).forward(inputs)
             return outputs[0], hidden[0]
         # oneDNN fuses the activation, and its float32 product is twice as fast as MKL's on AMD.
-        linear, hidden = torch.ops.mkldnn._linear_pointwise, inputs
+        hidden = inputs
         for weight, bias in self._transposed_layers[:-1]:
-            hidden = linear(hidden, weight, bias, _ONEDNN_NAMES[self.activation], [], "")
-        return linear(hidden, *self._transposed_layers[-1], "none", [], ""), hidden
+            hidden = _fused_layer(hidden, weight, bias, self.activation)
+        return _fused_layer(hidden, *self._transposed_layers[-1], None), hidden
 
     def on(self, device: torch.device) -> Self:
         """A copy on a device, made once."""
@@ -139,3 +139,32 @@ def apply_layers(
     for weight, bias in hidden_layers:
         inputs = ACTIVATIONS[activation](inputs @ weight + bias)
     return inputs @ output_weight + output_bias, inputs
+
+
+class SideBySide:
+    """Networks that read the same few rows on the CPU, where moving the weights is the cost.
+
+    Their first layers are one product, with weights laid out once as oneDNN wants them.
+    """
+
+    def __init__(self, networks: Network) -> None:
+        (weight, bias), *self._later_layers = networks.layers()
+        self._activation, self._shape = networks.activation, (len(bias), bias.shape[2])
+        self._weight, self._bias = weight.mT.flatten(0, 1).contiguous(), bias.flatten()
+        if _HAS_ONEDNN:
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 4)
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """Map (rows, inputs) to (networks, rows, outputs)."""
+        if _HAS_ONEDNN:
+            hidden = _fused_layer(inputs, self._weight, self._bias, self._activation)
+        else:
+            sums = functional.linear(inputs, self._weight, self._bias)
+            hidden = ACTIVATIONS[self._activation](sums)
+        hidden = hidden.unflatten(1, self._shape).transpose(0, 1)
+        return apply_layers(self._later_layers, self._activation, hidden)[0]
+
+
+def _fused_layer(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str | None) -> Tensor:
+    name = _ONEDNN_NAMES[activation]
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, name, [], "")

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from nnboost.errors import NNBoostError
 from nnboost.features.encoding.scaling import soft_clip
-from nnboost.networks.network import Network, apply_layers
+from nnboost.networks.network import Network, SideBySide
 from nnboost.stored import Stored
 
 
@@ -98,9 +98,7 @@ class Bundle:
     """A whole chain as one batched product, which is the quicker way for a few rows."""
 
     def __init__(self, chain: Chain) -> None:
-        stacked = Network.stack([learner.network for learner in chain])
-        self._activation = stacked.activation
-        self._layers = stacked.layers()
+        self._networks = SideBySide(Network.stack([learner.network for learner in chain]))
         remaining = torch.tensor([*(each.keep for each in chain[1:]), 1.0], dtype=torch.float64)
         gains = torch.stack([learner.gain for learner in chain])
         self._gains = (gains * remaining.flip(0).cumprod(0).flip(0)[:, None])[:, None]
@@ -111,5 +109,4 @@ class Bundle:
         return len(kinds) == 1 and not any(each.is_stacked or each.limit for each in chain)
 
     def scores(self, inputs: Tensor) -> Tensor:
-        outputs, _ = apply_layers(self._layers, self._activation, inputs)
-        return (outputs * self._gains).sum(0)
+        return (self._networks.outputs(inputs) * self._gains).sum(0)
