@@ -41,7 +41,7 @@ def test_function_gets_numpy_scores_and_owns_the_weights(n_outputs):
     [
         (lambda scores, _: scores, "TorchLoss"),
         (lambda scores, _: (scores[1:], scores), r"grad has shape \(199,\)"),
-        (lambda scores, _: (scores, 1.0), "hess has shape"),
+        (lambda scores, _: (scores, 1.0), r"hess has shape.*models per one iteration \(1\)"),
         (lambda scores, _: (scores, "ones"), "hess is not numbers"),
         (lambda scores, _: (np.append(scores[1:], np.nan), scores), "nan at row 199"),
         ("none", "pass the function"),

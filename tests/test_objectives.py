@@ -282,9 +282,9 @@ def test_poisson_max_delta_step_shortens_steps():
         ([-1, 0, 1], {"objective": "binary"}, "0 at row 1"),
         ([0, 0.5], {"objective": "smooth_hinge"}, "cross_entropy"),
         ([[0, 1], [1, 3]], {"objective": "binary"}, "row 1, column 1"),
-        ([0, 1], {"objective": "binary", "num_class": 2}, "num_class must be 1"),
+        ([0, 1], {"objective": "binary", "num_class": 2}, "classes must be 1 for non-multiclass"),
         ([0, 1], {"objective": "binary", "is_unbalance": True, "scale_pos_weight": 2}, "both"),
-        ([0, 1], {"objective": "multiclass"}, "needs num_class"),
+        ([0, 1], {"objective": "multiclass"}, "greater than 1 for multiclass training.*num_class"),
         ([0, 3], {"objective": "multiclass", "num_class": 3}, "3 at row 1"),
         ([0.5, 1], {"objective": "multiclassova", "num_class": 3}, "0.5 at row 0"),
         ([[0, 1]], {"objective": "multiclass", "num_class": 2}, "one label column"),
@@ -373,3 +373,16 @@ def test_no_spelling_has_two_meanings(aliases):
 def test_misspelled_names_get_the_nearest(params, hint):
     with pytest.raises(ValidationError, match=f"did you mean {hint}"):
         ObjectiveParams(**params)
+
+
+@pytest.mark.parametrize(
+    ("params", "phrase"),
+    [
+        ({"objective": "invalid_obj"}, "Unknown objective type name: invalid_obj"),
+        ({"objective": "binary", "metric": "multi_logloss"}, "Multiclass objective and metrics"),
+        ({"objective": "multiclass", "num_class": 2, "metric": "auc"}, "and metrics don't match"),
+    ],
+)
+def test_errors_hold_the_phrases_that_code_for_lightgbm_looks_for(params, phrase):
+    with pytest.raises(ValueError, match=phrase):
+        make_metrics(ObjectiveParams(**params), objective_for(targets_of([0, 1]), **params))

@@ -82,7 +82,7 @@ def _of_objective(name: str, objective: Objective) -> Metric:
 
 def _of_classes(name: str, params: ObjectiveParams, objective: Objective) -> Metric:
     is_by_class = params.num_class > 1 and objective.n_labels == 1
-    _require(is_by_class, name, "a multiclass objective and num_class")
+    _require(is_by_class, name, "a multiclass objective and num_class", of_classes=True)
 
     def check(targets: Targets) -> None:
         check_classes(targets.label, params.num_class)
@@ -121,7 +121,8 @@ def _of_columns(name: str, params: ObjectiveParams, objective: Objective) -> Met
         "normal",
         "quantile",
     )
-    _require(has_estimate, name, f"one score for each label, not {objective.n_outputs}")
+    need = f"one score for each label, not {objective.n_outputs}"
+    _require(has_estimate, name, need, of_classes=params.num_class > 1)
     predict: Callable[[Tensor], Tensor] = objective.estimate
     if name == "quantile":
         formulas = [columnwise.quantile(level) for level in quantile_levels(params)]
@@ -160,6 +161,8 @@ def _check_labels(name: str, targets: Targets) -> None:
         refuse_labels(targets.label, targets.label <= 0, "gamma_deviance takes labels above zero")
 
 
-def _require(holds: bool, name: str, need: str) -> None:
+def _require(holds: bool, name: str, need: str, of_classes: bool = False) -> None:
     if not holds:
-        raise NNBoostError(f"metric {name!r} does not match the objective: it needs {need}")
+        # Code that was written for LightGBM looks for these words.
+        lead = "Multiclass objective and metrics don't match. " if of_classes else ""
+        raise NNBoostError(f"{lead}Metric {name!r} does not match the objective: it needs {need}")

@@ -138,7 +138,8 @@ class Objective(ABC):
     def _count_outputs(self) -> int:
         if self.params.num_class != 1:
             raise NNBoostError(
-                f"num_class must be 1 for objective={self.name!r}, not {self.params.num_class}"
+                f"Number of classes must be 1 for non-multiclass training: objective={self.name!r} "
+                f"cannot take num_class={self.params.num_class}"
             )
         return self.n_labels
 

@@ -237,6 +237,7 @@ def check_probabilities(label: Tensor, name: str) -> None:
 def _count_classes(objective: Objective) -> int:
     if objective.params.num_class < 2:
         raise NNBoostError(
-            f"objective={objective.name!r} needs num_class, the number of classes, of at least 2"
+            "Number of classes should be specified and greater than 1 for multiclass training: "
+            f"objective={objective.name!r} needs num_class"
         )
     return objective.params.num_class

@@ -68,8 +68,8 @@ def _read(name: str, values: Any, scores: Tensor) -> Tensor:
         raise NNBoostError(f"the custom objective's {name} is not numbers: {error}") from error
     if array.shape not in ((n_rows, n_outputs), (n_rows * n_outputs,)):
         raise NNBoostError(
-            f"the custom objective's {name} has shape {array.shape}, "
-            f"but the scores have {n_rows} rows and {n_outputs} outputs"
+            f"the custom objective's {name} has shape {array.shape}, but needs the number of "
+            f"rows ({n_rows}) by the number of models per one iteration ({n_outputs})"
         )
     array = array.reshape((n_rows, n_outputs), order="F")
     if not np.isfinite(array).all():

@@ -210,4 +210,4 @@ def _canonical(kind: str, spelling: str, aliases: Mapping[str, str]) -> str:
     names = {alias: name for name, others in aliases.items() for alias in (name, *others.split())}
     if name := names.get(spelling.strip().lower()):
         return name
-    raise ValueError(f"unknown {kind} {spelling!r}{nearest(spelling, names)}")
+    raise ValueError(f"Unknown {kind} type name: {spelling}{nearest(spelling, names)}")
