@@ -188,6 +188,10 @@ def test_several_labels_a_row():
     estimator = NNBoostClassifier(**SMALL, n_estimators=10).fit(table, labels)
     np.testing.assert_array_equal(estimator.predict(table), estimator.predict_proba(table) > 0.5)
     assert np.mean(estimator.predict(table) == labels) > 0.75
+    gappy = labels.astype(float)
+    gappy[:, 0] = gappy[:50] = np.nan
+    is_right = (estimator.predict(table) == labels)[50:, 1:].all(axis=1)
+    assert estimator.score(table, gappy) == pytest.approx(is_right.mean())
     with pytest.raises(NNBoostError, match="only 0, 1"):
         estimator.fit(table, labels + 1)
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from nnboost import logs
@@ -187,6 +188,17 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         return super().predict(
             X, True, start_iteration, num_iteration, validate_features=validate_features, **kwargs
         )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. With several labels, a row is right if all that are not missing are."""
+        labels = np.asarray(y)
+        is_missing = pd.isna(labels)
+        if labels.ndim != 2 or labels.shape[1] == 1 or not is_missing.any():
+            return super().score(X, y, sample_weight)
+        predicted, counts = self.predict(X), ~is_missing.all(axis=1)
+        filled = np.where(is_missing, predicted, labels).astype(float)
+        weights = counts if sample_weight is None else counts * np.asarray(sample_weight)
+        return accuracy_score(filled, predicted, sample_weight=weights)
 
     @property
     def classes_(self) -> NDArray[Any]:
