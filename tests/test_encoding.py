@@ -116,3 +116,9 @@ def test_the_hour_of_a_timestamp_is_learned_beyond_the_training_dates():
     frame = moments.to_frame("when")
     booster = nnboost.train(small(), nnboost.Dataset(frame[:1000], label[:1000]), 8)
     assert ((booster.predict(frame[1000:]) > 0.5) == label[1000:]).mean() > 0.93
+
+
+def test_the_gradient_of_a_weightless_row_is_not_in_the_signal():
+    gradient = torch.tensor([[1.0], [-1.0], [5.0]], dtype=torch.float64)
+    signal = Signal.of(gradient, torch.tensor([1.0, 1.0, 0.0]), np.zeros((1, 3), bool), Peers())
+    np.testing.assert_allclose(signal.pull[:, 0], [-1, 1, 0])

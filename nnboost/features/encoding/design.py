@@ -26,7 +26,6 @@ class Style:
     ramp_gain: float = 1.0
     #: Steps at the places where boosted stumps split.
     thresholds: int = 0
-    threshold_gain: float = 1.0
     #: Cosines for each column, along its rank or, in pairs, along a mix of two ranks.
     waves: int = 0
     max_waves: int = 96
@@ -86,9 +85,7 @@ def design(
         ramps += [(column, low, high, gain) for low, high in pairwise(knots)]
     carriers = np.array([ramp[0] for ramp in ramps], dtype=int)
     for column, below in findings.thresholds[: style.thresholds]:
-        ramps.append(
-            (column, *distributions[column].values[below : below + 2], style.threshold_gain)
-        )
+        ramps.append((column, *distributions[column].values[below : below + 2], 1.0))
     ramped, low, high, ramp_gains = np.array(ramps, dtype=float).reshape(-1, 4).T
 
     frequency, wave_gains = _waves(style, carriers, emphasis * is_free, rng)

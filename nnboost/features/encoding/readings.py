@@ -11,12 +11,11 @@ from nnboost.backend import CPU
 from nnboost.features.columns import Columns
 from nnboost.features.encoding.reader import Reader
 
-_CHUNK_ROWS = {"cpu": 2048}
-_DEVICE_CHUNK_ROWS = 1 << 15
+_HOST_CHUNK_ROWS, _DEVICE_CHUNK_ROWS = 1 << 11, 1 << 15
 
 
 def row_chunks(n_rows: int, device: torch.device = CPU) -> Iterator[slice]:
-    size = _CHUNK_ROWS.get(device.type, _DEVICE_CHUNK_ROWS)
+    size = _HOST_CHUNK_ROWS if device.type == "cpu" else _DEVICE_CHUNK_ROWS
     return (slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size))
 
 

@@ -39,6 +39,7 @@ class Signal:
         if len(size) > MAX_COMPONENTS:
             mixing = mixing @ _main_directions(gradient, mixing.diagonal(), peers)
         pull = torch.cat([part.double() @ mixing for part in gradient.split(_CHUNK_ROWS)])
+        pull[weight == 0] = 0  # a custom objective, or a query, may still give them a gradient
         weight = weight * (n_rows / total_weight)
         pull -= weight[:, None] * peers.total(pull.sum(0)) / n_rows
         variance = peers.total((pull.square().sum(1) / weight.clamp(min=1e-300)).sum()) / n_rows
