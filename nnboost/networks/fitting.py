@@ -145,7 +145,9 @@ class _Eager:
 class _Replay:
     """On CUDA a step is bound by its launches, so record it once and replay it as one."""
 
-    _capturing = threading.Lock()  # CUDA allows a process one capture at a time
+    _capturing = threading.Lock()  # torch allows a process one capture at a time
+    #: Each thread keeps one stream a device, since cuBLAS holds a workspace for every stream used.
+    _streams = threading.local()
 
     def __init__(self, descent: Descent, schedule: Schedule) -> None:
         self._descent, self._device = descent, descent.network.scale.device
@@ -165,16 +167,17 @@ class _Replay:
 
     def _run_and_record(self) -> torch.cuda.CUDAGraph:
         graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-        side = torch.cuda.Stream()
-        side.wait_stream(main)
+        streams = vars(self._streams)
+        if (name := str(self._device)) not in streams:
+            streams[name] = torch.cuda.Stream()
+        side = streams[name]
         with self._capturing, torch.cuda.stream(side):
+            side.wait_stream(main)
             _step(self._descent, *self._buffers)  # the real first step, which also warms cuBLAS up
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
+            # This waits for that step, and frees the memory of earlier rounds' graphs, which
+            # nothing else reuses and which cannot be freed once a capture is under way.
+            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 _step(self._descent, *self._buffers)
-            finally:
-                graph.capture_end()
-        main.wait_stream(side)
         return graph
 
 
