@@ -208,3 +208,37 @@ def test_an_overfitted_interval_still_covers_new_rows():
     booster = nnboost.train(params, nnboost.Dataset(table[:800], label[:800]), 12)
     low, high = booster.predict(table[800:]).T
     assert np.mean((low <= label[800:]) & (label[800:] <= high)) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_parameter_of_another_method_has_no_effect():
+    frame, label = table()
+    params, data = small(objective="poisson"), nnboost.Dataset(frame, np.exp(label / 3))
+    with pytest.warns(UserWarning, match="no effect.*second_order"):
+        booster = nnboost.train(params | {"second_order": False}, data, 1)
+    usual = nnboost.train(params, data, 1)
+    np.testing.assert_array_equal(booster.predict(frame), usual.predict(frame))
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"max_delta_step": 1, "relearn_fraction": 0.5}, "relearn_fraction has no effect"),
+        ({"max_delta_step": 1, "boosting": "grownet"}, "corrective_window=1"),
+        ({"holdout": "blocks"}, "'blocks' has no effect"),
+    ],
+)
+def test_a_parameter_that_cannot_act_is_named(params, message):
+    with pytest.warns(UserWarning, match=message):
+        nnboost.train(small(**params), dataset(60), 1)
+
+
+def test_the_full_encoding_cannot_be_taken_from_a_trained_model():
+    full, plain = (nnboost.train(small(encoding=e), dataset(), 1) for e in ("full", "plain"))
+    assert nnboost.train(small(encoding="plain"), dataset(), 1, init_model=plain).num_trees() == 2
+    with pytest.raises(nnboost.NNBoostError, match="encoding cannot change"):
+        nnboost.train(small(encoding="plain"), dataset(), 1, init_model=full)
+
+
+def test_networks_that_never_leave_zero_are_a_warning():
+    with pytest.warns(UserWarning, match="learned nothing"):
+        nnboost.train(small(optimizer_rate=1e-12), dataset(60), 1)

@@ -112,3 +112,26 @@ def test_batches_hold_every_row_once_and_whole_queries(n_batches):
     assert sorted(np.concatenate(batches)) == rows.tolist()
     runs = sum(len(torch.from_numpy(query[batch]).unique_consecutive()) for batch in batches)
     assert runs == 24
+
+
+def test_stacking_that_starts_late_predicts_what_training_saw():
+    frame, label = table()
+    frame = frame.drop(columns="colour")
+    data, seen = nnboost.Dataset(frame, label), []
+    switch = nnboost.reset_parameter(stacked_features=[False, True])
+
+    def record(predicted, _):
+        seen.append(predicted)
+        return "nothing", 0, False
+
+    booster = nnboost.train(
+        small(**PAPER | {"stacked_features": False}),
+        data,
+        2,
+        valid_sets=[data],
+        feval=record,
+        callbacks=[switch],
+    )
+    np.testing.assert_allclose(booster.predict(frame), seen[-1], atol=1e-6)
+    matrix = torch.tensor(frame.to_numpy())
+    np.testing.assert_allclose(booster.to_torch()(matrix).detach().ravel(), seen[-1], atol=1e-5)

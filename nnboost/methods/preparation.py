@@ -13,7 +13,7 @@ from nnboost.methods.base import TrainingRows
 from nnboost.methods.holdouts import Holdouts
 from nnboost.methods.newton import Position
 from nnboost.objectives.base import Objective
-from nnboost.params import Params
+from nnboost.params import Params, details
 
 #: The widest encoding, near enough, for a check that must come before there is one.
 USUAL_WIDTH = 512
@@ -49,6 +49,11 @@ def prepare(
         params.seed,
         peers,
     )
+    if params.holdout == "blocks" and not holdouts.exist:
+        logs.warn(
+            "holdout='blocks' has no effect: no rows are held out of a very small table, or after "
+            "an init_model whose networks cannot be continued"
+        )
     base = start.expand(rows.columns.n_rows, -1)
     base = base if rows.offset is None else base + rows.offset
     position = signal = None
@@ -73,6 +78,16 @@ def prepare(
     return Preparation(encoder, readings, holdouts, base, position)
 
 
+def without_other_methods(params: Params) -> Params:
+    """Shared code reads some parameters of other methods, which are to have no effect."""
+    defaults = {
+        name: field.default
+        for name, field in Params.model_fields.items()
+        if params.boosting not in (details(name)["methods"] or [params.boosting])
+    }
+    return params.model_copy(update=defaults)
+
+
 def refuse_changes(encoder: Encoder | None, params: Params) -> None:
     """Raise if the parameters contradict what a model's first round settled."""
     if encoder and params.monotone_constraints != encoder.directions:
@@ -84,3 +99,5 @@ def refuse_changes(encoder: Encoder | None, params: Params) -> None:
         raise NNBoostError(
             f"num_members cannot change once a model has rounds: it has {encoder.n_members}"
         )
+    if encoder and params.encoding == "plain" and not encoder.is_plain:
+        raise NNBoostError("encoding cannot change once a model has rounds: it has the full one")

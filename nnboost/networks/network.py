@@ -1,7 +1,7 @@
 """Several small networks of one shape, held and evaluated as one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal, Self
@@ -122,6 +122,10 @@ class Network:
         """Each layer's weight and bias, with the input scales folded into the first."""
         first = self.weights[0] * self.scale
         return list(zip((first, *self.weights[1:]), self.biases, strict=True))
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the cached copies, or an exported module would need the GPU that trained it."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
     def _transposed_layers(self) -> list[tuple[Tensor, Tensor]]:

@@ -37,6 +37,11 @@ class Encoder:
     def width(self) -> int:
         return len(self.expansions[0].gain)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether no number has ramps beside its scaled copy."""
+        return not any(torch.isin(each.ramped, each.smooth).any() for each in self.expansions)
+
     def read(self, columns: Columns, rows: slice) -> Tensor:
         """Readings of some rows, followed by padding."""
         return pad_rows(self.reader.read(columns, rows))

@@ -37,8 +37,8 @@ class EncodedRows:
         self._is_cached = cache_bytes <= limit
 
     @classmethod
-    def read(cls, encoder: Encoder, columns: Columns, backend: Backend) -> Self:
-        return cls(encoder, read_all(encoder.reader, columns), backend)
+    def read(cls, encoder: Encoder, columns: Columns, backend: Backend, extra: int = 0) -> Self:
+        return cls(encoder, read_all(encoder.reader, columns), backend, extra)
 
     def chunks(self, member: int) -> Iterator[tuple[slice, Tensor]]:
         """One member's float32 inputs, some rows at a time and padded, on the device."""

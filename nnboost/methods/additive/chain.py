@@ -1,6 +1,5 @@
 """One member's learners, and the arithmetic that turns them into scores."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -39,8 +38,13 @@ class Learner:
             return inputs
         return stack_features(inputs, hidden, self.network.widths[0])
 
+    def passed_on(self, hidden: Tensor | None) -> Tensor | None:
+        """What the next learner gets of its hidden layer. Only stacked learners hand that on."""
+        return hidden if self.is_stacked else None
+
     def add_to(self, scores: Tensor, outputs: Tensor) -> Tensor:
-        step = outputs.to(scores.device, scores.dtype) * self.gain.to(scores.device)
+        # Moved first and widened after, since Apple's GPUs have no float64.
+        step = outputs.to(scores.device).to(scores.dtype) * self.gain.to(scores.device)
         if self.limit is not None:
             step = step.clamp(-self.limit, self.limit)
         return self.keep * scores + step
@@ -84,14 +88,13 @@ def stack_features(inputs: Tensor, hidden: Tensor | None, width: int) -> Tensor:
     return functional.pad(inputs, (0, width - inputs.shape[-1]))
 
 
-def run(
-    learners: Sequence[Learner], inputs: Tensor, scores: Tensor, hidden: Tensor | None = None
-) -> tuple[Tensor, Tensor | None]:
-    """Take the scores and hidden layer of some rows through more learners."""
-    for learner in learners:
+def run(chain: Chain, inputs: Tensor, scores: Tensor) -> Tensor:
+    """Take the scores of some rows through a chain."""
+    hidden = None
+    for learner in chain:
         outputs, hidden = learner.network.infer(learner.read(inputs, hidden))
-        scores = learner.add_to(scores, outputs)
-    return scores, hidden
+        scores, hidden = learner.add_to(scores, outputs), learner.passed_on(hidden)
+    return scores
 
 
 class Bundle:

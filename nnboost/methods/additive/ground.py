@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost.backend import Backend
 from nnboost.features.encoding import EncodedRows
-from nnboost.methods.additive.watcher import Tracer
+from nnboost.methods.additive.watcher import Trace, Tracer
 from nnboost.methods.holdouts import Holdouts
 from nnboost.methods.newton import Position
 from nnboost.objectives.base import Objective, Targets
@@ -65,3 +66,18 @@ class Judge:
 
         gap = (mean_gradient(self.rows) - mean_gradient(is_seen)).nan_to_num()
         return replace(position, gradient=position.gradient + weight * gap)
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """One member at the start of a round."""
+
+    member: int
+    trace: Trace
+    seen: NDArray[np.int64]
+    #: The size of each output's target.
+    unit: Tensor
+    relearned: float
+    judge: Judge
+    #: Kept only for a corrective step.
+    position: Position | None

@@ -11,6 +11,7 @@ from nnboost.backend import Backend
 from nnboost.features.columns import Columns
 from nnboost.features.encoding import Encoder, row_chunks
 from nnboost.methods.additive.chain import Bundle, Chain, Learner, run
+from nnboost.methods.additive.module import AdditiveModule
 from nnboost.methods.base import State
 from nnboost.stored import Stored
 
@@ -48,7 +49,7 @@ class AdditiveModel:
             for member, chain in enumerate(self.chains):
                 inputs = self.encoder.expand(readings, member)
                 bundle = self._bundles[member] if are_few else None
-                total = total + (bundle.scores(inputs) if bundle else run(chain, inputs, zeros)[0])
+                total = total + (bundle.scores(inputs) if bundle else run(chain, inputs, zeros))
             part += total[: len(part)].cpu() / len(self.chains)
         return scores
 
@@ -65,8 +66,6 @@ class AdditiveModel:
         return replace(self, chains=chains, n_rounds=n_rounds, course_start=course_start)
 
     def module(self) -> torch.nn.Module:
-        from nnboost.methods.additive.module import AdditiveModule
-
         return AdditiveModule(self.start, self.encoder, self.chains)
 
     def state(self) -> State:

@@ -71,11 +71,11 @@ class _LearnersModule(nn.Module):
 
     def forward(
         self, inputs: Tensor, scores: Tensor, hidden: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor | None]:
         first = self._first
         network = first.network.holding(list(self.values))
         outputs, hiddens = network.forward(first.read(inputs, hidden))
         steps = outputs.to(scores.dtype) * self.gains
         if first.limit is not None:
             steps = steps.clamp(-first.limit, first.limit)
-        return self._keep * scores + (steps * self.remaining).sum(0), hiddens[-1]
+        return self._keep * scores + (steps * self.remaining).sum(0), first.passed_on(hiddens[-1])

@@ -1,45 +1,27 @@
 """One round: fit a network for each member, choose its step, and perhaps correct its chain."""
 
-import math
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost import logs
 from nnboost.methods import sampling
-from nnboost.methods.additive import corrective
 from nnboost.methods.additive.chain import Chain, Learner, stack_features
-from nnboost.methods.additive.ground import Ground, Judge
+from nnboost.methods.additive.corrective import Correction
+from nnboost.methods.additive.ground import Ground, Start
 from nnboost.methods.additive.model import AdditiveModel
 from nnboost.methods.additive.watcher import Trace
 from nnboost.methods.newton import Position, step_over_score, write_lesson
 from nnboost.methods.recipe import Recipe
 from nnboost.methods.teacher import DIVERGED_ERROR, STEP_SHARES, Teacher
-from nnboost.networks.fitting import Schedule, take
+from nnboost.networks.fitting import take
 from nnboost.networks.network import Network
 from nnboost.objectives.base import Objective
 from nnboost.params import Params
 
 _RELEARNED_PER_STEP = 0.6
-
-
-@dataclass(frozen=True, eq=False)
-class _Start:
-    """One member at the start of the round."""
-
-    member: int
-    trace: Trace
-    seen: NDArray[np.int64]
-    #: The size of each output's target.
-    unit: Tensor
-    relearned: float
-    judge: Judge
-    #: Kept only for a corrective step.
-    position: Position | None
 
 
 class Round:
@@ -76,14 +58,13 @@ class Round:
             start = starts.pop(0)  # so that its old scores can be freed
             trace = self._step(start, self._backend.peers.first(fitted.pick(i)), weight[i], pull[i])
             if trace is not None:
-                trace = self._correct(start, trace) if self._corrects else trace
+                if self._corrects:
+                    trace = Correction(self._ground, start, self._teacher).apply(trace)
                 self._ground.tracer.add(start.member, trace, self._model.n_open)
                 chains[start.member] = trace.learners
         return tuple(chains)
 
-    def _begin(
-        self, member: int, position: Position | None, weight: Tensor, pull: Tensor
-    ) -> _Start:
+    def _begin(self, member: int, position: Position | None, weight: Tensor, pull: Tensor) -> Start:
         ground, peers = self._ground, self._backend.peers
         trace = ground.tracer.follow(member, self._model.chains[member], self._model.n_open)
         position = position or ground.position(trace.scores, self._objective)
@@ -100,9 +81,9 @@ class Round:
         taught = judge.calibrated(position, mask)
         unit = write_lesson(taught, relearned, row_weight, mask, self._params, peers, weight, pull)
         kept = position if self._corrects else None
-        return _Start(member, trace, np.flatnonzero(is_seen), unit.cpu(), share, judge, kept)
+        return Start(member, trace, np.flatnonzero(is_seen), unit.cpu(), share, judge, kept)
 
-    def _fit(self, starts: list[_Start], weight: Tensor, pull: Tensor) -> Network:
+    def _fit(self, starts: list[Start], weight: Tensor, pull: Tensor) -> Network:
         previous = {
             start.member: start.trace.learners[-1].network if start.trace.learners else None
             for start in starts
@@ -110,7 +91,7 @@ class Round:
         seen = [start.seen for start in starts]
         return self._teacher.fit(previous, partial(self._inputs, starts), weight, pull, seen)
 
-    def _inputs(self, starts: list[_Start], rows: Tensor) -> Tensor:
+    def _inputs(self, starts: list[Start], rows: Tensor) -> Tensor:
         inputs = self._ground.rows.batches([start.member for start in starts], rows)
         if not self._recipe.is_stacked:
             return inputs
@@ -123,7 +104,7 @@ class Round:
         ]
         return torch.stack(joined, 1)
 
-    def _step(self, start: _Start, network: Network, weight: Tensor, pull: Tensor) -> Trace | None:
+    def _step(self, start: Start, network: Network, weight: Tensor, pull: Tensor) -> Trace | None:
         """The member's chain with the new network at its best step, or None for no step."""
         recipe, old = self._recipe, start.trace
         if not start.unit.any():
@@ -145,20 +126,17 @@ class Round:
         ):
             self._teacher.warn_of_divergence()
             return None
+        if curvature == 0:  # the network is still zero on every row
+            return None
 
-        learners: list[Learner | None] = [learner_at(1)]
+        learner: Learner | None = learner_at(1)
         if self._ground.holdouts.exist:
             # A chain's first network always counts, so that no model stays untrained by chance.
-            learners = [None] * bool(old.learners) + [learner_at(share) for share in STEP_SHARES]
-            scores, moves = (
-                old.scores[start.judge.rows],
-                outputs[start.judge.rows.to(outputs.device)],
-            )
-            best = start.judge.best(
-                [each.add_to(scores, moves) if each else scores for each in learners]
-            )
-            learners = learners[best:]
-        learner = learners[0]
+            choices = [None] * bool(old.learners) + [learner_at(share) for share in STEP_SHARES]
+            held = start.judge.rows
+            scores, moves = old.scores[held], outputs[held.to(outputs.device)]
+            candidates = [each.add_to(scores, moves) if each else scores for each in choices]
+            learner = choices[start.judge.best(candidates)]
         step = float(learner.gain.max() / start.unit.max()) if learner else 0.0
         if step > 1 and step * curvature > 2 * slope and not recipe.limit:
             logs.warn(
@@ -166,55 +144,3 @@ class Round:
             )
             return None
         return old.then(learner, outputs, hidden) if learner else None
-
-    def _correct(self, start: _Start, trace: Trace) -> Trace:
-        ground, peers, member, chain = (
-            self._ground,
-            self._backend.peers,
-            start.member,
-            trace.learners,
-        )
-        position = start.position
-        assert position is not None
-        window = chain[-self._params.corrective_window :]
-        settled = ground.tracer.trace(member, chain[: -len(window)])
-        sums = torch.stack(
-            [
-                position.curvature.sum(0) @ start.unit.to(ground.base) ** 2,
-                ground.base.new_tensor(len(start.seen)),
-            ]
-        )
-        energy, n_rows = peers.total(sums).tolist()
-
-        def loss(batch: Tensor, own_scores: Tensor) -> Tensor:
-            batch = batch.to(ground.base.device)
-            scores = ground.base[batch] + own_scores.to(ground.base.device)
-            total = position.take(batch).loss(scores, ground.targets.take(batch), self._objective)
-            return total * (n_rows / max(energy, 1e-300))
-
-        def inputs(batch: Tensor) -> Tensor:
-            return ground.rows.batches([member], batch.to(ground.rows.home)[None, None])[0, 0]
-
-        batch_size = self._recipe.batch_size * (1 if self._params.batch_size else 2)
-        schedule = Schedule(math.ceil(n_rows / batch_size), batch_size, self._recipe.rate, 0.0)
-        rng = self._teacher.stream("corrective batches", member, peers.rank)
-        batches = corrective.whole_query_batches(
-            start.seen, ground.targets.query, schedule.n_steps, rng
-        )
-        rows = corrective.Rows(settled, inputs, loss)
-        learns_rates = self._params.boost_rate == "learned"
-        window = corrective.correct(
-            window, rows, batches, schedule, learns_rates, self._number, self._backend
-        )
-
-        corrected = ground.tracer.trace(member, settled.learners + window)
-        if not all(peers.gather(bool(corrected.scores.isfinite().all()))):
-            self._teacher.warn_of_divergence()
-            return trace
-        held = start.judge.rows
-        if (
-            ground.holdouts.exist
-            and start.judge.best([trace.scores[held], corrected.scores[held]]) == 0
-        ):
-            return trace
-        return corrected

@@ -15,7 +15,7 @@ from nnboost.methods.additive.watcher import AdditiveWatcher, Tracer
 from nnboost.methods.base import Model, TrainingRows
 from nnboost.methods.capacity import require_room
 from nnboost.methods.newton import Position
-from nnboost.methods.preparation import USUAL_WIDTH, prepare, refuse_changes
+from nnboost.methods.preparation import USUAL_WIDTH, prepare, refuse_changes, without_other_methods
 from nnboost.methods.recipe import Recipe
 from nnboost.objectives.base import Objective
 from nnboost.params import Params
@@ -35,10 +35,10 @@ class AdditiveTrainer:
         self._n_rows = sum(backend.peers.gather(int((rows.targets.weight > 0).sum())))
         self._ground: Ground | None = None
         self._ground_params: tuple[object, ...] = ()
-        self._plan: tuple[Params, Recipe, str] | None = None
+        self._plan: tuple[Params, Params, Recipe, str] | None = None
 
     def boost(self, params: Params, objective: Objective) -> bool:
-        recipe, course = self._plan_for(params)
+        params, recipe, course = self._plan_for(params)
         model = self.model
         if course != model.course:
             model = replace(model, course=course, course_start=model.n_rounds)
@@ -56,7 +56,7 @@ class AdditiveTrainer:
         if not any(chains) and model.n_rounds == model.course_start:
             logs.warn(
                 "The first round learned nothing, so the model is a constant. The label may be "
-                "constant, the penalties too strong, or optimizer_rate too high"
+                "constant, the penalties too strong, or optimizer_rate far too high or low"
             )
         self.model = replace(model, chains=chains, n_rounds=model.n_rounds + 1)
         return False
@@ -68,13 +68,16 @@ class AdditiveTrainer:
     def watch(self, columns: Columns) -> AdditiveWatcher:
         return AdditiveWatcher(columns, self._backend)
 
-    def _plan_for(self, params: Params) -> tuple[Recipe, str]:
-        if self._plan is None or self._plan[0] is not params:
+    def _plan_for(self, given: Params) -> tuple[Params, Recipe, str]:
+        if self._plan is None or self._plan[0] is not given:
+            params = without_other_methods(given)
             recipe = Recipe.of(
                 params, self._n_rows, self.model.n_outputs, self._rows.offset_is_fitted
             )
             self._refuse_what_cannot_be(params, recipe)
-            self._plan = params, recipe, identity.course(self._fingerprint, params)
+            if recipe.limit:
+                _warn_of_clashes_with_a_limit(params)
+            self._plan = given, params, recipe, identity.course(self._fingerprint, params)
         return self._plan[1:]
 
     def _refuse_what_cannot_be(self, params: Params, recipe: Recipe) -> None:
@@ -111,3 +114,17 @@ class AdditiveTrainer:
         )
         self._ground, self._ground_params = ground, ground_params
         return model, ground, position and position.to(device)
+
+
+def _warn_of_clashes_with_a_limit(params: Params) -> None:
+    if params.relearn_fraction:
+        logs.warn("relearn_fraction has no effect beside max_delta_step")
+    if (
+        params.boosting == "grownet"
+        and params.corrective_interval
+        and params.corrective_window != 1
+    ):
+        logs.warn(
+            "max_delta_step bounds each network, but a corrective step also moves earlier ones. "
+            "To bound each round, set corrective_window=1"
+        )

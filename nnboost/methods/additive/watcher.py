@@ -90,7 +90,11 @@ class AdditiveWatcher:
         if model.encoder is None:
             return model.scores(self._columns, self._backend)
         if self._tracer is None or self._tracer.rows.encoder is not model.encoder:
-            rows = EncodedRows.read(model.encoder, self._columns, self._backend)
+            stacked = (each for chain in model.chains for each in chain if each.is_stacked)
+            d_hidden = max((each.network.widths[-2] for each in stacked), default=0)
+            # Each member keeps two traces, of float64 scores and a float32 hidden layer.
+            extra = 2 * len(model.chains) * (8 * model.n_outputs + 4 * d_hidden)
+            rows = EncodedRows.read(model.encoder, self._columns, self._backend, extra)
             self._tracer = Tracer(rows, model.n_outputs)
         total = torch.zeros(self._columns.n_rows, model.n_outputs, dtype=torch.float64)
         for member, chain in enumerate(model.chains):

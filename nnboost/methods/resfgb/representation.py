@@ -9,7 +9,6 @@ from nnboost.backend import Backend
 from nnboost.features.columns import Columns
 from nnboost.features.encoding import EncodedRows, row_chunks
 from nnboost.features.encoding.encoder import ROW_MULTIPLE
-from nnboost.features.encoding.rows import read_all
 from nnboost.methods.base import Model
 from nnboost.methods.resfgb.model import ResFGBModel
 from nnboost.methods.resfgb.tower import Head, Layer, Tower, widen
@@ -85,8 +84,8 @@ class ResFGBWatcher:
         if encoder is None:
             return model.scores(self._columns, backend)
         if self._rows is None or self._rows.encoder is not encoder:
-            width, readings = model.towers[0].width, read_all(encoder.reader, self._columns)
-            rows = EncodedRows(encoder, readings, backend, 4 * width * encoder.n_members)
+            width = model.towers[0].width
+            rows = EncodedRows.read(encoder, self._columns, backend, 4 * width * encoder.n_members)
             self._members, self._rows = represent(rows, width, backend), rows
         total = torch.zeros(self._columns.n_rows, model.n_outputs, dtype=torch.float64)
         for member, tower in zip(self._members, model.towers, strict=True):

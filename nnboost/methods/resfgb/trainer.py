@@ -13,7 +13,7 @@ from nnboost.methods import identity
 from nnboost.methods.base import Model, TrainingRows
 from nnboost.methods.capacity import require_room
 from nnboost.methods.newton import Position
-from nnboost.methods.preparation import USUAL_WIDTH, prepare, refuse_changes
+from nnboost.methods.preparation import USUAL_WIDTH, prepare, refuse_changes, without_other_methods
 from nnboost.methods.resfgb.model import ResFGBModel
 from nnboost.methods.resfgb.plan import Plan
 from nnboost.methods.resfgb.representation import ResFGBWatcher, represent
@@ -21,14 +21,7 @@ from nnboost.methods.resfgb.round import Ground, Round
 from nnboost.methods.resfgb.tower import Head, Tower
 from nnboost.methods.resfgb.units import Units
 from nnboost.objectives.base import Objective
-from nnboost.params import Params, details
-
-#: The code that all methods share reads some of these, and they are to have no effect here.
-_OF_OTHER_METHODS = {
-    name: field.default
-    for name, field in Params.model_fields.items()
-    if "resfgb" not in (details(name)["methods"] or ["resfgb"])
-}
+from nnboost.params import Params
 
 
 class ResFGBTrainer:
@@ -76,7 +69,7 @@ class ResFGBTrainer:
 
     def _plan_for(self, given: Params) -> tuple[Params, Plan, str]:
         if self._plan is None or self._plan[0] is not given:
-            params = given.model_copy(update=_OF_OTHER_METHODS)
+            params = without_other_methods(given)
             plan = Plan.of(params, self._n_rows, self.model.n_outputs, self._rows.offset_is_fitted)
             self._refuse_what_cannot_be(params, plan)
             # A schedule of rates must not hand out the first share again and again.
