@@ -31,7 +31,14 @@ from nnboost.predictor import Predictor
 from nnboost_adapters.tree_models import TreeModel
 
 #: What cannot change between the rounds of one booster.
-_FIXED_PARAMS = ("boosting", "num_class", "monotone_constraints", "distributed", "device")
+_FIXED_PARAMS = (
+    "boosting",
+    "num_class",
+    "encoding",
+    "monotone_constraints",
+    "distributed",
+    "device",
+)
 
 
 @dataclass
