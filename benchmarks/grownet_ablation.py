@@ -53,11 +53,11 @@ def xgboost_predictions(split: Split) -> np.ndarray:
         for part in (split.train, split.valid, split.test)
     )
     params = XGBOOST_TASKS[split.params["objective"]] | {"nthread": split.params["num_threads"]}
-    stop = xgboost.callback.EarlyStopping(50, save_best=True)
+    stop = xgboost.callback.EarlyStopping(rounds=50, save_best=True)
     options: dict[str, Any] = {"evals": [(valid, "valid")], "verbose_eval": False}
-    return xgboost.train(params | {"eta": 0.05}, train, 5000, callbacks=[stop], **options).predict(
-        test
-    )
+    return xgboost.train(
+        params | {"eta": 0.05}, train, num_boost_round=5000, callbacks=[stop], **options
+    ).predict(test)
 
 
 def score(split: Split, predicted: np.ndarray) -> str:
