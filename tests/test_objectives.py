@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 from objective_cases import (
     N_ROWS,
@@ -212,11 +213,20 @@ def test_median_learns_when_most_labels_tie_with_the_start():
     assert 85 < prediction[2, 0] < 101
 
 
+def test_normal_finds_the_mean_and_deviation_of_normal_errors():
+    targets = targets_of(scipy.stats.norm(5, 2).ppf((np.arange(20_000) + 0.5) / 20_000))
+    objective = objective_for(targets, objective="normal")
+    assert objective.link(objective.starting_score()[None])[0].tolist() == pytest.approx(
+        [5, 2], 1e-4
+    )
+
+
 def test_normal_intervals_cover_eighty_percent_of_heavy_tailed_errors():
     label = np.random.default_rng(0).laplace(5, 2, 20_000)
     objective = objective_for(targets_of(label), objective="normal")
     mean, deviation = objective.link(objective.starting_score()[None])[0].tolist()
-    assert np.mean(np.abs(label - mean) < 1.2816 * deviation) == pytest.approx(0.8, abs=0.015)
+    # The likelihood alone would cover 83.7%.
+    assert np.mean(np.abs(label - mean) < 1.2816 * deviation) == pytest.approx(0.8, abs=0.02)
 
 
 def test_quantiles_never_cross_and_keep_the_order_of_alpha():

@@ -8,36 +8,51 @@ from torch import Tensor
 from nnboost.objectives.base import Objective, Targets
 from nnboost.objectives.numerics import bounded_exp, weighted_mean
 
-_LIKELIHOOD_SHARE = 0.05
 _ROOT_PI = math.sqrt(math.pi)
+_LIKELIHOOD_SHARE = 0.005
+_BULK_SHARE = 0.12
+#: The z² from which the bulk term gives up on a row: about the edge of an 80% interval.
+_EDGE = 1.6
+#: The means of 1 / (_EDGE + z²) and z² / (_EDGE + z²) over a standard normal z.
+_MEAN_INSIDE = math.sqrt(math.pi / 2 / _EDGE) * math.exp(_EDGE / 2) * math.erfc((_EDGE / 2) ** 0.5)
+_MEAN_OUTSIDE = 1 - _EDGE * _MEAN_INSIDE
+#: The mean of 2 _EDGE z² / (_EDGE + z²)², by parts.
+_BULK_CURVATURE = _EDGE * (_MEAN_INSIDE - _MEAN_OUTSIDE)
 
 
 class Normal(Objective):
     """The scores are the mean and the logarithm of the standard deviation.
 
-    The loss is the CRPS, in units of the label's spread, plus a little negative log likelihood.
-    Both are least at the true distribution if that is normal. Real errors have heavier tails, for
-    which the likelihood alone widens every interval, and ties, on which the CRPS alone collapses.
+    The loss has three terms, each least at the true distribution if that is normal. The CRPS, in
+    units of the label's spread, does most of the work but neglects rows with small deviations. A
+    Student-like term calibrates the bulk of the errors at every scale. A trace of the likelihood
+    stops a collapse on ties; more would let heavy tails widen every interval.
     """
 
     name = "normal"
-    default_metric = "normal_nll"
+    default_metric = "crps"
     _learns = ("start", "spread")
 
     def loss(self, scores: Tensor, targets: Targets) -> Tensor:
         z, _, width = self._standardise(scores, targets)
-        likelihood = z.square() / 2 + scores[:, 1]
-        return (width * standard_crps(z) + _LIKELIHOOD_SHARE * likelihood) * targets.weight
+        bulk = (z * z / _EDGE).log1p() / 2 + _MEAN_OUTSIDE * scores[:, 1]
+        likelihood = z * z / 2 + scores[:, 1]
+        total = width * standard_crps(z) + _BULK_SHARE * bulk + _LIKELIHOOD_SHARE * likelihood
+        return total * targets.weight
 
     def derivatives(self, scores: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
         z, deviation, width = self._standardise(scores, targets)
         by_z, by_log = _crps_slopes(z)
-        share, weight = _LIKELIHOOD_SHARE, targets.weight[:, None]
-        gradient = [(width * by_z + share * z) / deviation, width * by_log + share * (1 - z * z)]
+        bulk, share, weight = _BULK_SHARE, _LIKELIHOOD_SHARE, targets.weight[:, None]
+        pull = z / (_EDGE + z * z)
+        gradient = [
+            (width * by_z + bulk * pull + share * z) / deviation,
+            width * by_log + bulk * (_MEAN_OUTSIDE - z * pull) + share * (1 - z * z),
+        ]
         # Expected second derivatives. 1 + z² stands for 2, and bounds the step in the logarithm.
         curvature = [
-            (width / _ROOT_PI + share) / deviation.square(),
-            width / (2 * _ROOT_PI) + share * (1 + z * z),
+            (width / _ROOT_PI + bulk * _MEAN_INSIDE + share) / deviation.square(),
+            width / (2 * _ROOT_PI) + bulk * _BULK_CURVATURE + share * (1 + z * z),
         ]
         return torch.stack(gradient, dim=1) * weight, torch.stack(curvature, dim=1) * weight
 
