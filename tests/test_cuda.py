@@ -44,30 +44,21 @@ def test_recorded_metrics_are_those_of_the_cpu(boosting, objective):
         assert booster.best_score["training"][name] == pytest.approx(value, abs=1e-3)
 
 
-def test_graph_replay_gives_the_model_of_plain_launches(monkeypatch):
-    settings = {"monotone_constraints": [1, 0, 0, 0], "feature_fraction": 0.7}
-    replayed = train(2, **settings).predict(FRAME)
-    monkeypatch.setattr(fitting, "_Replay", fitting._Eager)
-    np.testing.assert_allclose(train(2, **settings).predict(FRAME), replayed, atol=0.03)
-
-
 @pytest.mark.parametrize("boosting", METHODS)
 def test_the_steps_of_a_fit_never_wait_for_the_host(boosting, monkeypatch):
-    step, n_guarded = fitting._Replay.__call__, []
+    step, rates = fitting._step, []
 
-    def guarded(self, index, *batch):
-        step(self, index, *batch)
-        # From the end of the first step to the end of the last, a synchronisation raises.
-        torch.cuda.set_sync_debug_mode("error" if index < len(self._rates) - 1 else "default")
-        n_guarded.append(index)
+    def guarded(descent, rate, *batch):
+        rates.append(rate)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            step(descent, rate, *batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(fitting._Replay, "__call__", guarded)
-    monkeypatch.setitem(fitting._BLOCK_VALUES, "cuda", 1)
-    try:
-        train(2, boosting=boosting)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert max(n_guarded) > 5
+    monkeypatch.setattr(fitting, "_step", guarded)
+    train(2, boosting=boosting)
+    assert len(rates) > 5
 
 
 @pytest.mark.parametrize("boosting", METHODS)

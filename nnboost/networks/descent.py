@@ -52,11 +52,6 @@ class Descent:
             [[buffer[part]] for buffer in (self._values, self._slopes, *self._moments)]
             for part in (slice(n_scales), slice(n_scales, None))
         ]
-
-    def restart(self, start: Network) -> None:
-        self._values.copy_(_flatten(start))
-        self._moments.zero_()
-        self._n_steps.zero_()
         self._project()
 
     def differentiate(self, inputs: Tensor, loss_slope: Callable[[Tensor], Tensor]) -> None:
@@ -85,14 +80,14 @@ class Descent:
         torch.sum(slope.weights[0] * net.weights[0], 2, keepdim=True, out=slope.scale)
         slope.weights[0].mul_(net.scale)
 
-    def update(self, rate: float | Tensor) -> None:
+    def update(self, rate: float) -> None:
         """Move along `gradient`, summed over the ranks."""
         self._peers.total(self._slopes.copy_(self._fast_slopes))
         self._n_steps += 1
         settings = ((rate * SCALE_SPEEDUP, 0.0), (rate, self._weight_decay))
         for group, (group_rate, decay) in zip(self._groups, settings, strict=True):
             # The kernel of torch.optim.AdamW(fused=True), whose Python costs as much again.
-            torch._fused_adamw_(  # type: ignore[call-overload]
+            torch._fused_adamw_(
                 *group, [], [self._n_steps], lr=group_rate, beta1=BETAS[0], beta2=BETAS[1],
                 weight_decay=decay, eps=1e-8, amsgrad=False, maximize=False,
             )  # fmt: skip

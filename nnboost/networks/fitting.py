@@ -1,6 +1,5 @@
 """The one loop that fits networks to targets."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -70,9 +69,7 @@ def fit(
     orders = [_batches(rows, schedule, rng) for rows, rng in zip(lesson.rows, streams, strict=True)]
     order = torch.from_numpy(np.stack(orders, 1)).to(lesson.weight.device)
     masks = _Masks(lesson.dropout, batch_shape, n_steps, streams, device, dtype)
-    replays = device.type == "cuda" and backend.peers.size == 1
-    run = _Replay(descent, schedule) if replays else _Eager(descent, schedule)
-    descent.restart(start)
+    rates = schedule.rates().tolist()
 
     networks = torch.arange(len(streams), device=order.device)[:, None] * lesson.weight.shape[1]
     block_steps = max(1, _BLOCK_VALUES[device.type] // int(np.prod(batch_shape)))
@@ -84,7 +81,7 @@ def fit(
             for table in (lesson.weight, lesson.pull)
         )
         for i in range(len(rows)):
-            run(first + i, masks.apply(first + i, inputs[i]), weight[i], pull[i])
+            _step(descent, rates[first + i], masks.apply(first + i, inputs[i]), weight[i], pull[i])
     return descent.network
 
 
@@ -134,55 +131,6 @@ class _Masks:
         )
 
 
-class _Eager:
-    def __init__(self, descent: Descent, schedule: Schedule) -> None:
-        self._descent, self._rates = descent, schedule.rates().tolist()
-
-    def __call__(self, step: int, *batch: Tensor) -> None:
-        _step(self._descent, self._rates[step], *batch)
-
-
-class _Replay:
-    """On CUDA a step is bound by its launches, so record it once and replay it as one."""
-
-    _capturing = threading.Lock()  # torch allows a process one capture at a time
-    #: Each thread keeps one stream a device, since cuBLAS holds a workspace for every stream used.
-    _streams = threading.local()
-
-    def __init__(self, descent: Descent, schedule: Schedule) -> None:
-        self._descent, self._device = descent, descent.network.scale.device
-        self._rates = torch.from_numpy(schedule.rates()).to(self._device, torch.float32)
-        self._graph: torch.cuda.CUDAGraph | None = None
-
-    def __call__(self, step: int, *batch: Tensor) -> None:
-        values = [self._rates[step], *batch]
-        with torch.cuda.device(self._device):
-            if self._graph is None:
-                self._buffers = [value.clone() for value in values]
-                self._graph = self._run_and_record()
-            else:
-                for buffer, value in zip(self._buffers, values, strict=True):
-                    buffer.copy_(value)
-                self._graph.replay()
-
-    def _run_and_record(self) -> torch.cuda.CUDAGraph:
-        graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-        streams = vars(self._streams)
-        if (name := str(self._device)) not in streams:
-            streams[name] = torch.cuda.Stream()
-        side = streams[name]
-        with self._capturing, torch.cuda.stream(side):
-            side.wait_stream(main)
-            _step(self._descent, *self._buffers)  # the real first step, which also warms cuBLAS up
-            # This waits for that step, and frees the memory of earlier rounds' graphs, which
-            # nothing else reuses and which cannot be freed once a capture is under way.
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-                _step(self._descent, *self._buffers)
-        return graph
-
-
-def _step(
-    descent: Descent, rate: float | Tensor, inputs: Tensor, weight: Tensor, pull: Tensor
-) -> None:
+def _step(descent: Descent, rate: float, inputs: Tensor, weight: Tensor, pull: Tensor) -> None:
     descent.differentiate(inputs, lambda outputs: (outputs * weight).sub_(pull))
     descent.update(rate)
