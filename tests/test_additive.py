@@ -11,6 +11,7 @@ import nnboost
 from nnboost.backend import Backend, Peers
 from nnboost.methods import newton
 from nnboost.methods.holdouts import N_FOLDS, Holdouts
+from nnboost.methods.recipe import Recipe
 from nnboost.objectives import make_objective
 from nnboost.objectives.base import Targets
 from nnboost.params import parse
@@ -242,3 +243,19 @@ def test_the_full_encoding_cannot_be_taken_from_a_trained_model():
 def test_networks_that_never_leave_zero_are_a_warning():
     with pytest.warns(UserWarning, match="learned nothing"):
         nnboost.train(small(optimizer_rate=1e-12), dataset(60), 1)
+
+
+@pytest.mark.parametrize(
+    ("params", "n_rows", "width", "rate"),
+    [
+        ({}, 10_000, 96, 0.015),
+        ({}, 400_000, 256, 0.005625),
+        ({"hidden_size": 192}, 10_000, 192, 0.0075),
+        ({"hidden_size": 8}, 10_000, 8, 0.015),
+        ({"boosting": "grownet"}, 400_000, 256, 0.005),
+        ({"optimizer_rate": 0.02}, 400_000, 256, 0.02),
+    ],
+)
+def test_wider_layers_get_a_lower_rate_unless_it_is_given(params, n_rows, width, rate):
+    recipe = Recipe.of(parse(params), n_rows, 1, False)
+    assert (recipe.hidden_widths[0], recipe.rate) == (width, pytest.approx(rate))

@@ -81,6 +81,7 @@ class Recipe:
     def of(cls, params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool) -> Self:
         effort = PRESETS[params.preset]
         is_default_method = params.boosting == "gbnn"
+        usual_width = effort.hidden_size if is_default_method else effort.hidden_size * 4 // 3
         if n_rows > _MANY_ROWS or not is_default_method:  # there, width pays better than numbers
             fewer, wider = math.ceil(effort.n_members * 2 / 3), effort.hidden_size * 4 // 3
             effort = replace(effort, n_members=fewer, hidden_size=wider)
@@ -96,6 +97,8 @@ class Recipe:
         batch_size = effort.batch_size * min(round(growth**0.4), 4) // (1 + (n_rows < _FEW_ROWS))
         batch_size = min(params.batch_size or batch_size, n_rows)
         hidden_size = params.hidden_size or effort.hidden_size * min(round(growth**0.2), 2)
+        # AdamW moves every weight by about its rate, so a unit with more inputs moves further.
+        rate = (0.015 if is_default_method else 0.01) * min(usual_width / hidden_size, 1)
         n_steps = max(
             effort.min_steps, round(effort.epochs * growth**-0.25 * 7 / 8 * n_rows / batch_size)
         )
@@ -116,7 +119,7 @@ class Recipe:
             hidden_widths=(hidden_size,) * (params.num_layers or 2),
             n_steps=n_steps,
             batch_size=batch_size,
-            rate=_given(params.optimizer_rate, 0.015 if is_default_method else 0.01),
+            rate=_given(params.optimizer_rate, rate),
             weight_decay=_given(params.weight_decay, 0.2),
             shrinkage=shrinkage,
             relearned=0.0 if limit else min(relearned, 1 / shrinkage),
