@@ -48,6 +48,12 @@ class Effort:
     n_rounds: int
     shrinkage: float
 
+    def for_rows(self, n_rows: int) -> Self:
+        """With more rows there is less noise to average away, and more for width to learn."""
+        members, width = next(thirds for least, *thirds in _THIRDS if n_rows >= least)
+        n_members = math.ceil(self.n_members * members / 3)
+        return replace(self, n_members=n_members, hidden_size=self.hidden_size * width // 3)
+
 
 PRESETS = {
     "fast": Effort(2, 96, 1.5, 20, 256, 14, 0.4),
@@ -57,6 +63,8 @@ PRESETS = {
 #: Scores for more rows × outputs × members than this crowd memory, so fewer members are used.
 _MAX_SCORES = 60_000_000
 _FEW_ROWS, _USUAL_ROWS, _MANY_ROWS = 6_000, 16_000, 64_000
+#: From so many rows, so many thirds of a preset's members and of its hidden units.
+_THIRDS = ((120_000, 1, 8), (_MANY_ROWS, 2, 4), (24_000, 2, 3), (0, 3, 3))
 
 
 @dataclass(frozen=True)
@@ -79,12 +87,10 @@ class Recipe:
 
     @classmethod
     def of(cls, params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool) -> Self:
-        effort = PRESETS[params.preset]
         is_default_method = params.boosting == "gbnn"
-        usual_width = effort.hidden_size if is_default_method else effort.hidden_size * 4 // 3
-        if n_rows > _MANY_ROWS or not is_default_method:  # there, width pays better than numbers
-            fewer, wider = math.ceil(effort.n_members * 2 / 3), effort.hidden_size * 4 // 3
-            effort = replace(effort, n_members=fewer, hidden_size=wider)
+        least_rows = 0 if is_default_method else _MANY_ROWS  # the others always prefer width
+        usual_width = PRESETS[params.preset].for_rows(least_rows).hidden_size
+        effort = PRESETS[params.preset].for_rows(max(n_rows, least_rows))
         n_members = min(effort.n_members, max(1, _MAX_SCORES // (n_rows * n_outputs)))
         members = [MEMBERS[i % len(MEMBERS)] for i in range(params.num_members or n_members)]
         if params.encoding == "plain":
@@ -92,11 +98,11 @@ class Recipe:
         if params.input_dropout is not None:
             members = [replace(member, dropout=params.input_dropout) for member in members]
 
-        # Larger tables get larger batches and wider layers, and fewer passes in a round.
+        # Larger tables get larger batches, and fewer passes in a round.
         growth = max(n_rows / _USUAL_ROWS, 1)
         batch_size = effort.batch_size * min(round(growth**0.4), 4) // (1 + (n_rows < _FEW_ROWS))
         batch_size = min(params.batch_size or batch_size, n_rows)
-        hidden_size = params.hidden_size or effort.hidden_size * min(round(growth**0.2), 2)
+        hidden_size = params.hidden_size or effort.hidden_size
         # AdamW moves every weight by about its rate, so a unit with more inputs moves further.
         rate = (0.015 if is_default_method else 0.01) * min(usual_width / hidden_size, 1)
         n_steps = max(
