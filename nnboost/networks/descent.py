@@ -86,10 +86,11 @@ class Descent:
         self._n_steps += 1
         settings = ((rate * SCALE_SPEEDUP, 0.0), (rate, self._weight_decay))
         for group, (group_rate, decay) in zip(self._groups, settings, strict=True):
+            values, slopes, means, squares = group
             # The kernel of torch.optim.AdamW(fused=True), whose Python costs as much again.
             torch._fused_adamw_(
-                *group, [], [self._n_steps], lr=group_rate, beta1=BETAS[0], beta2=BETAS[1],
-                weight_decay=decay, eps=1e-8, amsgrad=False, maximize=False,
+                values, slopes, means, squares, [], [self._n_steps], lr=group_rate, eps=1e-8,
+                beta1=BETAS[0], beta2=BETAS[1], weight_decay=decay, amsgrad=False, maximize=False,
             )  # fmt: skip
         if self._limits.sparsity is not None:
             self.network.scale.sub_(self._limits.sparsity * settings[0][0])
