@@ -48,11 +48,18 @@ class Effort:
     n_rounds: int
     shrinkage: float
 
-    def for_rows(self, n_rows: int) -> Self:
+    def for_rows(self, n_rows: int, is_default_method: bool) -> Self:
         """With more rows there is less noise to average away, and more for width to learn."""
-        members, width = next(thirds for least, *thirds in _THIRDS if n_rows >= least)
-        n_members = math.ceil(self.n_members * members / 3)
-        return replace(self, n_members=n_members, hidden_size=self.hidden_size * width // 3)
+        if n_rows >= _VERY_MANY_ROWS:
+            members, width = 1 / 3, 8 / 3
+        elif not is_default_method:
+            members, width = 2 / 3, 4 / 3
+        elif n_rows >= _MANY_ROWS:
+            members, width = 1 / 2, 4 / 3
+        else:
+            return self
+        n_members = math.ceil(self.n_members * members)
+        return replace(self, n_members=n_members, hidden_size=round(self.hidden_size * width))
 
 
 PRESETS = {
@@ -62,9 +69,7 @@ PRESETS = {
 }
 #: Scores for more rows × outputs × members than this crowd memory, so fewer members are used.
 _MAX_SCORES = 60_000_000
-_FEW_ROWS, _USUAL_ROWS, _MANY_ROWS = 6_000, 16_000, 64_000
-#: From so many rows, so many thirds of a preset's members and of its hidden units.
-_THIRDS = ((120_000, 1, 8), (_MANY_ROWS, 2, 4), (24_000, 2, 3), (0, 3, 3))
+_FEW_ROWS, _USUAL_ROWS, _MANY_ROWS, _VERY_MANY_ROWS = 6_000, 16_000, 24_000, 120_000
 
 
 @dataclass(frozen=True)
@@ -87,10 +92,8 @@ class Recipe:
 
     @classmethod
     def of(cls, params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool) -> Self:
-        is_default_method = params.boosting == "gbnn"
-        least_rows = 0 if is_default_method else _MANY_ROWS  # the others always prefer width
-        usual_width = PRESETS[params.preset].for_rows(least_rows).hidden_size
-        effort = PRESETS[params.preset].for_rows(max(n_rows, least_rows))
+        preset, is_default_method = PRESETS[params.preset], params.boosting == "gbnn"
+        effort = preset.for_rows(n_rows, is_default_method)
         n_members = min(effort.n_members, max(1, _MAX_SCORES // (n_rows * n_outputs)))
         members = [MEMBERS[i % len(MEMBERS)] for i in range(params.num_members or n_members)]
         if params.encoding == "plain":
@@ -104,6 +107,7 @@ class Recipe:
         batch_size = min(params.batch_size or batch_size, n_rows)
         hidden_size = params.hidden_size or effort.hidden_size
         # AdamW moves every weight by about its rate, so a unit with more inputs moves further.
+        usual_width = preset.for_rows(_USUAL_ROWS, is_default_method).hidden_size
         rate = (0.015 if is_default_method else 0.01) * min(usual_width / hidden_size, 1)
         n_steps = max(
             effort.min_steps, round(effort.epochs * growth**-0.25 * 7 / 8 * n_rows / batch_size)
