@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 import nnboost
-from nnboost.files import write_atomically
+from nnboost._utils.files import write_atomically
 
 Settings = dict[str, Any]
 

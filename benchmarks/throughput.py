@@ -14,9 +14,9 @@ import torch
 from common import markdown, timed
 
 import nnboost
-from nnboost.backend import Backend
-from nnboost.methods.recipe import Recipe
-from nnboost.params import parse
+from nnboost._boosting.recipe import RoundConfig
+from nnboost._learners.backend import Backend
+from nnboost._params import parse
 
 N_COLUMNS = 30
 
@@ -36,7 +36,7 @@ def measure(
     booster = nnboost.Booster(params, nnboost.Dataset(x, y))
     booster.update()  # fits the encoder and warms the device up
     _, seconds = timed(lambda: [booster.update() for _ in range(n_rounds)])
-    recipe = Recipe.of(parse(params), len(y), 1, follows_a_fit=False)
+    recipe = RoundConfig.of(parse(params), len(y), 1, follows_a_fit=False)
     rows_a_second = n_rounds * recipe.n_steps * recipe.batch_size * len(recipe.members) / seconds
     figures = {
         "Training, rows/s": f"{rows_a_second:,.0f}",

@@ -10,16 +10,16 @@ import torch
 from common import Split
 
 import nnboost
-from nnboost.backend import Backend, Peers
-from nnboost.features.encoding import Signal, fit_encoder
-from nnboost.features.schema import Schema
-from nnboost.methods.recipe import Recipe
-from nnboost.networks.descent import Descent, Limits
-from nnboost.networks.fitting import Schedule, take
-from nnboost.networks.network import Network
-from nnboost.objectives import make_objective
-from nnboost.objectives.base import Targets
-from nnboost.params import parse
+from nnboost._boosting.recipe import RoundConfig
+from nnboost._data.schema import Schema
+from nnboost._encoding import EncodingTarget, fit_encoder
+from nnboost._learners.backend import Backend, Peers
+from nnboost._learners.descent import Descent, Limits
+from nnboost._learners.fitting import Schedule, take
+from nnboost._learners.network import Network
+from nnboost._objectives import make_objective
+from nnboost._objectives.base import Targets
+from nnboost._params import parse
 
 N_CHECKS = 24
 
@@ -44,13 +44,15 @@ class Unboosted:
         self._objective = objective = make_objective(params, targets)
         self._start, n_outputs = objective.starting_score(), objective.n_outputs
         self._unit = float(targets.label.std()) if params.objective == "regression" else 1.0
-        recipe = Recipe.of(params, n_rows, n_outputs, follows_a_fit=False)
+        recipe = RoundConfig.of(params, n_rows, n_outputs, follows_a_fit=False)
         n_members, dtype = len(recipe.members), self._backend.fitting_dtype
 
         dataset = split.train.dataset(nnboost).construct()
         self._schema = Schema.fit(dataset)
         gradient, _ = objective.derivatives(self._start.expand(n_rows, -1), targets)
-        signal = Signal.of(gradient, targets.weight, np.zeros((n_members, n_rows), bool), Peers())
+        signal = EncodingTarget.of(
+            gradient, targets.weight, np.zeros((n_members, n_rows), bool), Peers()
+        )
         styles = [member.style for member in recipe.members]
         self._encoder, readings = fit_encoder(
             self._schema.read(dataset), signal, styles, fingerprint="", seed=0, peers=Peers()

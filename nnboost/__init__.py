@@ -14,6 +14,7 @@ _NAMES_BY_MODULE = {
     "booster": ["Booster"],
     "callback": [
         "EarlyStopException",
+        "EvalResult",
         "checkpoint",
         "early_stopping",
         "log_evaluation",
@@ -24,10 +25,9 @@ _NAMES_BY_MODULE = {
     "dataset": ["Dataset", "Sequence"],
     "engine": ["train"],
     "errors": ["LightGBMError", "NNBoostError"],
-    "evaluation": ["EvalResult"],
     "leaderboard": ["compare"],
-    "logs": ["register_logger"],
-    "objectives": ["TorchLoss"],
+    "_utils.logs": ["register_logger"],
+    "_objectives": ["TorchLoss"],
     "plotting": [
         "create_tree_digraph",
         "plot_importance",

@@ -1,9 +1,9 @@
 """The names that LightGBM scripts import from `lightgbm.basic`."""
 
+from nnboost._utils.logs import register_logger
 from nnboost.booster import Booster
+from nnboost.callback import EvalResult
 from nnboost.dataset import Dataset, Sequence
 from nnboost.errors import LightGBMError
-from nnboost.evaluation import EvalResult
-from nnboost.logs import register_logger
 
 __all__ = ["Booster", "Dataset", "EvalResult", "LightGBMError", "Sequence", "register_logger"]

@@ -9,21 +9,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nnboost.backend import Backend
+from nnboost._data.schema import Schema
+from nnboost._data.translation import shared_schema
+from nnboost._explain import Summary
+from nnboost._learners.backend import Backend
+from nnboost._metrics import make_metrics
+from nnboost._model.predictor import Predictor
+from nnboost._model.trees import Trees, schema_of
+from nnboost._model.weighted_sum import Term, WeightedSum
+from nnboost._objectives import Objective, make_objective
+from nnboost._params import parse
+from nnboost._training.evaluation import Evaluator
+from nnboost._training.labelled_rows import LabelledRows
 from nnboost.booster import Booster
-from nnboost.dataset import Dataset, as_dataset
+from nnboost.callback import EvalResult
+from nnboost.dataset import Dataset, as_dataset, is_dataset
 from nnboost.errors import NNBoostError
-from nnboost.evaluation import EvalResult, Gauge
-from nnboost.explain import Summary
-from nnboost.features.schema import Schema
-from nnboost.features.translation import shared_schema
-from nnboost.labelled_rows import LabelledRows, is_dataset
-from nnboost.methods.trees import Trees, schema_of
-from nnboost.methods.weighted_sum import Term, WeightedSum
-from nnboost.metrics import make_metrics
-from nnboost.objectives import Objective, make_objective
-from nnboost.params import parse
-from nnboost.predictor import Predictor
 from nnboost_adapters import tree_models
 
 _FINEST_STEP = 2**-10
@@ -149,7 +150,7 @@ def _measurer(
     metrics = make_metrics(params, lead.objective)
     if not metrics:
         raise NNBoostError("blend needs a metric: train a custom objective with one in its params")
-    gauge = Gauge(rows, lead.objective, metrics, backend)
+    gauge = Evaluator(rows, lead.objective, metrics, backend)
     scores = torch.stack([each.scores(rows.columns, backend) for each in sums], dim=-1)
     offset = rows.offset(lead.model.n_outputs)
 

@@ -7,14 +7,13 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from operator import itemgetter
+from typing import Any, Self
 
 from tqdm import tqdm
 
-from nnboost import logs
-from nnboost.checkpoints import Checkpoint
+from nnboost._utils import logs
 from nnboost.errors import NNBoostError
-from nnboost.evaluation import EvalResult
 
 __all__ = [
     "CallbackEnv",
@@ -25,6 +24,40 @@ __all__ = [
     "record_evaluation",
     "reset_parameter",
 ]
+
+Feval = Callable[..., Any] | Sequence[Callable[..., Any] | None] | None
+
+
+class EvalResult(tuple[Any, ...]):
+    """One metric on one data set: a tuple of four, or of five in `cv`, whose items have names."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        dataset_name: str,
+        metric_name: str,
+        metric_value: float,
+        maximize: bool,
+        metric_std_dev: float | None = None,
+    ) -> Self:
+        spread = () if metric_std_dev is None else (metric_std_dev,)
+        return super().__new__(cls, (dataset_name, metric_name, metric_value, maximize, *spread))
+
+    dataset_name = property(itemgetter(0))
+    metric_name = property(itemgetter(1))
+    metric_value = property(itemgetter(2))
+    maximize = property(itemgetter(3))
+
+    @property
+    def metric_std_dev(self) -> float | None:
+        return self[4] if self.is_cv_result() else None
+
+    def is_cv_result(self) -> bool:
+        return len(self) == 5
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self)
 
 
 @dataclass
@@ -257,3 +290,17 @@ def _say(message: str) -> None:
     """Write a line above the progress bar."""
     with tqdm.external_write_mode(nolock=True):
         logs.info(message)
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    """The user's callback. `train` puts a `SavedRun` in its place."""
+
+    path: str | os.PathLike[str]
+    period: int
+    #: Ahead of early stopping, which ends the round's callbacks when it fires.
+    order: int = 25
+    before_iteration: bool = False
+
+    def __call__(self, env: Any) -> None:
+        raise NNBoostError("checkpoint works only as one of nnboost.train's own callbacks")

@@ -8,17 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnboost import files
-from nnboost.backend import Peers
+from nnboost._learners.backend import Peers
+from nnboost._params import overridden
+from nnboost._training.rounds import in_order, run_rounds, settle
+from nnboost._training.state import Training
+from nnboost._utils import files
 from nnboost.booster import Booster, starting_point
-from nnboost.callback import Callback
-from nnboost.dataset import Dataset, as_dataset
+from nnboost.callback import Callback, EvalResult, Feval
+from nnboost.dataset import Dataset, as_dataset, is_dataset
 from nnboost.errors import NNBoostError
-from nnboost.evaluation import EvalResult, Feval
-from nnboost.labelled_rows import is_dataset
-from nnboost.params import overridden
-from nnboost.rounds import in_order, run_rounds, settle
-from nnboost.training import Training
 
 Folds = Iterable[tuple[Any, Any]]
 Preprocess = Callable[[Dataset, Dataset, dict[str, Any]], tuple[Any, Any, dict[str, Any]]]

@@ -4,16 +4,15 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from nnboost._training.checkpoints import SavedRun
+from nnboost._training.process_group import find_peers, together
+from nnboost._training.rounds import in_order, run_rounds, settle
+from nnboost._training.state import Training
 from nnboost.booster import Booster, starting_point
-from nnboost.callback import Callback
-from nnboost.checkpoints import Checkpoint, SavedRun
+from nnboost.callback import Callback, Checkpoint, EvalResult, Feval
 from nnboost.cross_validation import CVBooster, cv
-from nnboost.distributed import find_peers, together
+from nnboost.dataset import is_dataset
 from nnboost.errors import NNBoostError
-from nnboost.evaluation import EvalResult, Feval
-from nnboost.labelled_rows import is_dataset
-from nnboost.rounds import in_order, run_rounds, settle
-from nnboost.training import Training
 
 __all__ = ["CVBooster", "cv", "train"]
 

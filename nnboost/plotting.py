@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from nnboost import logs
+from nnboost._utils import logs
 from nnboost.booster import Booster
 from nnboost.errors import NNBoostError, import_extra, nearest
 from nnboost.sklearn import NNBoostModel

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from nnboost import logs
+from nnboost._params import given, overridden, parse
+from nnboost._params.search_space import METHOD_SPACES, seeded_sampler, suggest
+from nnboost._utils import logs
 from nnboost.booster import Booster
 from nnboost.callback import CallbackEnv, early_stopping
 from nnboost.cross_validation import cv
 from nnboost.dataset import as_dataset
 from nnboost.engine import train
 from nnboost.errors import NNBoostError, import_extra
-from nnboost.params import given, overridden, parse
-from nnboost.search_space import METHOD_SPACES, seeded_sampler, suggest
 
 if TYPE_CHECKING:
     import optuna

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from nnboost.objectives import Targets, make_objective
-from nnboost.params.objective import ObjectiveParams
+from nnboost._objectives import Targets, make_objective
+from nnboost._params.objective import ObjectiveParams
 
 SIZES = [1, 2, 3, 5, 9, 10, 11, 17, 40, 41, 61]
 N_ROWS = sum(SIZES)

@@ -11,7 +11,7 @@ METHODS = ["gbnn", "grownet", "resfgb"]
 
 def small(**params):
     """Quick parameters, without those that the method would warn about."""
-    from nnboost.params import details
+    from nnboost._params import details
 
     method = params.get("boosting", "gbnn")
     used = {k: v for k, v in SMALL.items() if method in (details(k)["methods"] or [method])}

@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pandas as pd
 
+from nnboost._data.schema import Schema
 from nnboost.dataset import Dataset, as_dataset
-from nnboost.features.schema import Schema
 
 
 def mixed_frame(n_rows=300, seed=0):

@@ -8,14 +8,14 @@ import torch
 from small_tasks import dataset, small, table
 
 import nnboost
-from nnboost.backend import Backend, Peers
-from nnboost.methods import newton
-from nnboost.methods.holdouts import N_FOLDS, Holdouts
-from nnboost.methods.recipe import Recipe
-from nnboost.objectives import make_objective
-from nnboost.objectives.base import Targets
-from nnboost.params import parse
-from nnboost.params.learning import LearningParams
+from nnboost._boosting import newton
+from nnboost._boosting.holdouts import N_FOLDS, Holdouts
+from nnboost._boosting.recipe import RoundConfig
+from nnboost._learners.backend import Backend, Peers
+from nnboost._objectives import make_objective
+from nnboost._objectives.base import Targets
+from nnboost._params import parse
+from nnboost._params.learning import LearningParams
 
 
 def predictions(n_rounds=3, **params):
@@ -37,7 +37,7 @@ def test_the_target_is_the_damped_newton_step_plus_the_relearned_score(chunk_val
     rng = np.random.default_rng(0)
     g, own = rng.normal(size=(2, 50, 2)) * [1, 1e6]
     h, is_seen = rng.random((50, 2)), np.arange(50) >= 10
-    position = newton.Position(*map(torch.from_numpy, (own, g, h)))
+    position = newton.Derivatives(*map(torch.from_numpy, (own, g, h)))
     weight, pull = torch.empty(2, 50, 2)
     ones, relearned = torch.ones(50, dtype=torch.float64), (0.3, position.scores)
     unit = newton.write_lesson(
@@ -257,5 +257,5 @@ def test_networks_that_never_leave_zero_are_a_warning():
     ],
 )
 def test_wider_layers_get_a_lower_rate_unless_it_is_given(params, n_rows, width, rate):
-    recipe = Recipe.of(parse(params), n_rows, 1, False)
+    recipe = RoundConfig.of(parse(params), n_rows, 1, False)
     assert (recipe.hidden_widths[0], recipe.rate) == (width, pytest.approx(rate))

@@ -10,8 +10,8 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import nnboost
+from nnboost._data.task import infer_task
 from nnboost.cli import main
-from nnboost.problem import infer_task
 
 PARAMS = {"hidden_size": 16, "num_members": 2, "num_threads": 1, "verbosity": -1}
 SMALL = "-p hidden_size=16 -p num_members=2 --threads 1 --rounds 3"

@@ -8,8 +8,8 @@ import torch
 from small_tasks import METHODS, dataset, small, table
 
 import nnboost
-from nnboost.backend import Backend
-from nnboost.networks import fitting
+from nnboost._learners import fitting
+from nnboost._learners.backend import Backend
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 FRAME, LABEL = table(600, seed=1)
@@ -64,7 +64,7 @@ def test_the_steps_of_a_fit_never_wait_for_the_host(boosting, monkeypatch):
 @pytest.mark.parametrize("boosting", METHODS)
 def test_rows_that_do_not_fit_are_streamed_from_the_host(boosting, monkeypatch):
     resident = train(boosting=boosting).predict(FRAME)
-    monkeypatch.setattr("nnboost.features.encoding.rows.DEVICE_SHARE", 0)
+    monkeypatch.setattr("nnboost._encoding.rows.DEVICE_SHARE", 0)
     streamed = train(boosting=boosting).predict(FRAME)
     assert np.std(streamed - LABEL) == pytest.approx(np.std(resident - LABEL), rel=0.1)
 

@@ -12,8 +12,8 @@ from objective_cases import (
 )
 
 from nnboost import NNBoostError, TorchLoss
-from nnboost.objectives import make_objective
-from nnboost.params.objective import ObjectiveParams
+from nnboost._objectives import make_objective
+from nnboost._params.objective import ObjectiveParams
 
 
 @torch.no_grad()

@@ -11,10 +11,10 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from tables import assert_same_rows, damaged, fitted, mixed_frame, read
 
-from nnboost import files
+from nnboost._data.schema import Schema
+from nnboost._utils import files
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
-from nnboost.features.schema import Schema
 
 X = np.arange(12.0).reshape(6, 2)
 FIELDS = {

@@ -9,9 +9,9 @@ from sklearn.linear_model import Ridge
 from small_tasks import small
 
 import nnboost
-from nnboost.backend import Backend, Peers
-from nnboost.features.encoding import EncodedRows, Signal, Style, fit_encoder, rows, selection
-from nnboost.features.schema import Schema
+from nnboost._data.schema import Schema
+from nnboost._encoding import EncodedRows, EncodingTarget, Style, fit_encoder, rows, selection
+from nnboost._learners.backend import Backend, Peers
 
 RICH = Style(bins=8, thresholds=4, waves=3, focus=0.3)
 
@@ -22,7 +22,7 @@ def encode(table, label, styles=(RICH, RICH)):
     columns = Schema.fit(dataset).read(dataset)
     is_held = np.arange(len(label)) * 4 // len(label) == np.arange(len(styles))[:, None]
     gradient = -torch.tensor(label, dtype=torch.float64)[:, None]
-    signal = Signal.of(gradient, torch.ones(len(label)), is_held, Peers())
+    signal = EncodingTarget.of(gradient, torch.ones(len(label)), is_held, Peers())
     encoder, readings = fit_encoder(columns, signal, styles, fingerprint="", seed=0, peers=Peers())
     return encoder, readings, columns
 
@@ -120,5 +120,7 @@ def test_the_hour_of_a_timestamp_is_learned_beyond_the_training_dates():
 
 def test_the_gradient_of_a_weightless_row_is_not_in_the_signal():
     gradient = torch.tensor([[1.0], [-1.0], [5.0]], dtype=torch.float64)
-    signal = Signal.of(gradient, torch.tensor([1.0, 1.0, 0.0]), np.zeros((1, 3), bool), Peers())
+    signal = EncodingTarget.of(
+        gradient, torch.tensor([1.0, 1.0, 0.0]), np.zeros((1, 3), bool), Peers()
+    )
     np.testing.assert_allclose(signal.pull[:, 0], [-1, 1, 0])

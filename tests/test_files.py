@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from nnboost import files
+from nnboost._utils import files
 from nnboost.errors import NNBoostError
 
 HEADER = {"names": ["é", 'a"b'], "zeros": "0" * 64, "rate": 0.1}

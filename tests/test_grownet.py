@@ -6,8 +6,8 @@ import torch
 from small_tasks import dataset, small, table
 
 import nnboost
-from nnboost.methods.additive.corrective import whole_query_batches
-from nnboost.networks.network import Network
+from nnboost._boosting.additive.corrective import whole_query_batches
+from nnboost._learners.network import Network
 
 PAPER = {
     "boosting": "grownet",

@@ -9,6 +9,7 @@ import pytest
 from sklearn import metrics
 
 import nnboost
+from nnboost._data.task import pose
 from nnboost.leaderboard.arena import Arena, Facts
 from nnboost.leaderboard.contenders import Referee, library_of, make_contender
 from nnboost.leaderboard.job import Budget, Job, Outcome, Rules, Saved
@@ -19,7 +20,6 @@ from nnboost.leaderboard.scoring import METRICS, jackknife, noise_margin
 from nnboost.leaderboard.splits import make_splits, sample_rows
 from nnboost.leaderboard.standings import Entry, Overall, Standings
 from nnboost.leaderboard.verdict import judge_overall, judge_set
-from nnboost.problem import pose
 
 SMALL = {"hidden_size": 16, "num_members": 2}
 

@@ -6,9 +6,9 @@ from scipy import integrate, stats
 from sklearn import metrics as reference
 
 from nnboost import NNBoostError
-from nnboost.metrics import make_metrics
-from nnboost.objectives import make_objective
-from nnboost.params.objective import ObjectiveParams
+from nnboost._metrics import make_metrics
+from nnboost._objectives import make_objective
+from nnboost._params.objective import ObjectiveParams
 
 DISTANCES = "l1,l2,rmse,r2,quantile,mape,huber,fair"
 LIKELIHOODS = "poisson,gamma,gamma_deviance,tweedie"

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from small_tasks import METHODS, dataset, small, table
 
 import nnboost
-from nnboost import NNBoostError, files
+from nnboost import NNBoostError
+from nnboost._utils import files
 
 FRAME, _ = table(20, seed=1)
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from nnboost.backend import Backend, Peers
-from nnboost.networks.descent import BETAS, SCALE_SPEEDUP, Descent, Limits
-from nnboost.networks.fitting import Lesson, Schedule, fit, take
-from nnboost.networks.monotone import monotone_bounds
-from nnboost.networks.network import Network, SideBySide
+from nnboost._learners.backend import Backend, Peers
+from nnboost._learners.descent import BETAS, SCALE_SPEEDUP, Descent, Limits
+from nnboost._learners.fitting import FitTargets, Schedule, fit, take
+from nnboost._learners.monotone import monotone_bounds
+from nnboost._learners.network import Network, SideBySide
 
 
 def random_networks(widths, activation="silu", count=3, seed=0):
@@ -72,7 +72,7 @@ def test_steps_are_those_of_torchs_adamw():
 @pytest.mark.parametrize("lacks_onednn", [False, True])
 def test_inference_is_the_plain_forward_pass(activation, lacks_onednn, monkeypatch):
     if lacks_onednn:
-        monkeypatch.setattr("nnboost.networks.network._HAS_ONEDNN", False)
+        monkeypatch.setattr("nnboost._learners.network._HAS_ONEDNN", False)
     networks = random_networks((16, 12, 12, 3), activation)
     inputs = random_batch(networks)[0][0]
     expected = networks.map(torch.Tensor.double).forward(inputs.double())
@@ -91,7 +91,7 @@ def test_each_network_learns_its_own_target_from_its_own_rows(has_bfloat16, monk
     truth = torch.stack([inputs[:, :1] * inputs[:, 1:2], inputs[:, 2:3].abs()])
     pull = truth.clone()
     pull[:, 400:] = 1000.0
-    lesson = Lesson(
+    lesson = FitTargets(
         lambda rows: take(inputs, rows),
         torch.ones_like(pull),
         pull,

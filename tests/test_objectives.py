@@ -15,9 +15,9 @@ from objective_cases import (
 from pydantic import ValidationError
 
 from nnboost import NNBoostError, TorchLoss
-from nnboost.metrics import make_metrics
-from nnboost.objectives import Targets, default_metric_of, make_objective
-from nnboost.params.objective import METRIC_ALIASES, OBJECTIVE_ALIASES, ObjectiveParams
+from nnboost._metrics import make_metrics
+from nnboost._objectives import Targets, default_metric_of, make_objective
+from nnboost._params.objective import METRIC_ALIASES, OBJECTIVE_ALIASES, ObjectiveParams
 
 CASES = [
     ("real", {"objective": "regression"}),

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from nnboost import NNBoostError
-from nnboost.dataset import DATA_PARAMS
-from nnboost.params import Params, aliases_of, overridden, page, parse, warn_about_unused
-from nnboost.params.foreign import TREE_ONLY, WITHOUT_COUNTERPART
-from nnboost.params.general import DatasetParams
+from nnboost._data.options import DATA_PARAMS
+from nnboost._params import Params, aliases_of, overridden, page, parse, warn_about_unused
+from nnboost._params.foreign import TREE_ONLY, WITHOUT_COUNTERPART
+from nnboost._params.general import DatasetParams
 
 SPELLINGS = [spelling for name in Params.model_fields for spelling in aliases_of(name)]
 
@@ -22,7 +22,7 @@ def warnings_for(params):
 
 def test_the_page_is_current():
     saved = (Path(__file__).parents[1] / "docs" / "parameters.md").read_text(encoding="utf-8")
-    assert saved == page.render(), "run: python -m nnboost.params.page docs/parameters.md"
+    assert saved == page.render(), "run: python -m nnboost._params.page docs/parameters.md"
 
 
 def test_each_spelling_has_one_meaning():

@@ -6,7 +6,7 @@ from torch.nn.functional import softplus
 from torch.overrides import TorchFunctionMode
 
 from nnboost import NNBoostError
-from nnboost.objectives import ranking
+from nnboost._objectives import ranking
 
 NAMES = ["lambdarank", "ranknet", "rank_xendcg", "i_divergence"]
 

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from tables import assert_same_rows, fitted, mixed_frame, read
 
+from nnboost._data.readers import read_table
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
-from nnboost.readers import read_table
 
 pytest.importorskip("duckdb")
 

@@ -12,12 +12,12 @@ from small_tasks import dataset, small, table
 
 import nnboost
 from nnboost import NNBoostError
-from nnboost.methods.resfgb import embedding, head
-from nnboost.methods.resfgb.model import ResFGBModel
-from nnboost.methods.teacher import Teacher
-from nnboost.params import details
-from nnboost.params.learning import LearningParams
-from nnboost.params.resfgb import ResFGBParams
+from nnboost._boosting.resfgb import embedding, head
+from nnboost._boosting.resfgb.model import ResFGBModel
+from nnboost._boosting.teacher import LearnerFitter
+from nnboost._params import details
+from nnboost._params.learning import LearningParams
+from nnboost._params.resfgb import ResFGBParams
 
 PAPER = {
     "formulation": "paper",
@@ -59,13 +59,13 @@ def tower_of(booster):
 @pytest.fixture
 def seen_rows(monkeypatch):
     """The rows from which the first member's network learns, in each round."""
-    rounds, fit = [], Teacher.fit
+    rounds, fit = [], LearnerFitter.fit
 
     def recording(self, *arguments):
         rounds.append(arguments[-1][0])
         return fit(self, *arguments)
 
-    monkeypatch.setattr(Teacher, "fit", recording)
+    monkeypatch.setattr(LearnerFitter, "fit", recording)
     return rounds
 
 

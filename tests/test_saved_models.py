@@ -8,7 +8,7 @@ import pytest
 from small_tasks import METHODS
 
 import nnboost
-from nnboost.files import FORMAT
+from nnboost._utils.files import FORMAT
 
 FOLDER = Path(__file__).parent / "saved_models"
 

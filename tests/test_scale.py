@@ -40,7 +40,7 @@ def mapped(values, path):
 @pytest.mark.parametrize("boosting", METHODS)
 @pytest.mark.parametrize("cache_bytes", [0, 1 << 30])
 def test_a_memory_map_gives_the_model_of_its_array(boosting, cache_bytes, tmp_path, monkeypatch):
-    monkeypatch.setattr("nnboost.features.encoding.rows.HOST_CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr("nnboost._encoding.rows.HOST_CACHE_BYTES", cache_bytes)
     frame, label = table()
     values = frame.assign(colour=np.arange(len(frame)) % 7).to_numpy()
 
@@ -54,8 +54,8 @@ def test_a_memory_map_gives_the_model_of_its_array(boosting, cache_bytes, tmp_pa
 
 
 def test_a_memory_map_is_not_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr("nnboost.features.encoding.rows.HOST_CACHE_BYTES", 0)
-    monkeypatch.setattr("nnboost.features.encoding.fitting._SAMPLE_VALUES", 0)
+    monkeypatch.setattr("nnboost._encoding.rows.HOST_CACHE_BYTES", 0)
+    monkeypatch.setattr("nnboost._encoding.fitting._SAMPLE_VALUES", 0)
     values = mapped(np.random.default_rng(0).random((60_000, 100), np.float32), tmp_path)
     params = small(encoding="plain", epochs_per_round=0.05, num_members=1)
     with LargestTensor() as largest:
@@ -81,7 +81,7 @@ def test_working_in_chunks_changes_nothing(boosting, monkeypatch):
         return nnboost.train(params, train_set, 2).predict(frame)
 
     whole = run()
-    monkeypatch.setattr("nnboost.methods.newton._CHUNK_VALUES", 100)
+    monkeypatch.setattr("nnboost._boosting.newton._CHUNK_VALUES", 100)
     assert_allclose(run(), whole, atol=1e-3)
 
 
@@ -104,7 +104,7 @@ def test_working_in_chunks_changes_nothing(boosting, monkeypatch):
 def test_what_cannot_fit_is_refused_before_it_is_allocated(
     boosting, params, to_change, monkeypatch
 ):
-    monkeypatch.setattr("nnboost.backend.Backend.device_bytes", lambda _: 5 * 10**8)
+    monkeypatch.setattr("nnboost._learners.backend.Backend.device_bytes", lambda _: 5 * 10**8)
     train_set = nnboost.Dataset(np.arange(100_000.0)[:, None], np.arange(100_000) % 2)
     start = time.process_time()
     with LargestTensor() as largest, pytest.raises(nnboost.NNBoostError, match=to_change):

@@ -12,9 +12,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from tables import assert_same_rows, damaged, fitted, mixed_frame, read
 
+from nnboost._data.schema import Schema
 from nnboost.dataset import Dataset, Sequence
 from nnboost.errors import NNBoostError
-from nnboost.features.schema import Schema
 
 NAN = np.nan
 

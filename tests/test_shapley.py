@@ -8,8 +8,9 @@ import pytest
 import torch
 from scipy import sparse
 
-from nnboost import NNBoostError, explain
-from nnboost.backend import Backend
+from nnboost import NNBoostError
+from nnboost import _explain as explain
+from nnboost._learners.backend import Backend
 
 
 class Table:

@@ -94,7 +94,7 @@ def test_a_custom_objective_gives_raw_scores_and_keeps_no_data():
 
 
 def test_rounds_after_the_learning_has_ended_count_but_are_not_measured_again(monkeypatch):
-    from nnboost.metrics import Metric
+    from nnboost._metrics import Metric
 
     calls, measure = [], Metric.__call__
     monkeypatch.setattr(Metric, "__call__", lambda *args: calls.append(1) or measure(*args))

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import nnboost
-from nnboost.methods.recipe import Recipe
-from nnboost.params import details, parse
-from nnboost.search_space import METHOD_SPACES, Range
+from nnboost._boosting.recipe import RoundConfig
+from nnboost._params import details, parse
+from nnboost._params.search_space import METHOD_SPACES, Range
 
 optuna = pytest.importorskip("optuna")
 
@@ -113,7 +113,10 @@ def test_every_searched_parameter_acts_on_its_method_and_is_in_range(method):
 
 @pytest.mark.parametrize("method", METHOD_SPACES)
 def test_the_searched_ranges_hold_the_defaults(method):
-    recipe, space = Recipe.of(parse({"boosting": method}), 10_000, 1, False), METHOD_SPACES[method]
+    recipe, space = (
+        RoundConfig.of(parse({"boosting": method}), 10_000, 1, False),
+        METHOD_SPACES[method],
+    )
     defaults = {
         "optimizer_rate": recipe.rate,
         "weight_decay": recipe.weight_decay,

@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 
 import nnboost
+from nnboost._data.task import Problem, pose_file
+from nnboost._params import given, overridden, parse
+from nnboost._utils.files import write_atomically
+from nnboost._utils.spreadsheet import to_csv
 from nnboost.cli.predictions import notes_on, predict_file
 from nnboost.errors import NNBoostError
-from nnboost.files import write_atomically
-from nnboost.params import given, overridden, parse
-from nnboost.problem import Problem, pose_file
-from nnboost.spreadsheet import to_csv
 
 _PATIENCE = 20
 _OBJECTIVE_BY_TASK = {"ranking": "lambdarank"}

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nnboost._data.readers import TableFile, open_table
+from nnboost._data.task import Problem, find_columns
 from nnboost.errors import NNBoostError
-from nnboost.problem import Problem, find_columns
-from nnboost.readers import TableFile, open_table
 
 
 def notes_on(problem: Problem) -> dict[str, Any]:

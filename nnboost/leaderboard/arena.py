@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from nnboost._data.task import Problem
 from nnboost.leaderboard.job import Fold, Part, Rules
 from nnboost.leaderboard.splits import blocks_of, kind_of_split, make_splits, sample_rows
-from nnboost.problem import Problem
 
 _LARGEST = 1e38  # XGBoost refuses what float32 cannot hold
 

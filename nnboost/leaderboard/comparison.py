@@ -13,8 +13,9 @@ from typing import Any
 from joblib import cpu_count
 from tqdm import tqdm
 
+from nnboost._data.task import Problem, pose, pose_file
+from nnboost._utils.files import write_atomically
 from nnboost.errors import NNBoostError, import_extra, nearest
-from nnboost.files import write_atomically
 from nnboost.leaderboard import formats
 from nnboost.leaderboard.arena import Arena
 from nnboost.leaderboard.contenders import BLEND, METHODS, NAMES, TREES, library_of
@@ -25,7 +26,6 @@ from nnboost.leaderboard.results import Leaderboard, as_csv, as_json
 from nnboost.leaderboard.schedule import Schedule, version_of
 from nnboost.leaderboard.scoring import METRICS_BY_TASK
 from nnboost.leaderboard.standings import Entry, Standings
-from nnboost.problem import Problem, pose, pose_file
 
 _OUTPUTS = {"results.json": as_json, "results.csv": as_csv, "index.html": as_html}
 _MAX_DEFAULT_THREADS = 8  # more slow every library down on tables of ordinary size

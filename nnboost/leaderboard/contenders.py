@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nnboost._params import main_name
+from nnboost._params.search_space import METHOD_SPACES, Range, Space
 from nnboost.leaderboard.job import Fold, Part, Rules
 from nnboost.leaderboard.scoring import METRICS, NDCG_AT
-from nnboost.params import main_name
-from nnboost.search_space import METHOD_SPACES, Range, Space
 
 METHODS = tuple(METHOD_SPACES)
 TREES = ("lightgbm", "xgboost", "catboost")

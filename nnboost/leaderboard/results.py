@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
+from nnboost._utils.spreadsheet import to_csv
 from nnboost.leaderboard import formats
 from nnboost.leaderboard.scoring import METRICS_BY_TASK
 from nnboost.leaderboard.standings import Entry, Overall, Standings
 from nnboost.leaderboard.verdict import judge_overall, judge_set
-from nnboost.spreadsheet import to_csv
 
 _FORMAT = 1
 _MEANS = ("fit_seconds", "predict_seconds_per_1000_rows", "model_bytes", "rounds", "trials")

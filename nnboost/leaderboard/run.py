@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from nnboost._params.search_space import seeded_sampler, suggest
+from nnboost._utils.files import write_atomically
 from nnboost.errors import NNBoostError
-from nnboost.files import write_atomically
 from nnboost.leaderboard.contenders import (
     BLEND,
     Contender,
@@ -21,7 +22,6 @@ from nnboost.leaderboard.contenders import (
 )
 from nnboost.leaderboard.job import Budget, Fold, Job, Outcome, Part, Saved
 from nnboost.leaderboard.scoring import METRICS, METRICS_BY_TASK, jackknife
-from nnboost.search_space import seeded_sampler, suggest
 
 _CURVE_POINTS = 60
 _WARM_UP_ROWS = 100

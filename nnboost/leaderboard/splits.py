@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
+from nnboost._data.task import Problem
 from nnboost.errors import NNBoostError
-from nnboost.problem import Problem
 
 _PARTS = 5  # a single split tests on one part in five, and validation takes one in five of the rest
 _MIN_ROWS = 30

@@ -11,9 +11,9 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
-from nnboost import logs
+from nnboost._params import details
+from nnboost._utils import logs
 from nnboost.errors import NNBoostError
-from nnboost.params import details
 from nnboost.sklearn.model import Function, NNBoostModel
 from nnboost.sklearn.tasks import Classification, MultiLabel, Task
 

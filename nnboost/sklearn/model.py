@@ -11,14 +11,14 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from nnboost import logs
+from nnboost._objectives import TorchLoss, default_metric_of
+from nnboost._params import details, given, overridden, parse
+from nnboost._utils import logs
 from nnboost.booster import Booster
 from nnboost.callback import record_evaluation
 from nnboost.dataset import Dataset
 from nnboost.engine import train
 from nnboost.errors import NNBoostError
-from nnboost.objectives import TorchLoss, default_metric_of
-from nnboost.params import details, given, overridden, parse
 from nnboost.sklearn import inputs
 from nnboost.sklearn.tasks import Task
 

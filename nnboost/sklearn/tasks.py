@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sklearn.utils import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from nnboost._params import parse
 from nnboost.errors import NNBoostError
-from nnboost.params import parse
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,65 @@
+"""The training rows that each member sets aside to judge its steps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from nnboost._learners.backend import Peers, random_stream
+from nnboost._objectives.base import Objective, Targets
+
+N_FOLDS = 8
+#: With fewer rows or queries than these, a fold says too little to judge by.
+MIN_ROWS, MIN_QUERIES = 160, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Holdouts:
+    n_members: int
+    #: Each row's fold, or −1 where no member holds it out.
+    folds: NDArray[np.int8]
+    #: False where there are no holdouts, on any rank.
+    exist: bool
+
+    @classmethod
+    def draw(
+        cls,
+        kind: Literal["random", "blocks", "none"],
+        n_members: int,
+        targets: Targets,
+        objective: Objective,
+        seed: int,
+        peers: Peers,
+    ) -> Self:
+        """Deal whole queries, or else rows evenly along the objective's strata, into folds."""
+        counts = (targets.weight > 0).cpu().numpy()
+        if targets.query is None:
+            unit, least = np.arange(len(counts)), MIN_ROWS
+            strata = np.where(counts, objective.strata(targets).cpu().numpy(), np.inf)
+        else:
+            unit = torch.unique_consecutive(targets.query, return_inverse=True)[1].cpu().numpy()
+            counts, least = np.bincount(unit, counts) > 0, MIN_QUERIES
+            strata = ~counts
+        if kind == "none" or sum(peers.gather(int(counts.sum()))) < least:
+            return cls(n_members, np.full(len(unit), -1, np.int8), exist=False)
+
+        folds = np.empty(len(counts), np.int8)
+        if kind == "blocks":  # the latest rows go to the first member, which every model has
+            folds[:] = N_FOLDS - 1 - (counts.cumsum() - counts) * N_FOLDS // (counts.sum() + 1)
+        else:
+            shuffled = random_stream(seed, "holdouts", peers.rank).permutation(len(counts))
+            order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+            # Counting down spares the first members the extreme labels, and a class of one row.
+            folds[order] = (N_FOLDS - 1 - np.arange(len(order))) % N_FOLDS
+        return cls(n_members, folds[unit], exist=True)
+
+    @cached_property
+    def is_held(self) -> NDArray[np.bool_]:
+        """Shape (members, rows)."""
+        return self.folds == (np.arange(self.n_members) % N_FOLDS)[:, None]
+
+    def held_rows(self, member: int) -> NDArray[np.int64]:
+        return np.flatnonzero(self.is_held[member])

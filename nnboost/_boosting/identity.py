@@ -1,0 +1,41 @@
+"""Telling whether training goes on with the same rows and the same parameters."""
+
+import hashlib
+import json
+
+import numpy as np
+
+from nnboost._boosting.base import TrainingRows
+from nnboost._learners.backend import Peers
+from nnboost._params import Params
+from nnboost._params.grownet import GrowNetParams
+from nnboost._params.learning import LearningParams
+from nnboost._params.objective import ObjectiveParams
+from nnboost._params.resfgb import ResFGBParams
+
+_N_SAMPLED_ROWS = 64
+_SECTIONS = (LearningParams, GrowNetParams, ResFGBParams, ObjectiveParams)
+_ONLY_WATCH = {"objective", "metric", "eval_at", "boost_from_average"}
+
+
+def fingerprint(rows: TrainingRows, peers: Peers) -> str:
+    """Stands for every rank's labels, weights, queries and offsets, and some rows' features."""
+    targets, columns, digest = rows.targets, rows.columns, hashlib.sha256()
+    for tensor in (targets.label, targets.weight, targets.query, rows.offset):
+        digest.update(b"none" if tensor is None else tensor.contiguous().numpy(force=True).data)
+    sample = np.arange(0, columns.n_rows, 1 + columns.n_rows // _N_SAMPLED_ROWS)
+    # The same table must give the same digest by any route, whatever its kind of NaN or zero.
+    digest.update((np.nan_to_num(columns.numbers(sample), nan=np.pi) + 0.0).tobytes())
+    digest.update(columns.codes(sample).tobytes())
+    return _short(peers.gather(digest.hexdigest()))
+
+
+def course(rows_fingerprint: str, params: Params) -> str:
+    """Stands for all that decides what a round learns. A new course starts the learning again."""
+    names = {name for section in _SECTIONS for name in section.model_fields} - _ONLY_WATCH
+    changed = params.model_dump(include=names | {"seed"}, exclude_defaults=True)
+    return _short([rows_fingerprint, params.objective_name, changed])
+
+
+def _short(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

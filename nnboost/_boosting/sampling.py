@@ -1,0 +1,48 @@
+"""The rows and columns that a round draws: bagging, sample splitting and `feature_fraction`."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nnboost._learners.backend import random_stream
+from nnboost._objectives.base import Targets
+from nnboost._params import Params
+
+
+def bag(
+    targets: Targets, params: Params, round_index: int, member: int, rank: int
+) -> NDArray[np.bool_]:
+    """Which rows are in the bag. Queries stay whole, and one row or query is always in."""
+    n_rows = len(targets.weight)
+    if params.bagging_freq <= 0 or params.bagging_fraction == 1:
+        return np.ones(n_rows, bool)
+    unit = _units(targets)
+    rng = random_stream(params.seed, "bag", round_index // params.bagging_freq, member, rank)
+    return _drawn(int(unit[-1]) + 1, params.bagging_fraction, rng)[unit]
+
+
+def shares(targets: Targets, params: Params, member: int, rank: int) -> NDArray[np.int64]:
+    """Each row's share under `sample_splits`. Queries stay whole."""
+    unit, rng = _units(targets), random_stream(params.seed, "shares", member, rank)
+    return rng.permutation(int(unit[-1]) + 1)[unit] % params.sample_splits
+
+
+def open_inputs(origins: Tensor, params: Params, round_index: int, member: int) -> Tensor:
+    """1 for each input whose column is drawn in this round, or that has no one column; else 0."""
+    columns, position = origins.unique(return_inverse=True)
+    is_drawn = (columns < 0).numpy()
+    rng = random_stream(params.seed, "columns", round_index, member)
+    is_drawn[~is_drawn] = _drawn(int((~is_drawn).sum()), params.feature_fraction, rng)
+    return torch.from_numpy(is_drawn)[position].float()
+
+
+def _units(targets: Targets) -> NDArray[np.int64]:
+    """Each row's query, counted from zero, or else its own number."""
+    if targets.query is None:
+        return np.arange(len(targets.weight))
+    return torch.unique_consecutive(targets.query, return_inverse=True)[1].numpy(force=True)
+
+
+def _drawn(count: int, fraction: float, rng: np.random.Generator) -> NDArray[np.bool_]:
+    return rng.permutation(count) < max(1, round(count * fraction))

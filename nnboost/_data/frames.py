@@ -1,0 +1,165 @@
+"""A pandas frame as a table, whatever its columns' types."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
+
+from nnboost._data.columns import RowIndex
+from nnboost._data.labels import Label, to_labels
+from nnboost._data.tables import Kind, Levels, Positions, Table, levels_of
+from nnboost.errors import NNBoostError
+
+# pandas charges for each column that it hands out. A frame this small is cheaper converted whole.
+_SMALL_FRAME_CELLS = 1 << 18
+_FEW_COLUMNS = 6
+
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_DATE_OBJECTS = {"date", "datetime", "datetime64", "period"}
+_DURATION_OBJECTS = {"timedelta", "timedelta64"}
+_NUMBER_OBJECTS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
+
+
+class Frame(Table):
+    def __init__(self, frame: pd.DataFrame, named: bool = True) -> None:
+        self._frame = frame
+        self._dtypes = frame.dtypes.tolist()
+        self._is_plain = np.array(
+            [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in self._dtypes], bool
+        )
+        self._arrays: dict[int, Any] = {}
+        self.n_rows = len(frame)
+        self.names = [str(name) for name in frame.columns.tolist()] if named else None
+        self.kinds = [
+            Kind.NUMBER if is_plain else self._kind(position)
+            for position, is_plain in enumerate(self._is_plain.tolist())
+        ]
+
+    @property
+    def is_all_sparse(self) -> bool:
+        return bool(self._dtypes) and all(
+            isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in self._dtypes
+        )
+
+    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        block = np.empty((self.count(rows), len(positions)))
+        singly = np.ones(len(positions), bool)
+        if self._small_block is not None:
+            singly = ~self._is_plain[positions]
+            among_plain = np.cumsum(self._is_plain)[positions[~singly]] - 1
+            if not singly.any():
+                return self._small_block[rows].take(among_plain, axis=1)
+            block[:, ~singly] = self._small_block[rows].take(among_plain, axis=1)
+        for i in np.flatnonzero(singly).tolist():
+            block[:, i] = self._column_numbers(rows, int(positions[i]))
+        return block
+
+    def levels(self, rows: RowIndex, position: int) -> Levels:
+        values = self._array(position)
+        if isinstance(values, pd.Categorical):
+            used, codes = np.unique(values.codes[rows], return_inverse=True)
+            n_missing = int(len(used) > 0 and used[0] < 0)
+            return codes - n_missing, to_labels(values.categories.array.take(used[n_missing:]))
+        try:
+            return levels_of(values[rows])
+        except (TypeError, pa.ArrowException) as error:
+            raise NNBoostError(
+                f"Column {self._name(position)} must hold one value in each cell: {error}"
+            ) from error
+
+    def declared(self, position: int) -> list[Label]:
+        return to_labels(self._array(position).categories)
+
+    @cached_property
+    def _small_block(self) -> NDArray[np.float64] | None:
+        plain = np.flatnonzero(self._is_plain)
+        if self.n_rows * len(plain) > _SMALL_FRAME_CELLS:
+            return None
+        if len(plain) == self.n_columns:
+            return self._frame.to_numpy(np.float64)
+        if len(plain) <= _FEW_COLUMNS:
+            return None
+        return self._frame.take(plain, axis=1).to_numpy(np.float64)
+
+    def _array(self, position: int) -> Any:
+        """A numpy array, or a pandas array where numpy has no such type."""
+        if position not in self._arrays:
+            columns = self._frame.columns
+            by_name = columns.is_unique and columns.inferred_type == "string"  # twice as quick
+            series = self._frame[columns[position]] if by_name else self._frame.iloc[:, position]
+            if isinstance(series.dtype, pd.ArrowDtype):
+                series = pa.array(series).to_pandas(date_as_object=False)
+            is_numpy = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
+            self._arrays[position] = series.to_numpy() if is_numpy else series.array
+        return self._arrays[position]
+
+    def _kind(self, position: int) -> Kind:
+        dtype = self._dtypes[position]
+        if isinstance(dtype, pd.ArrowDtype):
+            dtype = self._array(position).dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            return Kind.ORDERED if dtype.ordered else Kind.CATEGORY
+        if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
+            return Kind.DATE
+        if dtype.kind in "biufmc":
+            return Kind.NUMBER
+        if isinstance(dtype, np.dtype):
+            content = _content(self._array(position))
+            if content in _DATE_OBJECTS:
+                return Kind.DATE
+            if content in _NUMBER_OBJECTS | _DURATION_OBJECTS:
+                return Kind.NUMBER
+        return Kind.TEXT
+
+    def _column_numbers(self, rows: RowIndex, position: int) -> NDArray[Any]:
+        values = self._array(position)[rows]
+        if self._is_plain[position]:
+            return values
+        if values.dtype.kind == "c":
+            raise NNBoostError(f"Complex data not supported, in column {self._name(position)}")
+        if self.kinds[position] is Kind.DATE:
+            return seconds_since_1970(values)
+        if values.dtype.kind == "m":
+            return _seconds(np.asarray(values))
+        if isinstance(values, np.ndarray):
+            if _content(values) in _DURATION_OBJECTS:
+                return _seconds(pd.to_timedelta(values).to_numpy())
+            return np.where(pd.isna(values), np.nan, values).astype(np.float64)
+        if isinstance(values, pd.arrays.SparseArray):
+            return np.asarray(values, np.float64)
+        return values.to_numpy(np.float64, na_value=np.nan)
+
+    def _name(self, position: int) -> str:
+        return repr(self._frame.columns[position])
+
+
+def seconds_since_1970(dates: Any) -> NDArray[np.float64]:
+    """The same number for the same instant in any unit or zone. With no zone, it is UTC."""
+    if isinstance(dates, np.ndarray) and _content(dates) == "period":
+        dates = pd.PeriodIndex(dates).array
+    if isinstance(dates, pd.arrays.PeriodArray):
+        dates = dates.to_timestamp()
+    if not isinstance(dates, pd.arrays.DatetimeArray):
+        dates = pd.to_datetime(dates, utc=True).array
+    return _seconds(np.asarray(dates.tz_convert(None) if dates.tz else dates))
+
+
+def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
+    per_second = _TICKS_PER_SECOND[np.datetime_data(times.dtype)[0]]
+    whole, rest = np.divmod(times.view(np.int64), per_second)
+    return np.where(np.isnat(times), np.nan, whole + rest / per_second)
+
+
+def _content(objects: NDArray[Any]) -> str:
+    """What an array of objects holds, apart from its gaps."""
+    content = infer_dtype(objects)
+    if content not in ("mixed", "mixed-integer"):
+        return content
+    present = objects[~pd.isna(objects)]
+    if all(isinstance(value, int | float | np.number | np.bool_) for value in present):
+        return "floating"
+    return infer_dtype(present)

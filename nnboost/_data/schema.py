@@ -1,0 +1,240 @@
+"""A model's columns: their names, kinds and vocabularies, and how a table is matched to them."""
+
+from collections import Counter
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nnboost._data.columns import Columns, RowIndex
+from nnboost._data.conventions import Conventions
+from nnboost._data.frames import Frame
+from nnboost._data.labels import Label, Vocabulary, composed, saved_labels, saved_names
+from nnboost._data.readers import open_table
+from nnboost._data.sources import as_table, from_libsvm, is_path
+from nnboost._data.survey import ColumnTypes, Gather, Source, on_every_rank, survey
+from nnboost._data.tables import Kind, Matrix, Positions, SideBySide, Table
+from nnboost._data.views import TableColumns
+from nnboost._utils import logs
+from nnboost.errors import NNBoostError
+
+_MOST_NAMES_IN_A_MESSAGE = 10
+_ONLY_BINS = "Only the bins of this data are left, without its rare categories and values."
+_KEEP_RAW = "For the exact values, use free_raw_data=False, a plain DMatrix or nnboost.Dataset."
+
+
+class HasSource(Protocol):
+    """A Dataset, as this layer sees it."""
+
+    def _source(self) -> Source: ...
+
+
+def default_names(n_columns: int) -> list[str]:
+    return [f"Column_{i}" for i in range(n_columns)]
+
+
+class Schema:
+    """Fitted once, on the training rows. It is also the `Layout` of the columns that it reads."""
+
+    def __init__(
+        self,
+        names: list[str],
+        table_names: list[str] | None,
+        found: ColumnTypes,
+        conventions: Conventions,
+    ) -> None:
+        self.names = names
+        self.conventions = conventions
+        # The training table's own names, which `feature_name` may have replaced.
+        self._table_names = table_names
+        self._found = found
+        #: The labels of every column that is read by label. A label's code is its place.
+        self.vocabularies = dict(sorted((found.categories | found.ordinals).items()))
+        self.lookups = {i: Vocabulary(labels) for i, labels in self.vocabularies.items()}
+        self.categorical = tuple(sorted(found.categories))
+        self.numeric = tuple(i for i in range(len(names)) if i not in found.categories)
+        self.n_levels = tuple(len(found.categories[i]) for i in self.categorical)
+        self.numeric_positions = np.array(self.numeric, np.int64)
+        self.dates = tuple(self.numeric_positions.searchsorted(found.dates).tolist())
+        #: What each column must be read as, where that is not a plain number.
+        self.special = dict.fromkeys(found.dates, Kind.DATE)
+        self.special |= dict.fromkeys(found.ordinals, Kind.ORDERED)
+
+    @classmethod
+    def fit(cls, dataset: HasSource, gather: Gather = lambda value: [value]) -> Self:
+        """Learn the columns of a Dataset. `gather` turns a value into a list of every rank's."""
+
+        def outline() -> tuple[Any, ...]:
+            source = dataset._source()
+            names = source.names or default_names(source.table.n_columns)
+            return names, source.categorical, source.table.names, source.table.conventions
+
+        ranks = on_every_rank(gather, outline)
+        names, categorical, table_names, conventions = ranks[0]
+        for rank, (their_names, their_categorical, *_) in enumerate(ranks):
+            if their_names != names:
+                odd = _listed(sorted(set(names) ^ set(their_names))) or "their order"
+                raise NNBoostError(f"Ranks 0 and {rank} differ in their columns: {odd}")
+            if their_categorical != categorical:
+                raise NNBoostError(f"Ranks 0 and {rank} differ in categorical_feature")
+        if conventions.is_binned:
+            logs.warn(f"{_ONLY_BINS} The model will bin its input in the same way. {_KEEP_RAW}")
+        return cls(names, table_names, survey(dataset._source(), names, gather), conventions)
+
+    @property
+    def pandas_categorical(self) -> list[list[Label]] | None:
+        """As in LightGBM: the categories of each column that had a categorical type."""
+        if self._table_names is None:
+            return None
+        return [list(labels) for _, labels in sorted(self._found.declared.items())]
+
+    def read(self, data: Any, header: bool | None = None) -> TableColumns:
+        """Match a table, a Dataset or a file to the model's columns. No row is read yet."""
+        if is_path(data):
+            return self._read_file(data, header)
+        if not hasattr(type(data), "_source"):
+            return self._view(as_table(data))
+        source = data._source()
+        if source.table.conventions.is_binned and not self.conventions.is_binned:
+            logs.warn(f"{_ONLY_BINS} Scores on it are approximate. {_KEEP_RAW}")
+        if source.table.names is None and set(source.names or ()) == set(self.names):
+            return self._view(source.table, self._positions(source.names, len(self.names)))
+        return self._view(source.table)
+
+    def to_matrix(self, columns: Columns, rows: RowIndex = slice(None)) -> NDArray[np.float64]:
+        """What exported models take: every column in order, categories as codes, NaN missing."""
+        numbers, codes = columns.numbers(rows), columns.codes(rows)
+        matrix = np.empty((len(numbers), len(self.names)))
+        matrix[:, self.numeric_positions] = numbers
+        matrix[:, list(self.categorical)] = np.where(codes < 0, np.nan, codes)
+        return matrix
+
+    def from_matrix(self, matrix: Any) -> TableColumns:
+        """The inverse of `to_matrix`. A code outside its vocabulary is missing."""
+        if matrix.ndim != 2 or matrix.shape[1] != len(self.names):
+            raise NNBoostError(f"Expected {len(self.names)} columns, got shape {matrix.shape}")
+        return TableColumns(self, Matrix(matrix), np.arange(len(self.names)), is_coded=True)
+
+    def state(self) -> dict[str, Any]:
+        """Plain JSON. A list that equals another is stored once, as it may be a million long."""
+        found = self._found
+        return {
+            "names": self.names,
+            "table_names": True if self._table_names == self.names else self._table_names,
+            "dates": found.dates,
+            "categories": [[i, labels] for i, labels in found.categories.items()],
+            "ordinals": [[i, labels] for i, labels in found.ordinals.items()],
+            "declared": [
+                [i, None if labels == self.vocabularies[i] else labels]
+                for i, labels in found.declared.items()
+            ],
+            "conventions": self.conventions.state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        try:
+            names = saved_names(state["names"], len(state["names"]))
+            table_names = names if state["table_names"] is True else state["table_names"]
+            categories = {i: saved_labels(labels) for i, labels in state["categories"]}
+            ordinals = {i: saved_labels(labels) for i, labels in state["ordinals"]}
+            vocabularies = categories | ordinals
+            declared = {i: saved_labels(own or vocabularies[i]) for i, own in state["declared"]}
+            conventions = Conventions.from_state(state["conventions"])
+            special = [*categories, *ordinals, *state["dates"]]
+            if len(set(special)) < len(special) or not all(
+                type(i) is int and 0 <= i < len(names) for i in [*special, *conventions.bins]
+            ):
+                raise ValueError("a column is out of range, or of two kinds")
+            return cls(
+                names,
+                None if table_names is None else saved_names(table_names, len(names)),
+                ColumnTypes(list(state["dates"]), categories, ordinals, declared),
+                conventions,
+            )
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise NNBoostError(f"The model's columns are corrupt: {error}") from error
+
+    def _view(self, table: Table, positions: Positions | None = None) -> TableColumns:
+        n_columns = len(self.names)
+        if self.conventions.absent_is_missing:
+            table = table.with_absent_as_missing()
+        if table.is_open_ended:
+            zeros = sparse.csr_array((table.n_rows, max(n_columns - table.n_columns, 0)))
+            table = SideBySide(table, Matrix(zeros), None) if zeros.shape[1] else table
+            positions = np.arange(n_columns)
+        if positions is None:
+            positions = self._positions(table.names, table.n_columns)
+        return TableColumns(self, table, positions)
+
+    def _positions(self, given: list[str] | None, width: int) -> Positions:
+        """Where each of the model's columns is, in a table with these names."""
+        if given is not None and (by_name := self._positions_by_name(given)) is not None:
+            return by_name
+        if width != len(self.names):
+            raise NNBoostError(
+                f"The number of features in data ({width}) is not the same as it was in "
+                f"training data ({len(self.names)})"
+            )
+        return np.arange(width)
+
+    def _positions_by_name(self, given: list[str]) -> Positions | None:
+        """None where either side has no names to speak of, so that order must do."""
+        expected = self._table_names or self.names
+        if given == expected:
+            return np.arange(len(given))
+        needed = [i for i in range(len(expected)) if i not in self.conventions.ignored]
+        for spell in (str, _loosely):
+            counts = Counter(map(spell, given))
+            for names in (expected, self.names):
+                wanted = [spell(names[i]) for i in needed]
+                if len(set(wanted)) == len(wanted) and all(name in counts for name in wanted):
+                    if repeated := [name for name in wanted if counts[name] > 1]:
+                        raise NNBoostError(f"The data has several columns {_listed(repeated)}")
+                    position = {spell(name): i for i, name in enumerate(given)}
+                    return np.array([position.get(spell(name), 0) for name in names], np.int64)
+        present = set(given)
+        has_no_names = self._table_names is None or _are_numbered(expected) or _are_numbered(given)
+        if has_no_names and present.isdisjoint(expected):
+            return None
+        missing = [expected[i] for i in needed if expected[i] not in present]
+        raise NNBoostError(f"The data lacks columns of the model: {_listed(missing)}")
+
+    def _read_file(self, path: Any, header: bool | None) -> TableColumns:
+        file = open_table(path, header)
+        if file.format == "libsvm":
+            if file.data.shape[1] > len(self.names):
+                logs.warn(
+                    f"{path} has indices up to {file.data.shape[1] - 1}, and those past the "
+                    f"model's last, {len(self.names) - 1}, are ignored. If the file counts from 1 "
+                    "and the training data did not, every column is misplaced"
+                )
+            return self._view(from_libsvm(file.data))
+        if file.n_empty_rows:
+            logs.warn(f"{path} has {file.n_empty_rows} empty rows, which get no prediction")
+        names = [str(name) for name in file.data.columns]
+        positions = self._positions_by_name(names) if file.has_header else None
+        if positions is None and len(names) == len(self.names) + 1:  # it still has its label
+            positions = np.delete(np.arange(len(names)), self.conventions.label_position)
+        elif positions is None:
+            positions = self._positions(None, len(names))
+        unread = self.vocabularies.keys() | self.conventions.ignored
+        typed = {names[position] for i, position in enumerate(positions) if i not in unread}
+        return self._view(Frame(file.typed(set(names) - typed).data), positions)
+
+
+def _loosely(name: str) -> str:
+    """LightGBM puts underscores for spaces, and people retype a header in another case."""
+    return composed(name).strip().replace(" ", "_").casefold()
+
+
+def _are_numbered(names: list[str]) -> bool:
+    """Whether these are only the numbers that pandas gives to columns with no name."""
+    return all(name == str(i) for i, name in enumerate(names))
+
+
+def _listed(names: list[str]) -> str:
+    shown = ", ".join(map(repr, names[:_MOST_NAMES_IN_A_MESSAGE]))
+    more = len(names) - _MOST_NAMES_IN_A_MESSAGE
+    return f"{shown} and {more} more" if more > 0 else shown

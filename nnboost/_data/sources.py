@@ -1,0 +1,145 @@
+"""From whatever a user passes as data to a table."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from nnboost._data.conventions import Bins, Conventions
+from nnboost._data.frames import Frame
+from nnboost._data.labels import to_label
+from nnboost._data.tables import Batches, Kind, Matrix, Sequence, Table
+from nnboost.errors import NNBoostError
+from nnboost_adapters import lightgbm, xgboost
+from nnboost_adapters.rows import CodedMatrix, Rows, is_instance
+
+# Where absent means missing, a matrix is dense to a network. One this wide and thin stays sparse,
+# at the price of not telling missing from zero.
+_WIDE_COLUMNS = 1000
+_THIN_DENSITY = 0.1
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def as_table(data: Any) -> Table:
+    """Wrap data that is in memory, or mapped into it."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, pd.DataFrame):
+        return _from_pandas(data)
+    if isinstance(data, np.ndarray) or sparse.issparse(data):
+        return _from_array(data)
+    if _is_sequence(data):
+        return Batches([data])
+    if isinstance(data, list | tuple):
+        return _from_list(data)
+    if isinstance(data, CodedMatrix):
+        return _from_coded(data)
+    if is_instance(data, "polars", "DataFrame"):
+        return Frame(_from_polars(data))
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return Frame(pa.table(data).to_pandas(split_blocks=True, date_as_object=False))
+    if xgboost.is_dmatrix(data) and (rows := foreign_rows(data)):
+        return _from_coded(rows.data)
+    if hasattr(data, "__array__"):
+        return _from_array(np.asarray(data))
+    raise TypeError(f"Cannot initialize Dataset from {type(data).__name__}: it is not a table")
+
+
+def foreign_rows(data: Any) -> Rows | None:
+    """The contents of a lightgbm.Dataset or a DMatrix. Anything else gives None."""
+    try:
+        if lightgbm.is_dataset(data):
+            return lightgbm.read_dataset(data)
+        return xgboost.read_dmatrix(data) if xgboost.is_dmatrix(data) else None
+    except ValueError as error:
+        raise NNBoostError(f"Cannot read this {type(data).__name__}: {error}") from error
+
+
+def from_libsvm(matrix: sparse.csr_array) -> Table:
+    table = Matrix(matrix)
+    table.is_open_ended = True
+    return table
+
+
+def _is_sequence(data: object) -> bool:
+    return isinstance(data, Sequence) or is_instance(data, "lightgbm", "Sequence")
+
+
+def _from_coded(coded: CodedMatrix) -> Table:
+    n_rows, n_columns = coded.values.shape
+    kinds = [Kind.NUMBER] * n_columns
+    for i in coded.labels:
+        kinds[i] = Kind.ORDERED if i in coded.ordered else Kind.CATEGORY
+    labels = {i: [to_label(label) for label in column] for i, column in coded.labels.items()}
+    stays_sparse = (
+        coded.absent_is_missing
+        and not (coded.labels or coded.bins)
+        and n_columns > _WIDE_COLUMNS
+        and coded.values.nnz < _THIN_DENSITY * n_rows * n_columns
+    )
+    absent_is_missing = coded.absent_is_missing and not stays_sparse
+    table = Matrix(coded.values, coded.names, kinds, labels, absent_is_missing)
+    bins = {i: Bins(*column) for i, column in sorted(coded.bins.items())}
+    table.conventions = Conventions(coded.missing, absent_is_missing, stays_sparse, bins)
+    return table
+
+
+def _from_pandas(frame: pd.DataFrame) -> Table:
+    table = Frame(frame)
+    if table.is_all_sparse:
+        return Matrix(frame.sparse.to_coo(), table.names)
+    return table
+
+
+def _from_polars(data: Any) -> pd.DataFrame:
+    frame = data.to_pandas()
+    # An Enum arrives as ordered, but it is only polars' way to fix a set of categories.
+    for name in frame.select_dtypes("category"):
+        frame[name] = frame[name].cat.as_unordered()
+    return frame
+
+
+def _from_array(array: Any) -> Table:
+    if array.dtype.names:
+        return Frame(pd.DataFrame(array))
+    if array.ndim != 2:
+        raise NNBoostError(
+            f"The data must be 2 dimensional, not of shape {array.shape}. Reshape your data: "
+            "reshape(1, -1) makes one row, and reshape(-1, 1) one column"
+        )
+    if array.dtype.kind == "c":
+        raise NNBoostError("Complex data not supported")
+    if array.dtype.kind in "biuf":
+        return Matrix(np.asarray(array) if isinstance(array, np.matrix) else array)
+    if array.dtype.kind in "SU":
+        return Frame(pd.DataFrame(dict(enumerate(map(_numbers_or_text, array.T)))), named=False)
+    if array.dtype.kind in "mM":
+        return Frame(pd.DataFrame(array), named=False)
+    return Frame(pd.DataFrame(array.astype(object, copy=False), dtype=object), named=False)
+
+
+def _numbers_or_text(column: Any) -> Any:
+    """numpy makes text of a whole array if one of its cells is text."""
+    try:
+        return column.astype(np.float64)
+    except ValueError:
+        return column.astype(str)
+
+
+def _from_list(items: list[Any] | tuple[Any, ...]) -> Table:
+    if items and all(_is_sequence(item) or getattr(item, "ndim", 0) == 2 for item in items):
+        return Batches(list(items))
+    if items and all(isinstance(item, dict) for item in items):
+        return Frame(pd.DataFrame(list(items)))
+    try:
+        array = np.asarray(items)
+    except ValueError as error:
+        raise NNBoostError("The rows of the data differ in length") from error
+    # One string would make text of every number.
+    return _from_array(np.array(items, object) if array.dtype.kind in "SU" else array)

@@ -1,0 +1,210 @@
+"""Datasets in files: text and parquet with their side files, and the file of `save_binary`."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nnboost._data.conventions import IGNORED, Conventions
+from nnboost._data.fields import FIELDS, sizes_of_runs
+from nnboost._data.frames import Frame
+from nnboost._data.labels import Label, Vocabulary, in_order, saved_labels, saved_names
+from nnboost._data.options import find_columns
+from nnboost._data.readers import TableFile, open_table
+from nnboost._data.schema import default_names
+from nnboost._data.sources import from_libsvm
+from nnboost._data.survey import Source
+from nnboost._data.tables import LABELLED, TYPED, Kind, Matrix, Table
+from nnboost._utils import files
+from nnboost.errors import NNBoostError
+
+_KIND = "Dataset"
+_SIDE_FILES = {
+    "weight": ".weight",
+    "group": ".query",
+    "init_score": ".init",
+    "position": ".position",
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A table, and what came with it. The arguments of a Dataset take precedence."""
+
+    table: Table
+    fields: dict[str, Any] = field(default_factory=dict)
+    names: list[str] | None = None
+    categorical: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a Dataset knows before its file is read."""
+
+    options: dict[str, Any]
+    names: list[str] | None
+    has_label: bool
+    #: The columns that its reference reads as labels, by name, and by position among the features.
+    labelled: dict[str, int]
+
+
+def load(path: str | os.PathLike[str], hints: Hints) -> Loaded:
+    if Path(path).is_file():
+        with open(path, "rb") as stream:
+            if files.is_packed(stream.read(files.SIGNATURE_BYTES)):
+                return _load_binary(Path(path).read_bytes())
+    file = open_table(path, hints.options.get("header"))
+    loaded = _load_libsvm(file, hints) if file.format == "libsvm" else _load_columns(file, hints)
+    for name, suffix in _SIDE_FILES.items():
+        side = Path(f"{os.fspath(path)}{suffix}")
+        if name not in loaded.fields and side.is_file():
+            try:
+                loaded.fields[name] = np.loadtxt(side, ndmin=2, encoding="utf-8-sig")
+            except ValueError as error:
+                raise NNBoostError(f"Cannot read {side}: {error}") from error
+    return loaded
+
+
+def _load_libsvm(file: TableFile, hints: Hints) -> Loaded:
+    table = from_libsvm(file.data)
+    names = default_names(table.n_columns)
+    if clash := {"weight_column", "group_column"} & hints.options.keys():
+        raise NNBoostError(f"A LibSVM file has no {min(clash)}: use a side file")
+    ignored = find_columns("ignore_column", hints.options.get("ignore_column", []), names)
+    table.conventions = Conventions(bins=dict.fromkeys(ignored, IGNORED))
+    query = {} if file.query is None else {"group": sizes_of_runs(file.query)}
+    return Loaded(table, {"label": file.label} | query)
+
+
+def _load_columns(file: TableFile, hints: Hints) -> Loaded:
+    """As in LightGBM, positions other than the label's are counted without the label, and columns
+    of weights, queries or nothing of use keep their place but are never read."""
+    options, names = hints.options, [str(name) for name in file.data.columns]
+    label = None
+    if "label_column" in options or not (file.format == "parquet" and hints.has_label):
+        label = _one_column("label_column", options.get("label_column", 0), names)
+    features = [i for i in range(len(names)) if i != label]
+    own_names = [names[i] for i in features] if file.has_header else default_names(len(features))
+    roles = {
+        role: _one_column(f"{role}_column", options[f"{role}_column"], own_names)
+        for role in ("weight", "group")
+        if f"{role}_column" in options
+    }
+    ignored = find_columns("ignore_column", options.get("ignore_column", []), own_names)
+    categorical = find_columns(
+        "categorical_feature", options.get("categorical_feature", []), own_names, hints.names
+    )
+    if file.has_header:
+        categorical += [i for i, name in enumerate(own_names) if name in hints.labelled]
+    else:
+        categorical += [i for i in hints.labelled.values() if i < len(features)]
+    text = [*ignored, *categorical, *([roles["group"]] if "group" in roles else [])]
+    whole = file.typed([names[features[i]] for i in text]).data
+
+    frame = whole.iloc[:, features].copy(deep=False)
+    fields = {} if label is None else {"label": whole.iloc[:, label]}
+    fields |= {role: frame.iloc[:, i].to_numpy() for role, i in roles.items()}
+    if "group" in fields:
+        fields["group"] = sizes_of_runs(pd.factorize(fields["group"])[0])
+    for i in categorical:
+        frame.isetitem(i, _as_integers_if_lossless(frame.iloc[:, i]))
+    unread = [*ignored, *roles.values()]
+    for i in unread:
+        frame.isetitem(i, np.zeros(len(frame), np.int8))
+    table = Frame(frame, named=file.has_header)
+    table.conventions = Conventions(bins=dict.fromkeys(unread, IGNORED), label_position=label or 0)
+    return Loaded(table, fields)
+
+
+def _one_column(setting: str, column: Any, names: list[str]) -> int:
+    positions = find_columns(setting, column, names)
+    if len(positions) != 1:
+        raise NNBoostError(f"{setting} must name one column, not {column!r}")
+    return positions[0]
+
+
+def _as_integers_if_lossless(labels: pd.Series) -> pd.Series:
+    """So that whole-number categories give the same model from a file as from an array."""
+    if not pd.api.types.is_string_dtype(labels.dropna()):
+        return labels
+    numbers = labels.mask(labels.str.lower().isin(["na", "nan"]))
+    if (
+        numbers.dropna()
+        .str.fullmatch(r"(0|-?[1-9][0-9]{0,14})(\.0*)?|-?[0-9]\.[0-9]{18}e\+\d\d")
+        .all()
+    ):
+        return numbers.astype(np.float64)
+    return labels
+
+
+def save(path: str | os.PathLike[str], source: Source, fields: dict[str, Any]) -> None:
+    table, everything = source.table, slice(None)
+    labels: dict[int, list[Label]] = {}
+    codes = {}
+    categorical = source.categorical_positions()
+    for i, kind in enumerate(table.kinds):
+        if kind in LABELLED or (source.categorical and i in source.categorical):
+            index, seen = table.levels(everything, i)
+            labels[i] = table.declared(i) if kind in TYPED else in_order(seen)
+            coded = Vocabulary(labels[i]).codes(seen, index)
+            codes[i] = np.where(coded < 0, np.nan, coded)[:, None]
+    plain = np.array([i for i in range(table.n_columns) if i not in labels], np.int64)
+    order = np.argsort([*plain.tolist(), *codes])
+    arrays = {name: values for name, values in fields.items() if values is not None}
+    if table.is_sparse:
+        blocks = [table.sparse_numbers(everything, plain), *map(sparse.csr_array, codes.values())]
+        matrix = sparse.hstack(blocks, format="csr")[:, order]
+        arrays |= {"values": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
+    else:
+        arrays["values"] = np.hstack([table.numbers(everything, plain), *codes.values()])[:, order]
+    header = {
+        "names": source.names,
+        "table_names": table.names,
+        "kinds": table.kinds,
+        "labels": list(labels.items()),
+        "categorical": None if source.categorical is None else categorical,
+        "conventions": table.conventions.state(),
+    }
+    files.write_atomically(path, files.pack(_KIND, header, arrays))
+
+
+def _load_binary(content: bytes) -> Loaded:
+    header, arrays = files.unpack(_KIND, content)
+    try:
+        kinds = [Kind(kind) for kind in header["kinds"]]
+        labels = {int(i): saved_labels(column) for i, column in header["labels"]}
+        names = saved_names(header["names"], len(kinds))
+        table_names = header["table_names"]
+        table_names = None if table_names is None else saved_names(table_names, len(kinds))
+        values = _stored_matrix(arrays, len(kinds))
+        conventions = Conventions.from_state(header["conventions"])
+        categorical = header["categorical"]
+        categorical = None if categorical is None else [int(i) for i in categorical]
+        if not (
+            all(i in labels for i, kind in enumerate(kinds) if kind in LABELLED)
+            and all(0 <= i < len(kinds) for i in [*labels, *conventions.bins])
+        ):
+            raise ValueError("its columns do not agree")
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise NNBoostError(f"The {_KIND} file is corrupt: {error}") from error
+    table = Matrix(values, table_names, kinds, labels)
+    table.conventions = conventions
+    return Loaded(table, {name: arrays.get(name) for name in FIELDS}, names, categorical)
+
+
+def _stored_matrix(arrays: dict[str, NDArray[Any]], n_columns: int) -> Any:
+    matrix: Any = arrays["values"].astype(np.float64, copy=False)
+    if "indptr" in arrays:
+        parts = (matrix, arrays["indices"], arrays["indptr"])
+        matrix = sparse.csr_array(parts, shape=(len(arrays["indptr"]) - 1, n_columns))
+        matrix.check_format(full_check=True)
+        if (np.diff(matrix.indptr) < 0).any():  # scipy skips this check when there are no values
+            raise ValueError("its rows overlap")
+    if matrix.ndim != 2 or matrix.shape[1] != n_columns:
+        raise ValueError(f"its values have shape {matrix.shape}")
+    return matrix

@@ -1,0 +1,288 @@
+"""One face for every kind of table. A table refers to the user's data and reads it in blocks."""
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nnboost._data.columns import RowIndex
+from nnboost._data.conventions import Conventions
+from nnboost._data.labels import Label, to_labels
+from nnboost.errors import NNBoostError
+
+MOST_COLUMNS = 1 << 24
+
+Positions = NDArray[np.int64]
+#: Each row's index into the labels, or −1, and the labels that occur.
+Levels = tuple[NDArray[np.int64], list[Label]]
+
+
+class Kind(StrEnum):
+    """What a table says of a column."""
+
+    NUMBER = "numbers"
+    DATE = "dates"
+    TEXT = "text"
+    CATEGORY = "categories"
+    ORDERED = "ordered categories"
+
+
+#: Kinds whose type lists the categories, and kinds that hold labels at all.
+TYPED = (Kind.CATEGORY, Kind.ORDERED)
+LABELLED = (*TYPED, Kind.TEXT)
+
+
+class Sequence(ABC):
+    """Rows that are read in batches. Define `__len__`, and `__getitem__` for slices."""
+
+    batch_size = 4096
+
+    @abstractmethod
+    def __getitem__(self, idx: int | slice | list[int]) -> NDArray[Any]:
+        """One row, or a matrix of rows."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of rows."""
+
+
+class Table(ABC):
+    n_rows: int
+    kinds: list[Kind]
+    names: list[str] | None = None
+    #: Whether a sparse block is the natural way to read it.
+    is_sparse = False
+    is_mapped = False
+    #: LibSVM does not say how many columns it has: those past its last are zero.
+    is_open_ended = False
+    conventions = Conventions()
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.kinds)
+
+    @abstractmethod
+    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        """A new array of shape (rows, positions). Dates are seconds since 1970."""
+
+    def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
+        return sparse.csr_array(self.numbers(rows, positions))
+
+    def levels(self, rows: RowIndex, position: int) -> Levels:
+        """One column read as labels."""
+        return levels_of(self.numbers(rows, np.array([position]))[:, 0])
+
+    def declared(self, position: int) -> list[Label]:
+        """The categories that the column's type lists, in their order, used or not."""
+        raise NotImplementedError
+
+    def with_absent_as_missing(self) -> "Table":
+        """The table as XGBoost reads it. Only a sparse one has absent entries."""
+        return self
+
+    def count(self, rows: RowIndex) -> int:
+        return len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
+
+    def blocks(self, n_rows: int = 1 << 20) -> Iterator[slice]:
+        return (slice(start, start + n_rows) for start in range(0, self.n_rows, n_rows))
+
+
+def levels_of(values: Any) -> Levels:
+    codes, distinct = pd.factorize(values)
+    return codes, to_labels(distinct)
+
+
+def _is_mapped(values: Any) -> bool:
+    while isinstance(values, np.ndarray):
+        values = values.base
+    return isinstance(values, mmap.mmap)
+
+
+class Matrix(Table):
+    """A dense or sparse matrix of numbers, some of whose columns may be codes or dates."""
+
+    def __init__(
+        self,
+        values: Any,
+        names: list[str] | None = None,
+        kinds: list[Kind] | None = None,
+        labels: Mapping[int, list[Label]] | None = None,
+        absent_is_missing: bool = False,
+    ) -> None:
+        if values.shape[1] > MOST_COLUMNS:
+            raise NNBoostError(
+                f"The data has {values.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}"
+            )
+        self._is_csr = sparse.issparse(values)
+        if self._is_csr:
+            values = sparse.csr_array(values)
+            if not values.has_canonical_format:
+                values = values.copy()
+                values.sum_duplicates()
+        self._values = values
+        self._labels = labels or {}
+        self._absent_is_missing = absent_is_missing
+        self.is_sparse = self._is_csr and not absent_is_missing
+        self.is_mapped = _is_mapped(values)
+        self.n_rows = values.shape[0]
+        self.names = names
+        self.kinds = kinds or [Kind.NUMBER] * values.shape[1]
+
+    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        if self._is_csr:
+            block = self._stored(rows, positions)
+            if not self._absent_is_missing:
+                return block.toarray()
+            entries = block.tocoo()
+            dense = np.full(block.shape, np.nan)
+            dense[entries.row, entries.col] = entries.data
+            return dense
+        if self._is_every(positions):
+            block = self._values[rows]
+        elif isinstance(rows, slice):
+            block = self._values[rows][:, positions]
+        else:
+            block = self._values[np.ix_(rows, positions)]
+        if isinstance(block, np.ma.MaskedArray):
+            block = np.ma.filled(block.astype(np.float64), np.nan)
+        return np.array(block, np.float64, order="C")
+
+    def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
+        if not self.is_sparse:
+            return super().sparse_numbers(rows, positions)
+        block = self._stored(rows, positions)
+        block.eliminate_zeros()
+        block.sort_indices()
+        return block
+
+    def levels(self, rows: RowIndex, position: int) -> Levels:
+        if position not in self._labels:
+            if self._is_csr or self._values.dtype.kind not in "iu" or np.ma.isMA(self._values):
+                return super().levels(rows, position)
+            return levels_of(np.asarray(self._values[rows, position]))  # long ids stay exact
+        coded = self.numbers(rows, np.array([position]))[:, 0]
+        labels = self._labels[position]
+        codes, used = pd.factorize(np.where((coded >= 0) & (coded < len(labels)), coded, np.nan))
+        return codes, [labels[int(code)] for code in used.tolist()]
+
+    def declared(self, position: int) -> list[Label]:
+        return self._labels[position]
+
+    def with_absent_as_missing(self) -> Table:
+        if not self.is_sparse:
+            return self
+        return Matrix(self._values, self.names, self.kinds, self._labels, absent_is_missing=True)
+
+    def _stored(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
+        block = self._values[rows]
+        return (block if self._is_every(positions) else block[:, positions]).astype(np.float64)
+
+    def _is_every(self, positions: Positions) -> bool:
+        return len(positions) == self.n_columns and bool((positions[1:] > positions[:-1]).all())
+
+
+class Batches(Table):
+    """Sequences or matrices, one below the other, read a slice at a time."""
+
+    def __init__(self, parts: list[Any]) -> None:
+        self._batches = [
+            (part, start, min(start + size, len(part)))
+            for part in parts
+            for size in [int(getattr(part, "batch_size", None) or Sequence.batch_size)]
+            for start in range(0, len(part), size)
+        ]
+        self._starts = np.cumsum([0, *(stop - start for _, start, stop in self._batches)])
+        widths = {np.shape(part[0:1])[-1] for part in parts if len(part)}
+        if len(widths) > 1:
+            raise NNBoostError(f"The parts of the data differ in their columns: {sorted(widths)}")
+        self.n_rows = int(self._starts[-1])
+        self.kinds = [Kind.NUMBER] * max(widths, default=0)
+
+    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        wanted = np.arange(*rows.indices(self.n_rows)) if isinstance(rows, slice) else rows
+        block = np.empty((len(wanted), len(positions)))
+        batch_of_row = self._starts.searchsorted(wanted, "right") - 1
+        for batch, here in pd.Series(wanted).groupby(batch_of_row).indices.items():
+            part, start, _ = self._batches[batch]
+            inside = wanted[here] - self._starts[batch] + start
+            first, stop = int(inside.min()), int(inside.max()) + 1
+            values = np.asarray(part[first:stop])
+            if values.shape != (stop - first, self.n_columns) or values.dtype.kind not in "biuf":
+                raise NNBoostError(
+                    f"Rows {first} to {stop - 1} of a Sequence should be numbers of shape "
+                    f"{(stop - first, self.n_columns)}, not {values.dtype} of shape {values.shape}"
+                )
+            block[here] = values[np.ix_(inside - first, positions)]
+        return block
+
+
+class Subset(Table):
+    """Some rows of another table."""
+
+    def __init__(self, whole: Table, rows: NDArray[np.int64]) -> None:
+        self._whole, self._rows = whole, rows
+        self.n_rows = len(rows)
+        self.kinds, self.names = whole.kinds, whole.names
+        self.is_sparse, self.is_open_ended = whole.is_sparse, whole.is_open_ended
+        self.is_mapped, self.conventions = whole.is_mapped, whole.conventions
+
+    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        return self._whole.numbers(self._rows[rows], positions)
+
+    def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
+        return self._whole.sparse_numbers(self._rows[rows], positions)
+
+    def levels(self, rows: RowIndex, position: int) -> Levels:
+        return self._whole.levels(self._rows[rows], position)
+
+    def declared(self, position: int) -> list[Label]:
+        return self._whole.declared(position)
+
+    def with_absent_as_missing(self) -> Table:
+        return Subset(self._whole.with_absent_as_missing(), self._rows)
+
+
+class SideBySide(Table):
+    """The columns of two tables with the same rows."""
+
+    def __init__(self, left: Table, right: Table, names: list[str] | None) -> None:
+        self._left, self._right = left, right
+        self.n_rows, self.kinds, self.names = left.n_rows, left.kinds + right.kinds, names
+        self.is_sparse = left.is_sparse or right.is_sparse
+        shifted = {left.n_columns + i: bins for i, bins in right.conventions.bins.items()}
+        self.conventions = replace(left.conventions, bins=left.conventions.bins | shifted)
+
+    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        left, right, order = self._split(positions)
+        sides = [self._left.numbers(rows, left), self._right.numbers(rows, right)]
+        return np.hstack(sides).take(order, axis=1)
+
+    def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
+        left, right, order = self._split(positions)
+        sides = [self._left.sparse_numbers(rows, left), self._right.sparse_numbers(rows, right)]
+        return sparse.hstack(sides, format="csr")[:, order].sorted_indices()
+
+    def levels(self, rows: RowIndex, position: int) -> Levels:
+        side, position = self._side(position)
+        return side.levels(rows, position)
+
+    def declared(self, position: int) -> list[Label]:
+        side, position = self._side(position)
+        return side.declared(position)
+
+    def _side(self, position: int) -> tuple[Table, int]:
+        width = self._left.n_columns
+        return (self._left, position) if position < width else (self._right, position - width)
+
+    def _split(self, positions: Positions) -> tuple[Positions, Positions, Positions]:
+        """The positions within each side, and the order that puts them back together."""
+        is_right = positions >= self._left.n_columns
+        order = np.argsort(np.argsort(is_right, kind="stable"))
+        return positions[~is_right], positions[is_right] - self._left.n_columns, order

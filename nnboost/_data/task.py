@@ -1,0 +1,257 @@
+"""From a table and the roles of its columns to features, labels and a task."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nnboost._data.readers import open_table
+from nnboost.errors import NNBoostError
+
+TASKS = ("regression", "binary", "multiclass", "ranking")
+#: A target of whole numbers is read as classes if it has at most this many values.
+MAX_NUMBERED_CLASSES = 20
+_MIN_ROWS_PER_CLASS = 5
+_MAX_RELEVANCE = 30
+
+
+@dataclass(frozen=True)
+class Problem:
+    features: Any  # a pandas frame or a CSR matrix
+    #: Numbers, or positions in `classes`.
+    label: np.ndarray
+    task: str
+    classes: list[Any]
+    target_name: str
+    #: Of the whole table, features or not.
+    column_names: list[str]
+    weight: np.ndarray | None = None
+    #: Numbers from 0 for the groups, which in ranking are the queries.
+    group: np.ndarray | None = None
+    time: np.ndarray | None = None
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The features that hold labels."""
+        if sparse.issparse(self.features):
+            return []
+        types = self.features.dtypes.items()
+        return [name for name, dtype in types if dtype.kind in "OSU"]
+
+    def describe(self) -> str:
+        kind = {"binary": "binary classification", "multiclass": f"{len(self.classes)} classes"}
+        n_rows, n_features = self.features.shape
+        return f"{n_rows:,} rows, {n_features:,} features, {kind.get(self.task, self.task)}"
+
+
+def pose(
+    table: Any,
+    target: Any,
+    *,
+    task: str | None = None,
+    classes: Sequence[Any] | None = None,
+    query: Any = None,
+    group: Any = None,
+    time: Any = None,
+    weight: Any = None,
+    drop: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+) -> Problem:
+    """Give columns their roles. Each is a column's name or an array with a value for every row.
+
+    `classes` are those of the training rows, when these are validation rows.
+    """
+    if task not in (None, *TASKS):
+        raise NNBoostError(f"task={task!r} is not one of {', '.join(TASKS)}")
+    table = _as_table(table)
+    if table.shape[0] == 0:
+        raise NNBoostError("The data has no rows")
+    if query is not None and (group is not None or task not in (None, "ranking")):
+        raise NNBoostError("A query column means ranking, so it goes with no group or other task")
+    if query is not None:
+        task, group = "ranking", query
+    if task == "ranking" and group is None:
+        raise NNBoostError("Ranking needs the column that names each row's query")
+    if task != "ranking" and group is not None and time is not None:
+        raise NNBoostError("Choose grouped or time-ordered splits: both at once are not supported")
+
+    values = _column(table, target, "target")
+    if _is_name(target) and values.name in find_columns(table, drop):
+        raise NNBoostError(f"{values.name!r} is the target, so it cannot be dropped")
+    task = task or infer_task(values)
+    label, classes = _read_label(values, task, classes)
+    unused = [role for role in (target, group, weight) if _is_name(role)]
+    return Problem(
+        _features(table, [*unused, *drop], categorical),
+        label,
+        task,
+        classes,
+        str(values.name),
+        [] if sparse.issparse(table) else [str(name) for name in table.columns],
+        weight=None if weight is None else _numbers(_column(table, weight, "weight"), "weight"),
+        group=None if group is None else pd.factorize(_column(table, group, "group"))[0],
+        time=None if time is None else _times(_column(table, time, "time")),
+    )
+
+
+def pose_file(path: str | os.PathLike[str], target: Any, **roles: Any) -> Problem:
+    """`pose` for a file. LibSVM files bring their own target, and perhaps queries."""
+    file = open_table(path)
+    # What is not a feature or a number may hold anything, and is read as it was typed.
+    text = [*roles.get("categorical", ()), *roles.get("drop", ())]
+    text += [roles[role] for role in ("query", "group") if _is_name(roles.get(role))]
+    table = file.typed(find_columns(file.data, text)).data
+    if file.format == "libsvm":
+        target = file.label if target is None else target
+        if roles.get("query") is None and roles.get("group") is None:
+            role = "query" if roles.get("task") in (None, "ranking") else "group"
+            roles[role] = _queries_beside(path) if file.query is None else file.query
+    return pose(table, target, **roles)
+
+
+def _queries_beside(path: str | os.PathLike[str]) -> np.ndarray | None:
+    """LightGBM keeps the sizes of a file's queries in a second file."""
+    side_file = Path(f"{path}.query")
+    if not side_file.is_file():
+        return None
+    try:
+        sizes = np.loadtxt(side_file, int, ndmin=1)
+        return np.repeat(np.arange(len(sizes)), sizes)
+    except ValueError as error:
+        raise NNBoostError(f"Cannot read {side_file}: {error}") from error
+
+
+def infer_task(target: pd.Series) -> str:
+    n_values = target.nunique()
+    if n_values == 2:
+        return "binary"
+    if not pd.api.types.is_numeric_dtype(target):
+        if n_values > max(MAX_NUMBERED_CLASSES, len(target) / 2):
+            raise NNBoostError(
+                f"The target {target.name!r} holds neither numbers nor classes: it has {n_values} "
+                f"different values in {len(target)} rows, such as {str(target.iloc[0])!r}"
+            )
+        return "multiclass"
+    is_few = n_values <= min(MAX_NUMBERED_CLASSES, len(target) / _MIN_ROWS_PER_CLASS)
+    return "multiclass" if is_few and (target.astype(float) % 1 == 0).all() else "regression"
+
+
+def find_columns(table: Any, names: Sequence[Any]) -> list[Any]:
+    """The table's own spelling of each name. Letter case counts only where it tells two apart."""
+    known = [] if sparse.issparse(table) else list(table.columns)
+    folded = [str(each).casefold() for each in known]
+
+    def find(name: Any) -> Any:
+        key = str(name).casefold()
+        if name in known:
+            return name
+        if folded.count(key) == 1:
+            return known[folded.index(key)]
+        close = get_close_matches(key, folded, n=1)
+        hint = f" (did you mean {known[folded.index(close[0])]!r}?)" if close else _choices(table)
+        raise NNBoostError(f"There is no column {name!r}{hint}")
+
+    return [find(name) for name in names]
+
+
+def _choices(table: Any) -> str:
+    if sparse.issparse(table):
+        return "; LibSVM files and sparse matrices have no column names"
+    more = ", ..." if table.shape[1] > 8 else ""
+    return f"; the columns are {', '.join(map(repr, table.columns[:8]))}{more}"
+
+
+def _as_table(data: Any) -> Any:
+    if sparse.issparse(data):
+        return sparse.csr_matrix(data)
+    frame = data.to_pandas() if hasattr(data, "to_pandas") else data
+    if isinstance(frame, np.ndarray | list):
+        frame = pd.DataFrame(frame).infer_objects()
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"data must be a table, an array or a path, not {type(data).__name__}")
+    for name in frame.columns[frame.columns.duplicated()]:
+        raise NNBoostError(f"More than one column is named {name!r}")
+    return frame
+
+
+def _is_name(role: Any) -> bool:
+    return isinstance(role, str | int)
+
+
+def _column(table: Any, given: Any, role: str) -> pd.Series:
+    if given is None:
+        raise NNBoostError(f"Name the {role} column{_choices(table)}")
+    if _is_name(given):
+        given = table[find_columns(table, [given])[0]]
+    if np.shape(given) != (table.shape[0],):
+        raise NNBoostError(f"The {role} has shape {np.shape(given)} for {table.shape[0]} rows")
+    values = pd.Series(given).infer_objects()
+    values = values.rename(role) if values.name is None else values
+    _refuse_rows(values, values.isna(), f"The {role} {values.name!r} is missing")
+    return values
+
+
+def _refuse_rows(values: pd.Series, is_bad: Any, complaint: str) -> None:
+    if len(rows := np.flatnonzero(is_bad)):
+        value = values.iloc[rows[0]]
+        shown = "" if pd.isna(value) else f" ({str(value)!r})"
+        others = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
+        raise NNBoostError(f"{complaint} in data row {rows[0] + 1}{shown}{others}")
+
+
+def _numbers(values: pd.Series, role: str) -> np.ndarray:
+    numbers = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+    _refuse_rows(values, ~np.isfinite(numbers), f"The {role} {values.name!r} is not a number")
+    return numbers
+
+
+def _times(values: pd.Series) -> np.ndarray:
+    if pd.api.types.infer_dtype(values) in ("datetime64", "datetime", "date"):
+        return pd.DatetimeIndex(pd.to_datetime(values, utc=True)).asi8
+    if pd.api.types.is_numeric_dtype(values):
+        return values.to_numpy()
+    # Other spellings do not sort by time, and may not say which of two numbers is the month.
+    moments = pd.to_datetime(values.astype(str), format="ISO8601", utc=True, errors="coerce")
+    complaint = f"The time {values.name!r} is not a number or a date like 2024-01-31"
+    _refuse_rows(values, moments.isna(), complaint)
+    return pd.DatetimeIndex(moments).asi8
+
+
+def _read_label(
+    values: pd.Series, task: str, classes: Sequence[Any] | None
+) -> tuple[np.ndarray, list[Any]]:
+    subject = f"The target {values.name!r}"
+    if classes is None and values.nunique() < 2:
+        raise NNBoostError(f"{subject} has only one value, so there is nothing to learn")
+    if task in ("regression", "ranking"):
+        label = _numbers(values, "target")
+        if task == "ranking":
+            is_bad = ~np.isin(label, np.arange(_MAX_RELEVANCE + 1))
+            _refuse_rows(values, is_bad, f"{subject} is not a grade from 0 to {_MAX_RELEVANCE}")
+        return label, []
+    if not pd.api.types.is_numeric_dtype(values):
+        values = values.astype(str)
+    elif pd.api.types.is_float_dtype(values) and (_numbers(values, "target") % 1 == 0).all():
+        values = values.astype(np.int64)
+    classes = list(sorted(values.unique().tolist()) if classes is None else classes)
+    if task == "binary" and len(classes) != 2:
+        raise NNBoostError(f"{subject} has {len(classes)} values, but a binary task has two")
+    label = pd.Index(classes).get_indexer(values)
+    _refuse_rows(values, label < 0, f"{subject} has a class that the training rows lack")
+    return label, classes
+
+
+def _features(table: Any, unused: Sequence[Any], categorical: Sequence[str]) -> Any:
+    unused, categorical = find_columns(table, unused), find_columns(table, categorical)
+    if sparse.issparse(table):
+        return table
+    features = table.astype(dict.fromkeys(categorical, "category")).drop(columns=list(unused))
+    if features.shape[1] == 0:
+        raise NNBoostError("No columns are left to learn from")
+    return features

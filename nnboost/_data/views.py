@@ -1,0 +1,132 @@
+"""A table read under a schema."""
+
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nnboost._data.columns import Layout, RowIndex
+from nnboost._data.conventions import Conventions
+from nnboost._data.frames import seconds_since_1970
+from nnboost._data.labels import Label, Vocabulary
+from nnboost._data.tables import Kind, Positions, Table
+from nnboost.errors import NNBoostError
+
+
+class Reading(Layout, Protocol):
+    """What a view needs of its schema."""
+
+    names: list[str]
+    conventions: Conventions
+    lookups: dict[int, Vocabulary]
+    numeric_positions: Positions
+    special: dict[int, Kind]
+
+
+class TableColumns:
+    """Implements `Columns`. The model's column i is the table's column `positions[i]`.
+
+    With `is_coded`, the table is a matrix that already holds codes and seconds.
+    """
+
+    def __init__(
+        self, schema: Reading, table: Table, positions: Positions, is_coded: bool = False
+    ) -> None:
+        self.layout = schema
+        self.n_rows = table.n_rows
+        self.is_sparse, self.is_mapped = table.is_sparse, table.is_mapped
+        self._table, self._positions, self._is_coded = table, positions, is_coded
+        # Columns that the table cannot hand over as they are: they go through their labels.
+        self._is_indirect = np.zeros(len(positions), bool)
+        if not is_coded and (schema.special or set(table.kinds) != {Kind.NUMBER}):
+            for column, position in enumerate(positions.tolist()):
+                wanted = schema.special.get(column, Kind.NUMBER)
+                self._is_indirect[column] = (
+                    wanted is Kind.ORDERED or wanted is not table.kinds[position]
+                )
+
+    def numbers(
+        self, rows: RowIndex, which: NDArray[np.int64] | None = None
+    ) -> NDArray[np.float64]:
+        columns = self.layout.numeric_positions
+        columns = columns if which is None else columns[which]
+        is_indirect = self._is_indirect[columns]
+        if is_indirect.any():
+            block = np.empty((self._table.count(rows), len(columns)))
+            direct = self._positions[columns[~is_indirect]]
+            block[:, ~is_indirect] = self._table.numbers(rows, direct)
+            for i in np.flatnonzero(is_indirect).tolist():
+                block[:, i] = self._numbers_from_labels(rows, int(columns[i]))
+        else:
+            block = self._table.numbers(rows, self._positions[columns])
+        self.layout.conventions.apply(block, columns)
+        return block
+
+    def sparse_numbers(self, rows: RowIndex) -> sparse.csr_array:
+        columns = self.layout.numeric_positions
+        if self._is_indirect[columns].any():
+            return sparse.csr_array(self.numbers(rows))
+        block = self._table.sparse_numbers(rows, self._positions[columns])
+        conventions = self.layout.conventions
+        return conventions.apply_sparse(block, columns) if conventions.changes_values else block
+
+    def codes(self, rows: RowIndex) -> NDArray[np.int64]:
+        columns = self.layout.categorical
+        if self._is_coded:
+            block = self._table.numbers(rows, np.array(columns, np.int64))
+            is_known = (block >= 0) & (block < np.array(self.layout.n_levels))
+            return np.where(is_known, block, -1).astype(np.int64)
+        codes = np.empty((self._table.count(rows), len(columns)), np.int64)
+        for i, column in enumerate(columns):
+            codes[:, i] = self._column_codes(rows, column)
+        return codes
+
+    def _column_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
+        position, vocabulary = int(self._positions[column]), self.layout.lookups[column]
+        if position in self._table.conventions.ignored:  # its zeros are not labels
+            return np.full(self._table.count(rows), -1)
+        index, labels = self._table.levels(rows, position)
+        holds_numbers = self._table.kinds[position] is Kind.NUMBER and labels
+        if holds_numbers and vocabulary.labels and not vocabulary.has_numbers:
+            raise NNBoostError(
+                f"Column {self.layout.names[column]!r} holds numbers, but the model was trained on "
+                f"labels such as {vocabulary.labels[0]!r}: pass the labels, not their codes"
+            )
+        return vocabulary.codes(labels, index)
+
+    def _numbers_from_labels(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
+        if column in self.layout.conventions.ignored:
+            return np.zeros(self._table.count(rows))
+        wanted = self.layout.special.get(column, Kind.NUMBER)
+        if wanted is Kind.ORDERED:
+            codes = self._column_codes(rows, column)
+            return np.where(codes < 0, np.nan, codes)
+        index, labels = self._table.levels(rows, int(self._positions[column]))
+        values = _parse_dates(labels) if wanted is Kind.DATE else _parse_numbers(labels)
+        if np.isnan(values).any():
+            bad = int(np.flatnonzero(np.isin(index, np.flatnonzero(np.isnan(values))))[0])
+            row = range(self.n_rows)[rows][bad] if isinstance(rows, slice) else rows[bad]
+            raise NNBoostError(
+                f"Column {self.layout.names[column]!r} held {wanted} in training, but row {row} "
+                f"has {labels[index[bad]]!r}"
+            )
+        return np.append(values, np.nan)[index]
+
+
+def _parse_numbers(labels: list[Label]) -> NDArray[np.float64]:
+    def parse(label: Label) -> float:
+        try:
+            return float(label)
+        except (ValueError, OverflowError):
+            return np.nan
+
+    return np.array([parse(label) for label in labels], np.float64)
+
+
+def _parse_dates(labels: list[Label]) -> NDArray[np.float64]:
+    """Only ISO 8601, since other spellings leave day and month in doubt."""
+    text = [label if isinstance(label, str) else None for label in labels]
+    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+    return seconds_since_1970(dates.array)

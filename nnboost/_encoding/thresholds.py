@@ -1,0 +1,102 @@
+"""Which columns matter, and where along them the label changes, from boosted stumps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csc_array
+
+from nnboost._encoding.signal import EncodingTarget
+
+Values = NDArray[np.float32]
+
+N_BINS = 128
+#: A value that fills this share of a column gets bins of its own on both sides.
+_COMMON_SHARE = 0.3
+_N_PASSES, _STUMPS_PER_PASS = 24, 3
+_SHRINKAGE, _PRIOR_ROWS = 0.7, 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """One column's distinct values, and how often each occurs."""
+
+    values: Values
+    counts: NDArray[np.int64]
+
+    def knots(self, n_bins: int) -> NDArray[np.int64]:
+        """Positions of values that cut the column into about `n_bins` equally filled bins."""
+        if len(self.values) <= n_bins + 1:
+            return np.arange(len(self.values))
+        counts = self.counts.astype(float)
+        for _ in range(3):  # a very common value must not use up the bins of the others
+            counts = np.minimum(counts, counts.sum() / n_bins)
+        filled = counts.cumsum()
+        inner = np.searchsorted(filled, np.arange(1, n_bins) * (filled[-1] / n_bins))
+        # Such a value, like a count of zero, also differs in kind from its nearest neighbours.
+        common = np.flatnonzero(self.counts > _COMMON_SHARE * self.counts.sum())
+        knots = np.r_[0, inner, common - 1, common, common + 1, len(filled) - 1]
+        return np.unique(knots.clip(0, len(filled) - 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What one member's rows say."""
+
+    #: Each column's share of the loss that stumps remove.
+    relevance: NDArray[np.float64]
+    #: The best first: a column, and the position of the value just below the threshold.
+    thresholds: list[tuple[int, int]]
+
+
+def search(
+    values: Values, distributions: list[Distribution], signal: EncodingTarget
+) -> list[Findings]:
+    """Boost stumps on (rows, columns) for all members at once, each without its holdout."""
+    (n_rows, n_columns), n_members = values.shape, len(signal.is_held)
+    if n_columns == 0:
+        return [Findings(np.zeros(0), [])] * n_members
+    cuts = [each.knots(N_BINS - 16)[:-1] for each in distributions]
+    edges = (each.values[cut] for each, cut in zip(distributions, cuts, strict=True))
+    bins = np.stack([np.searchsorted(*pair) for pair in zip(edges, values.T, strict=True)])
+    cells = (bins.T + np.arange(n_columns) * N_BINS).ravel()
+    tally = csc_array(
+        (np.ones(len(cells), np.float32), cells, np.arange(n_rows + 1) * n_columns),
+        shape=(n_columns * N_BINS, n_rows),
+    )
+
+    def sums_up_to_each_cut(amounts: Values) -> Values:
+        sums = tally @ amounts.reshape(n_rows, -1)
+        return sums.reshape(n_columns, N_BINS, *amounts.shape[1:]).cumsum(1)
+
+    is_used = ~signal.is_held.T[:, :, None]
+    weight = (signal.weight[:, None, None] * is_used).astype(np.float32)
+    residual = (signal.pull[:, None] * is_used).astype(np.float32)
+    below = sums_up_to_each_cut(weight)
+    share = below / np.maximum(below[:, -1:], 1e-9)
+    curvature = below * (1 - share) + _PRIOR_ROWS
+    is_cut = np.arange(N_BINS) < np.array([len(cut) for cut in cuts])[:, None]
+
+    credit = np.zeros((n_members, n_columns, N_BINS))
+    for _ in range(_N_PASSES):
+        pull = sums_up_to_each_cut(residual)
+        pull -= share * pull[:, -1:]
+        gains = (pull**2 / curvature).sum(3) * is_cut[:, :, None]
+        for member in range(n_members):
+            best_cuts, best_gains = gains[..., member].argmax(1), gains[..., member].max(1)
+            for column in np.argsort(-best_gains, kind="stable")[:_STUMPS_PER_PASS]:
+                # Measured anew, since the last stump may have taken what this one would.
+                place = (column, best_cuts[column], member)
+                side = (bins[column] <= place[1]).astype(np.float32) - share[place]
+                own_pull = np.einsum("r,rc->c", side, residual[:, member])
+                step = _SHRINKAGE * own_pull / curvature[place]
+                residual[:, member] -= side[:, None] * weight[:, member] * step
+                credit[member, column, place[1]] += own_pull @ step * is_cut[place[:2]]
+    return [_findings(each, cuts) for each in credit]
+
+
+def _findings(credit: NDArray[np.float64], cuts: list[NDArray[np.int64]]) -> Findings:
+    best = np.argsort(-credit, axis=None, kind="stable")[: np.count_nonzero(credit)]
+    places = zip(*np.unravel_index(best, credit.shape), strict=True)
+    thresholds = [(int(column), int(cuts[column][cut])) for column, cut in places]
+    return Findings(credit.sum(1) / max(credit.sum(), 1e-30), thresholds)

@@ -1,0 +1,1 @@
+"""A model outside nnboost: as a torch module, or as an ONNX file."""

@@ -1,0 +1,136 @@
+"""The one loop that fits networks to targets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nnboost._learners.backend import Backend
+from nnboost._learners.descent import Descent, Limits
+from nnboost._learners.network import Network
+
+#: Maps row numbers (steps, networks, batch) to inputs (steps, networks, batch, inputs).
+InputSource = Callable[[Tensor], Tensor]
+
+WARM_UP_SHARE = 0.1
+#: Input values gathered at once: few enough for a CPU's cache, many enough to keep a GPU busy.
+_BLOCK_VALUES = {"cpu": 1 << 21, "cuda": 1 << 27, "mps": 1 << 25}
+_N_MASK_OFFSETS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Schedule:
+    n_steps: int
+    #: Rows in a step on this rank.
+    batch_size: int
+    rate: float
+    weight_decay: float
+    #: What each row's gradient is multiplied by, so that those of all ranks add up to a mean.
+    row_share: float = 1.0
+
+    def rates(self) -> NDArray[np.float64]:
+        """Up from zero and down to zero, in straight lines."""
+        progress = (np.arange(self.n_steps) + 0.5) / self.n_steps
+        return self.rate * np.minimum(
+            progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE)
+        )
+
+
+@dataclass(frozen=True)
+class FitTargets:
+    """Least squares on the target pull / weight. The first axis counts the networks."""
+
+    inputs: InputSource
+    #: (networks, rows, outputs)
+    weight: Tensor
+    pull: Tensor
+    #: The rows that each network may see.
+    rows: Sequence[NDArray[np.int64]]
+    #: The share of each network's inputs that a step drops.
+    dropout: Sequence[float]
+
+
+def fit(
+    start: Network,
+    lesson: FitTargets,
+    schedule: Schedule,
+    limits: Limits,
+    backend: Backend,
+    streams: Sequence[np.random.Generator],
+) -> Network:
+    """Fit the networks together, each drawing its batches and dropout from its own stream."""
+    device, dtype = backend.device, backend.fitting_dtype
+    start = start.on(device)
+    descent = Descent(start, limits, schedule.weight_decay, dtype, backend.peers)
+    n_steps, batch_shape = schedule.n_steps, (len(streams), schedule.batch_size, start.widths[0])
+    orders = [_batches(rows, schedule, rng) for rows, rng in zip(lesson.rows, streams, strict=True)]
+    order = torch.from_numpy(np.stack(orders, 1)).to(lesson.weight.device)
+    masks = _Masks(lesson.dropout, batch_shape, n_steps, streams, device, dtype)
+    rates = schedule.rates().tolist()
+
+    networks = torch.arange(len(streams), device=order.device)[:, None] * lesson.weight.shape[1]
+    block_steps = max(1, _BLOCK_VALUES[device.type] // int(np.prod(batch_shape)))
+    for first in range(0, n_steps, block_steps):
+        rows = order[first : first + block_steps]
+        inputs = lesson.inputs(rows).to(device, dtype)
+        weight, pull = (
+            take(table.flatten(0, 1), rows + networks).to(device) * schedule.row_share
+            for table in (lesson.weight, lesson.pull)
+        )
+        for i in range(len(rows)):
+            _step(descent, rates[first + i], masks.apply(first + i, inputs[i]), weight[i], pull[i])
+    return descent.network
+
+
+def take(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, several times faster."""
+    return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
+
+
+def _batches(
+    rows: NDArray[np.int64], schedule: Schedule, rng: np.random.Generator
+) -> NDArray[np.int64]:
+    needed = schedule.n_steps * schedule.batch_size
+    if len(rows) == 0:  # a rank whose few rows are all held out; they weigh nothing
+        rows = np.zeros(1, np.int64)
+    epochs = rng.permuted(np.tile(rows, (-(-needed // len(rows)), 1)), axis=1)
+    return epochs.ravel()[:needed].reshape(schedule.n_steps, schedule.batch_size)
+
+
+class _Masks:
+    """Dropout masks, as windows at random places in one long draw."""
+
+    def __init__(
+        self,
+        dropout: Sequence[float],
+        shape: tuple[int, int, int],
+        n_steps: int,
+        streams: Sequence[np.random.Generator],
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> None:
+        self._shape, self._draw = shape, None
+        if not any(dropout):
+            return
+        self._length = shape[1] * shape[2]
+        size = self._length + _N_MASK_OFFSETS
+        noise = np.stack([rng.integers(256, size=size, dtype=np.uint8) for rng in streams])
+        dropped = torch.tensor([min(round(p * 256), 255) for p in dropout], dtype=torch.uint8)
+        kept = torch.from_numpy(noise).to(device) >= dropped.to(device)[:, None]
+        self._draw = kept.to(dtype) * (256 / (256 - dropped.float()))[:, None].to(device, dtype)
+        self._offsets = streams[0].integers(_N_MASK_OFFSETS, size=n_steps).tolist()
+
+    def apply(self, step: int, inputs: Tensor) -> Tensor:
+        if self._draw is None:
+            return inputs
+        return inputs.mul_(
+            self._draw.narrow(1, self._offsets[step], self._length).view(self._shape)
+        )
+
+
+def _step(descent: Descent, rate: float, inputs: Tensor, weight: Tensor, pull: Tensor) -> None:
+    descent.differentiate(inputs, lambda outputs: (outputs * weight).sub_(pull))
+    descent.update(rate)

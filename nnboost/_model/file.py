@@ -1,0 +1,188 @@
+"""A predictor as the bytes of one safetensors file. docs/model-files.md gives the format."""
+
+import base64
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from nnboost._data.schema import Schema
+from nnboost._explain import Summary
+from nnboost._learners.backend import Backend
+from nnboost._model.predictor import Predictor
+from nnboost._model.weighted_sum import WeightedSum, under
+from nnboost._objectives import make_objective
+from nnboost._params import Params, parse
+from nnboost._params.general import DatasetParams
+from nnboost._utils import files
+from nnboost.errors import NNBoostError
+
+_KIND = "model"
+#: These describe the machine and the run, so a loaded model does not inherit them.
+MACHINE_PARAMS = frozenset({"device", "num_threads", "verbosity", "distributed", "tree_learner"})
+
+
+class RunRecord(BaseModel):
+    """What a checkpoint holds beyond the model."""
+
+    identity: dict[str, Any]
+    #: For each round: data set, metric, value and whether higher is better.
+    history: list[list[tuple[str, str, float, bool]]]
+
+
+class _MissingModelError(NNBoostError, FileNotFoundError):
+    """LightGBM raises its own error here and Python another, so handlers for either catch it."""
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    params: dict[str, Any]
+    columns: dict[str, Any]
+    objective: dict[str, Any]
+    model: dict[str, Any]
+    earlier: list[dict[str, Any]]
+    notes: dict[str, Any]
+    run: RunRecord | None
+
+
+def saved_params(params: Params) -> dict[str, Any]:
+    """The parameters that were set and that shaped the model, as JSON under their main names."""
+    names = params.model_fields_set - MACHINE_PARAMS - DatasetParams.model_fields.keys()
+    values = params.model_dump(mode="json", include=names - {"objective"})
+    chief = {"boosting": params.boosting, "objective": params.objective_name}
+    return chief | {name: value for name, value in values.items() if value not in (None, [])}
+
+
+def dumps(predictor: Predictor, run: RunRecord | None = None) -> bytes:
+    return files.pack(_KIND, *_to_arrays(predictor, run))
+
+
+def loads(content: bytes, source: str) -> tuple[Predictor, RunRecord | None]:
+    """Rebuild a predictor, or raise an NNBoostError that starts with `source`."""
+    try:
+        header, arrays = files.unpack(_KIND, content)
+    except NNBoostError as error:
+        raise NNBoostError(f"{source}: {error}{_hint(content[:8])}") from error
+    try:
+        checked = _Header.model_validate(header)
+        return _rebuild(checked, arrays), checked.run
+    except ImportError:
+        raise
+    except Exception as error:
+        # The checksum shows only that the file is as its writer left it. Whatever a false header
+        # then provokes in the parts, the user's problem is the same.
+        cause = "its header is not valid" if isinstance(error, ValidationError) else repr(error)
+        raise NNBoostError(
+            f"{source}: The model file is corrupt: its parts do not fit together ({cause})"
+        ) from error
+
+
+def read_file(path: str | os.PathLike[str]) -> Predictor:
+    try:
+        content = Path(path).read_bytes()
+    except FileNotFoundError as error:
+        raise _MissingModelError(f"Could not open {path}: there is no such file") from error
+    return loads(content, str(path))[0]
+
+
+def to_string(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def read_string(text: str) -> Predictor:
+    if not isinstance(text, str):
+        raise TypeError(f"model_str must be a string, not {type(text).__name__}")
+    try:
+        content = base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        hint = _hint(text[:8].encode(errors="replace"))
+        raise NNBoostError(f"model_str is not an nnboost model, or is truncated{hint}") from None
+    return loads(content, "model_str")[0]
+
+
+def describe(predictor: Predictor, importances: list[float]) -> dict[str, Any]:
+    """The keys of LightGBM's dump that are not about trees, then what the file would hold."""
+    header, arrays = _to_arrays(predictor, None)
+    names, params = predictor.schema.names, predictor.params
+    return {
+        "name": "nnboost",
+        "version": files.FORMAT,
+        "objective": params.objective_name,
+        "num_class": params.num_class,
+        "num_tree_per_iteration": predictor.model.n_outputs,
+        "num_iterations": predictor.n_rounds,
+        "max_feature_idx": len(names) - 1,
+        "feature_names": names,
+        "feature_importances": {n: v for n, v in zip(names, importances, strict=True) if v},
+        "monotone_constraints": params.monotone_constraints,
+        "pandas_categorical": predictor.schema.pandas_categorical,
+        **{key: header[key] for key in ("params", "columns", "model")},
+        "tensors": {
+            name: {
+                "dtype": array.dtype.name,
+                "shape": array.shape,
+                "sha256": hashlib.sha256(array.tobytes()).hexdigest(),
+            }
+            for name, array in arrays.items()
+        },
+    }
+
+
+def _to_arrays(
+    predictor: Predictor, run: RunRecord | None
+) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """The file's header and its named arrays."""
+    arrays = {f"summary/{name}": array for name, array in predictor.summary.state().items()}
+
+    def store(prefix: str, model: WeightedSum) -> dict[str, Any]:
+        header, tensors = model.state()
+        arrays.update({prefix + name: tensor.numpy(force=True) for name, tensor in tensors.items()})
+        return header
+
+    header = {
+        "params": saved_params(predictor.params),
+        "columns": predictor.schema.state(),
+        "objective": predictor.objective.state(),
+        "model": store("model/", predictor.model),
+        "earlier": [store(f"earlier/{i}/", m) for i, m in enumerate(predictor.earlier.values())],
+        "notes": dict(predictor.notes),
+        "run": run and run.model_dump(),
+    }
+    return header, arrays
+
+
+def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]]) -> Predictor:
+    params, schema = parse(header.params), Schema.from_state(header.columns)
+    summary = Summary.from_state(under("summary/", arrays), schema)
+    tensors = {
+        name: torch.from_numpy(np.require(a, requirements="W")) for name, a in arrays.items()
+    }
+    backend = Backend(n_threads=1)
+    with backend.active():
+        model = WeightedSum.from_state((header.model, under("model/", tensors)), schema)
+        earlier = [
+            WeightedSum.from_state((each, under(f"earlier/{i}/", tensors)), schema)
+            for i, each in enumerate(header.earlier)
+        ]
+        objective = make_objective(params, None, state=header.objective)
+        # Scoring one row shows now, and not in service, that columns, model and link agree.
+        row = schema.from_matrix(summary.baseline[None])
+        for each in (model, *earlier):
+            if each.n_outputs != objective.n_outputs:
+                raise NNBoostError("The model and its objective differ in their outputs")
+            if not each.scores(row, backend).isfinite().all():
+                raise NNBoostError("The model's scores are not finite")
+    by_round = {each.n_rounds: each for each in earlier}
+    return Predictor(model, schema, objective, summary, params, by_round, header.notes)
+
+
+def _hint(start: bytes) -> str:
+    if start.startswith((b"tree\n", b"tree\r\n")):
+        return ". It is LightGBM's: load it with lightgbm.Booster, then use init_model or blend"
+    return ""

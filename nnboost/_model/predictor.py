@@ -1,0 +1,70 @@
+"""A model together with all that is needed to use it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+from nnboost._data.schema import Schema
+from nnboost._explain import Summary
+from nnboost._model.weighted_sum import WeightedSum
+from nnboost._objectives import Objective, make_objective
+from nnboost._params import Params
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Never changed once made, so threads may predict while another trains."""
+
+    model: WeightedSum
+    schema: Schema
+    objective: Objective
+    summary: Summary
+    params: Params
+    #: Earlier rounds that are saved beside the model, since they could not be rebuilt from it.
+    earlier: Mapping[int, WeightedSum] = field(default_factory=dict)
+    #: JSON for the command line, such as the labels of the classes.
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def n_rounds(self) -> int:
+        return self.model.n_rounds
+
+    def between(self, start: int, end: int) -> WeightedSum:
+        """What the rounds after `start`, up to `end`, add to the score."""
+        if start == 0:
+            return self._after(end)
+        if start >= end:
+            return self.model.with_terms(())
+        return self._after(end).since(self._after(start))
+
+    def only(self, start: int, end: int) -> Self:
+        """A predictor whose whole model is those rounds."""
+        kept = {n: model for n, model in self.earlier.items() if start == 0 and n < end}
+        return replace(self, model=self.between(start, end), earlier=kept)
+
+    def keeping(self, rounds: Iterable[int]) -> Self:
+        """A predictor that can go back to these rounds, and only needs to, after it is saved."""
+        # GrowNet changes earlier weights, and saves only the latest.
+        if not any(term.method == "grownet" for term in self.model.terms):
+            return self
+        earlier = {n: self._after(n) for n in sorted(set(rounds)) if 0 < n < self.n_rounds}
+        return replace(self, earlier=earlier)
+
+    def without_data(self) -> Self:
+        """A custom objective refers to its Dataset, so it gives way to what a file would hold."""
+        if not callable(self.params.objective):
+            return self
+        params = self.params.model_copy(update={"objective": "custom"})
+        objective = make_objective(params, None, state=self.objective.state())
+        return replace(self, params=params, objective=objective)
+
+    def _after(self, n_rounds: int) -> WeightedSum:
+        if n_rounds >= self.n_rounds:
+            return self.model
+        return self.earlier.get(n_rounds) or self._cut(n_rounds)
+
+    @cached_property
+    def _cut(self) -> Callable[[int], WeightedSum]:
+        """A server asks for the same rounds again and again."""
+        return lru_cache(maxsize=2)(self.model.cut)

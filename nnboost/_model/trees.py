@@ -1,0 +1,113 @@
+"""A LightGBM or XGBoost model as one term of a weighted sum."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.sparse import csr_matrix
+from torch import Tensor
+
+from nnboost._boosting.base import State
+from nnboost._data.columns import Columns
+from nnboost._data.conventions import Conventions
+from nnboost._data.labels import Label, to_label
+from nnboost._data.schema import Schema, default_names
+from nnboost._data.translation import match_columns, plain_schema
+from nnboost._learners.backend import Backend
+from nnboost.errors import NNBoostError, import_extra
+from nnboost_adapters.tree_models import LOADERS, TreeModel
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Implements `Model`, for columns that were read under the schema from `schema_of`."""
+
+    model: TreeModel
+    n_rounds: int
+
+    @property
+    def n_outputs(self) -> int:
+        return self.model.n_outputs
+
+    def scores(self, columns: Columns, backend: Backend) -> Tensor:
+        schema, rows = columns.layout, slice(None)
+        assert isinstance(schema, Schema)
+        if len(schema.names) != self.model.n_columns:
+            raise NNBoostError(f"The {self.model.library} model does not fit its columns")
+        if self.n_rounds == 0:  # Both libraries would read that as all rounds.
+            return torch.zeros(columns.n_rows, self.n_outputs, dtype=torch.float64)
+        zero_is_missing = schema.conventions.missing == 0
+        if columns.is_sparse and zero_is_missing == self.model.absent_is_missing:
+            matrix = csr_matrix(columns.sparse_numbers(rows))
+        else:
+            matrix = schema.to_matrix(columns, rows)
+        return torch.from_numpy(self.model.raw_scores(matrix, self.n_rounds, backend.n_threads))
+
+    def cut(self, n_rounds: int) -> Self:
+        return replace(self, n_rounds=n_rounds)
+
+    def module(self) -> torch.nn.Module:
+        raise NNBoostError(
+            f"This model holds {self.model.library}'s trees, which torch and ONNX cannot run"
+        )
+
+    def state(self) -> State:
+        saved = torch.from_numpy(np.frombuffer(self.model.saved, np.uint8).copy())
+        return {"library": self.model.library, "n_rounds": self.n_rounds}, {"saved": saved}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        header, tensors = state
+        library, n_rounds = header["library"], header["n_rounds"]
+        load = LOADERS[library]
+        import_extra(library, library)
+        model = load(tensors["saved"].numpy().tobytes())
+        if type(n_rounds) is not int or not 0 <= n_rounds <= model.n_rounds:
+            raise NNBoostError(f"The {library} model does not have {n_rounds} rounds")
+        return cls(model, n_rounds)
+
+
+def schema_of(model: TreeModel, data_schema: Schema, data_is_sparse: bool) -> Schema:
+    """How a tree model reads the columns of `data_schema`."""
+    positions = match_columns(data_schema.names, model.names or default_names(model.n_columns))
+    names = [data_schema.names[position] for position in positions]
+    labelled = model.labelled_columns
+    if labelled is None:
+        labelled = _find_labelled(model, data_schema, positions)
+    categories = {
+        column: [to_label(label) for label in labels]
+        for column, labels in zip(labelled, model.labels, strict=False)
+        # Where the data has plain numbers, both libraries take them for codes.
+        if positions[column] in data_schema.vocabularies
+    }
+    for column in model.cut_labels.keys() & categories.keys():
+        categories[column] = _whole_labels(model.cut_labels[column], data_schema, positions[column])
+    gaps_were_missing = data_is_sparse and model.absent_is_missing
+    zero_is_missing = gaps_were_missing and not data_schema.conventions.absent_is_missing
+    return plain_schema(names, categories, Conventions(missing=0.0 if zero_is_missing else None))
+
+
+def _find_labelled(model: TreeModel, schema: Schema, positions: list[int]) -> list[int]:
+    """LightGBM lists labels for the columns of a categorical type, which text must have had."""
+    by_label = {position for position, _ in schema.state()["declared"]}
+    by_label |= {i for i, labels in schema.vocabularies.items() if str in map(type, labels)}
+    labelled = [column for column, position in enumerate(positions) if position in by_label]
+    if labelled and model.labels and len(labelled) != len(model.labels):
+        raise NNBoostError(
+            f"The {model.library} model was trained on {len(model.labels)} columns of a "
+            f"categorical type, but the data has {len(labelled)}"
+        )
+    return labelled
+
+
+def _whole_labels(start: bytes, schema: Schema, position: int) -> list[Label]:
+    """The data's own categories, if they are those of which XGBoost kept the start."""
+    labels = dict(schema.state()["declared"]).get(position) or schema.vocabularies[position]
+    text = "".join(map(str, labels))
+    if start not in (text.encode(), text.encode()[: len(text)]):
+        raise NNBoostError(
+            f"XGBoost does not keep the non-ASCII labels of column {schema.names[position]!r} "
+            "whole. Give the column the categorical type that it had when XGBoost was trained"
+        )
+    return labels

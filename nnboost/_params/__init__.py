@@ -1,0 +1,160 @@
+"""The one table of parameters, and the way from a user's dict to checked values."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from nnboost._params.foreign import TREE_ONLY, WITHOUT_COUNTERPART
+from nnboost._params.general import TREE_BOOSTING, DatasetParams, GeneralParams
+from nnboost._params.grownet import GrowNetParams
+from nnboost._params.learning import LearningParams
+from nnboost._params.objective import ObjectiveParams
+from nnboost._params.resfgb import ResFGBParams
+from nnboost._utils import logs
+from nnboost.errors import NNBoostError, nearest
+
+
+class Params(
+    GeneralParams, ObjectiveParams, LearningParams, GrowNetParams, ResFGBParams, DatasetParams
+):
+    """Every parameter, under its main name."""
+
+
+def details(name: str) -> dict[str, Any]:
+    """A row's `aliases`, and the `methods` and `objectives` in which it acts."""
+    extra = Params.model_fields[name].json_schema_extra
+    assert isinstance(extra, dict), f"{name} was not declared with row()"
+    return extra
+
+
+_MAIN_NAME = {
+    spelling: name for name in Params.model_fields for spelling in (name, *details(name)["aliases"])
+}
+
+
+def parse(params: Mapping[str, Any], feature_names: Sequence[str] | None = None) -> Params:
+    """Check a user's parameters. Those that do nothing are left to `warn_about_unused`.
+
+    Monotone constraints can be matched to columns only once `feature_names` is known.
+    """
+    if not isinstance(params, Mapping):
+        raise TypeError(f"params must be a dict, not {type(params).__name__}")
+    spelled = _choose_spellings(params)
+    values = {name: _plain(params[spelling]) for name, spelling in spelled.items()}
+    if isinstance(values.get("monotone_constraints"), Mapping):
+        values["monotone_constraints"] = _by_position(values["monotone_constraints"], feature_names)
+    try:
+        parsed = Params.model_validate(values)
+    except ValidationError as error:
+        raise NNBoostError(_explain(error, params, spelled)) from None
+
+    directions = parsed.monotone_constraints
+    if feature_names is not None and directions and len(directions) != len(feature_names):
+        raise NNBoostError(
+            f"monotone_constraints has {len(directions)} entries for {len(feature_names)} columns"
+        )
+    return parsed.model_copy(
+        update={
+            "monotone_constraints": directions if any(directions) else (),
+            "distributed": parsed.distributed or parsed.tree_learner in ("data", "voting"),
+        }
+    )
+
+
+def main_name(spelling: str) -> str:
+    """The main name behind an alias. A name that is not in the table is its own."""
+    return _MAIN_NAME.get(spelling, spelling)
+
+
+def aliases_of(name: str) -> tuple[str, ...]:
+    """Every spelling of a parameter, its main name first."""
+    return (name, *details(name)["aliases"])
+
+
+def given(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The table's parameters that the user set, under their main names and unchecked."""
+    return {name: params[spelling] for name, spelling in _choose_spellings(params).items()}
+
+
+def overridden(params: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`params` with `changes` in place of every other spelling of the same parameters."""
+    changed = _choose_spellings(changes)
+    kept = {key: value for key, value in params.items() if _MAIN_NAME.get(key) not in changed}
+    return kept | dict(changes)
+
+
+def warn_about_unused(params: Mapping[str, Any], parsed: Params) -> None:
+    """Name, in one warning, each of `params` that does not act in a run with `parsed`."""
+    spelled, tasks = _choose_spellings(params), parsed.objective_and_metrics
+    by_reason: dict[str, list[str]] = {}
+    for key, value in params.items():
+        if value is None:
+            continue
+        name, shown = _MAIN_NAME.get(key), str(key)
+        if name is None and key in TREE_ONLY:
+            reason = "only for trees"
+        elif name is None and key in WITHOUT_COUNTERPART:
+            reason = "without a counterpart in nnboost"
+        elif name is None:
+            reason = "unknown"
+            shown += nearest(shown, [*_MAIN_NAME, *TREE_ONLY, *WITHOUT_COUNTERPART])
+        elif spelled[name] != key:
+            if _plain(value) == _plain(params[spelled[name]]):
+                continue
+            reason = f"overridden by {spelled[name]}={params[spelled[name]]!r}"
+        elif _only_for_trees(name, value):
+            reason, shown = "only for trees", f"{key}={value!r}"
+        elif parsed.boosting not in (details(name)["methods"] or [parsed.boosting]):
+            reason = f"not used by boosting={parsed.boosting!r}"
+        elif tasks.isdisjoint(details(name)["objectives"] or tasks):
+            reason = f"not used by objective={parsed.objective_name!r} or the metrics"
+        elif name == "bagging_fraction" and parsed.bagging_freq <= 0 and float(value) < 1:
+            reason = "not used without bagging_freq"
+        else:
+            continue
+        by_reason.setdefault(reason, []).append(shown)
+    if by_reason:
+        groups = (f"{reason}: {', '.join(names)}" for reason, names in by_reason.items())
+        logs.warn(f"These parameters have no effect ({'; '.join(groups)})")
+
+
+def _only_for_trees(name: str, value: Any) -> bool:
+    if name == "boosting":
+        return str(value).strip().lower() in TREE_BOOSTING
+    return name == "tree_learner" and str(value).strip().lower().startswith("feature")
+
+
+def _choose_spellings(params: Mapping[str, Any]) -> dict[str, str]:
+    """Map main names to the key that counts: the main name, or else the shortest alias."""
+    keys = [key for key, value in params.items() if key in _MAIN_NAME and value is not None]
+    keys.sort(key=lambda key: (key != _MAIN_NAME[key], len(key), key), reverse=True)
+    return {_MAIN_NAME[key]: key for key in keys}
+
+
+def _plain(value: Any) -> Any:
+    """Numpy's and pandas' scalars and arrays, as Python's."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
+
+
+def _by_position(directions: Mapping[str, Any], names: Sequence[str] | None) -> list[Any]:
+    if names is None:
+        return [_plain(direction) for direction in directions.values()]
+    for name in directions.keys() - set(names):
+        raise NNBoostError(
+            f"monotone_constraints names {name!r}, which is not a column{nearest(str(name), names)}"
+        )
+    return [_plain(directions.get(name, 0)) for name in names]
+
+
+def _explain(error: ValidationError, params: Mapping[str, Any], spelled: dict[str, str]) -> str:
+    problem = error.errors()[0]
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if not problem["loc"]:
+        return reason
+    name = str(problem["loc"][0])
+    key = spelled.get(name, name)
+    return f"Parameter {key}={params.get(key)!r} is not valid: {reason}"

@@ -1,0 +1,1 @@
+"""One run: its state, evaluation, checkpoints and process group."""

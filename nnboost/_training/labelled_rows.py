@@ -1,0 +1,78 @@
+"""A user's Dataset as columns and tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nnboost._data.columns import Columns
+from nnboost._data.schema import Schema
+from nnboost._learners.backend import Peers
+from nnboost._objectives.base import Targets
+from nnboost.dataset import Dataset
+from nnboost.errors import NNBoostError
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """One version of a Dataset. Its tensors are on the CPU."""
+
+    dataset: Dataset
+    version: int
+    columns: Columns
+    targets: Targets
+    init_score: Tensor | None
+
+    @classmethod
+    def read(cls, dataset: Dataset, schema: Schema) -> Self:
+        columns = schema.read(dataset)
+        label, weight, group = dataset.get_label(), dataset.get_weight(), dataset.get_group()
+        if label is None:
+            raise NNBoostError("The Dataset has no label")
+        targets = Targets(
+            _tensor(label).reshape(columns.n_rows, -1),
+            _tensor(np.ones(columns.n_rows) if weight is None else weight),
+            None if group is None else torch.from_numpy(np.arange(len(group)).repeat(group)),
+        )
+        init_score = dataset.get_init_score()
+        offset = None if init_score is None else _tensor(init_score).reshape(columns.n_rows, -1)
+        return cls(dataset, dataset.version, columns, targets, offset)
+
+    @property
+    def is_stale(self) -> bool:
+        return self.dataset.version != self.version
+
+    def offset(self, n_outputs: int) -> Tensor | None:
+        """The `init_score`, checked against the model's width."""
+        if self.init_score is not None and self.init_score.shape[1] != n_outputs:
+            raise NNBoostError(
+                f"init_score has {self.init_score.shape[1]} columns, but the model has "
+                f"{n_outputs} outputs"
+            )
+        return self.init_score
+
+    def targets_of_all(self, peers: Peers) -> Targets:
+        """Every rank's targets, in rank order."""
+        return self.targets if peers.size == 1 else _joined(peers.gather(self.targets))
+
+
+def _joined(parts: Sequence[Targets]) -> Targets:
+    if len({(part.label.shape[1], part.query is None) for part in parts}) > 1:
+        raise NNBoostError("The ranks differ in their number of label columns, or in having groups")
+    queries, n_queries = [], 0
+    for part in parts:
+        if part.query is not None:
+            queries.append(part.query + n_queries)
+            n_queries = int(queries[-1][-1]) + 1
+    return Targets(
+        torch.cat([part.label for part in parts]),
+        torch.cat([part.weight for part in parts]),
+        torch.cat(queries) if queries else None,
+    )
+
+
+def _tensor(values: Any) -> Tensor:
+    return torch.from_numpy(np.array(values, np.float64, order="C"))

@@ -1,0 +1,304 @@
+"""A model in training: its trainer, and the sets on which it is measured."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+
+from nnboost._boosting import start_trainer
+from nnboost._boosting.base import TrainingRows, Watcher
+from nnboost._boosting.capacity import require_room_for_classes
+from nnboost._data.schema import Schema
+from nnboost._data.translation import is_same, shared_schema
+from nnboost._explain import Summary
+from nnboost._learners.backend import Backend, Peers
+from nnboost._metrics import make_metrics
+from nnboost._model.file import saved_params
+from nnboost._model.predictor import Predictor
+from nnboost._model.trees import Trees, schema_of
+from nnboost._model.weighted_sum import Term, WeightedSum
+from nnboost._objectives import make_objective
+from nnboost._params import given, overridden, parse
+from nnboost._params.objective import ObjectiveParams
+from nnboost._training.evaluation import Evaluator
+from nnboost._training.labelled_rows import LabelledRows
+from nnboost._training.process_group import together
+from nnboost._utils import logs
+from nnboost.callback import EvalResult, Feval
+from nnboost.dataset import Dataset, as_dataset
+from nnboost.errors import NNBoostError
+from nnboost_adapters.tree_models import TreeModel
+
+#: What cannot change between the rounds of one booster.
+_FIXED_PARAMS = (
+    "boosting",
+    "num_class",
+    "encoding",
+    "monotone_constraints",
+    "distributed",
+    "device",
+)
+
+
+@dataclass
+class WatchedSet:
+    """A data set, and what is kept to score it cheaply. All of that is made when first needed."""
+
+    #: The user's own object, which may be LightGBM's or XGBoost's.
+    given: Any
+    rows: LabelledRows
+    gauge: Evaluator | None = None
+    watcher: Watcher | None = None
+    #: The scores that no round changes: `init_score`, and the terms before the growing one.
+    fixed: Tensor | None = None
+    #: The growing term's latest scores, and their sum with `fixed`.
+    last: tuple[Tensor, Tensor] | None = None
+
+
+class Training:
+    """Grows the last term of a weighted sum. The terms before it come from `init_model`."""
+
+    #: The model so far. It is replaced, never changed.
+    predictor: Predictor
+
+    def __init__(
+        self,
+        settings: Mapping[str, Any],
+        train_set: Any,
+        start: Predictor | TreeModel | None,
+        peers: Peers,
+    ) -> None:
+        #: The parameters as the user spelled them.
+        self.settings = dict(settings)
+        params = parse(settings)
+        self.backend = Backend.named(params.device, params.num_threads, peers)
+        self.valid_sets: list[WatchedSet] = []
+        with self._working():
+            dataset = self._converted(train_set)
+            self._schema, terms = self._choose_schema(dataset, start)
+            self.params = parse(settings, self._schema.names)
+            self._check_params(dataset)
+            self.train_set = WatchedSet(train_set, LabelledRows.read(dataset, self._schema))
+            self._has_start = bool(terms)
+            self._make_objective()
+            self._summary = Summary.of(self.train_set.rows.columns, self.backend)
+            self._start_trainer(terms)
+        self._first_round = self.predictor.n_rounds
+
+    def boost(self) -> bool:
+        """Add one round. Return whether the learning has ended."""
+        with self._working():
+            if self.train_set.rows.is_stale:
+                self.replace_train_set(self.train_set.given)
+            try:
+                has_ended = self._trainer.boost(self.params, self._objective)
+                self._publish()
+            except BaseException:
+                self._trainer.rewind(self._growing.model)
+                raise
+        return has_ended
+
+    def roll_back(self) -> None:
+        """Undo the last round, if it is one of this training's own."""
+        if self.predictor.n_rounds > self._first_round:
+            with self._working():
+                model = self._growing.model
+                self._trainer.rewind(model.cut(model.n_rounds - 1))
+                self._publish()
+
+    def go_on_from(self, saved: Predictor) -> None:
+        """Take over the model of a checkpoint that an identical training wrote."""
+        with self._working():
+            self._start_trainer(saved.model.terms)
+        self.predictor = replace(self.predictor, earlier=saved.earlier)
+
+    def replace_train_set(self, train_set: Any) -> None:
+        with self._working():
+            rows = LabelledRows.read(self._converted(train_set), self._schema)
+            self.train_set = WatchedSet(train_set, rows)
+            self._make_objective()
+            self._restart_trainer()
+
+    def reset(self, changes: Mapping[str, Any]) -> None:
+        """Change parameters for the rounds to come."""
+        settings = overridden(self.settings, changes)
+        params, old = parse(settings, self._schema.names), self.params
+        changed = {name for name, value in params if value != getattr(old, name)}
+        for name in changed.intersection(_FIXED_PARAMS):
+            raise NNBoostError(f"Cannot change {name} during training")
+        self.settings, self.params = settings, params
+        self.backend = replace(self.backend, n_threads=params.num_threads)
+        if not changed.isdisjoint(ObjectiveParams.model_fields):
+            with self._working():
+                self._make_objective()
+                if self._growing.model.n_rounds == 0:  # The starting score is not yet final.
+                    self._restart_trainer()
+        self._publish()
+
+    def add_valid(self, valid_set: Any) -> WatchedSet:
+        with self._working():
+            # A file is laid out as the training file is. The schema knows the categories.
+            options = given(self.train_set.rows.dataset.get_params())
+            options.pop("categorical_feature", None)
+            dataset = as_dataset(valid_set)
+            dataset._update_params(options | given(dataset.get_params())).construct()
+            watched = WatchedSet(valid_set, LabelledRows.read(dataset, self._schema))
+            self._prepare(watched)  # so that bad labels are refused before the first round
+        self.valid_sets.append(watched)
+        return watched
+
+    def evaluate(self, watched: WatchedSet, name: str, feval: Feval) -> list[EvalResult]:
+        with together(self.backend.peers):
+            with self.backend.active():
+                gauge, scores = self._prepare(watched), self._scores(watched)
+            return gauge.measure(name, scores) + gauge.ask(name, scores, feval)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with together(self.backend.peers), self.backend.active():
+            yield
+
+    def _converted(self, train_set: Any) -> Dataset:
+        return as_dataset(train_set)._update_params(self.settings).construct()
+
+    def _choose_schema(
+        self, dataset: Dataset, start: Predictor | TreeModel | None
+    ) -> tuple[Schema, tuple[Term, ...]]:
+        """Return the sum's schema and its terms so far. The networks may read another schema."""
+        if isinstance(start, Predictor):
+            terms = start.model.terms
+            networks = [term for term in terms if not isinstance(term.model, Trees)]
+            own = networks[-1].schema(start.schema) if networks else start.schema
+            self._own_schema = own if own.names == start.schema.names else start.schema
+            return start.schema, terms
+        own = self._own_schema = Schema.fit(dataset, self.backend.peers.gather)
+        if start is None:
+            return own, ()
+        of_trees = schema_of(start, own, own.read(dataset).is_sparse)
+        shared = shared_schema(own, [of_trees])
+        return shared, (Term(start.library, Trees(start, start.n_rounds)).moved(of_trees, shared),)
+
+    def _check_params(self, dataset: Dataset) -> None:
+        first, *others = self.backend.peers.gather(saved_params(self.params))
+        for other in others:
+            if names := sorted(n for n in first | other if first.get(n) != other.get(n)):
+                raise NNBoostError(f"The ranks differ in their parameters: {', '.join(names)}")
+        for position, direction in enumerate(self.params.monotone_constraints):
+            if direction and position in self._own_schema.categorical:
+                raise NNBoostError(
+                    f"monotone_constraints cannot apply to {self._schema.names[position]!r}, "
+                    "whose categories have no order"
+                )
+        if dataset.get_position() is not None:
+            logs.warn("The Dataset's position has no effect: nnboost does not model position bias")
+
+    def _make_objective(self) -> None:
+        rows, params, peers = self.train_set.rows, self.params, self.backend.peers
+        if any(peers.gather(self._has_start or rows.init_score is not None)):
+            params = params.model_copy(update={"boost_from_average": False})
+        require_room_for_classes(rows.columns.n_rows, params.num_class)
+        targets = rows.targets_of_all(peers)
+        self._objective = make_objective(params, targets, dataset=rows.dataset)
+        if peers.size > 1:
+            agreed = peers.first(self._objective.state())
+            self._objective.restore(agreed["name"], agreed["learned"])
+        self._metrics = make_metrics(params, self._objective)
+        for watched in (self.train_set, *self.valid_sets):
+            watched.gauge = None
+
+    def _start_trainer(self, terms: tuple[Term, ...]) -> None:
+        """Go on with the last of `terms` if that can be done, or else start a term after them."""
+        whole, rows = WeightedSum(terms, self._objective.n_outputs), self.train_set.rows
+        for term in terms:
+            if term.model.n_outputs != whole.n_outputs:
+                raise NNBoostError(
+                    f"init_model has {term.model.n_outputs} outputs, but objective="
+                    f"{self.params.objective_name!r} has {whole.n_outputs} here"
+                )
+        old = terms[-1] if terms and self._can_grow(terms[-1], whole) else None
+        self._base = whole.with_terms(terms[:-1]) if old else whole
+        training_rows = TrainingRows(
+            self._own_schema.read(rows.dataset),
+            rows.targets,
+            self._fixed_scores(rows),
+            offset_is_fitted=bool(self._base.terms),
+        )
+        self._trainer = start_trainer(
+            training_rows, self.params, self._objective, self.backend, old.model if old else None
+        )
+        new = Term(self.params.boosting, self._trainer.model, first_round=whole.n_rounds)
+        self._growing = old or new.moved(self._own_schema, self._schema)
+        for watched in (self.train_set, *self.valid_sets):
+            watched.watcher = watched.last = None
+        self.predictor = Predictor(whole, self._schema, self._objective, self._summary, self.params)
+        self._publish()
+
+    def _restart_trainer(self) -> None:
+        self._start_trainer(self._terms)
+
+    @property
+    def _terms(self) -> tuple[Term, ...]:
+        """The starting score belongs to the first round, so a term with no round is left out."""
+        return self._base.terms + ((self._growing,) if self._growing.model.n_rounds else ())
+
+    def _can_grow(self, term: Term, whole: WeightedSum) -> bool:
+        return (
+            term.method == self.params.boosting
+            and term.weight == 1
+            and term.last_round == whole.n_rounds
+            and is_same(term.schema(self._schema), self._own_schema)
+        )
+
+    def _publish(self) -> None:
+        self._growing = replace(self._growing, model=self._trainer.model)
+        model = self._base.with_terms(self._terms)
+        earlier = {n: each for n, each in self.predictor.earlier.items() if n <= model.n_rounds}
+        self.predictor = replace(
+            self.predictor,
+            model=model,
+            objective=self._objective,
+            params=self.params,
+            earlier=earlier,
+        )
+
+    def _fixed_scores(self, rows: LabelledRows) -> Tensor | None:
+        offset = rows.offset(self._base.n_outputs)
+        if not self._base.terms:
+            return offset
+        scores = self._base.scores(rows.columns, self.backend)
+        return scores if offset is None else scores + offset
+
+    def _prepare(self, watched: WatchedSet) -> Evaluator:
+        if watched.rows.is_stale and watched is not self.train_set:
+            watched.rows = LabelledRows.read(watched.rows.dataset, self._schema)
+            watched.gauge = watched.watcher = watched.last = None
+        if watched.watcher is None:
+            watched.watcher = self._trainer.watch(self._own_schema.read(watched.rows.dataset))
+            watched.fixed = self._fixed_scores(watched.rows)
+        if watched.gauge is None:
+            watched.gauge = Evaluator(watched.rows, self._objective, self._metrics, self.backend)
+        return watched.gauge
+
+    def _scores(self, watched: WatchedSet) -> Tensor:
+        """The set's raw scores, as the very same tensor for as long as they do not change."""
+        assert watched.watcher is not None
+        own = watched.watcher.scores(self._growing.model)
+        if self._growing.model.n_rounds == 0:
+            own = own.new_zeros(own.shape)
+        if watched.last is None or watched.last[0] is not own:
+            watched.last = own, own.cpu() if watched.fixed is None else own.cpu() + watched.fixed
+        return watched.last[1]
+
+
+def refit(old: Predictor, dataset: Dataset, decay_rate: float, backend: Backend) -> Predictor:
+    """Mix a model with one that is trained afresh, as it was, on other rows."""
+    machine = {"device": str(backend.device), "num_threads": backend.n_threads}
+    no_terms = replace(old, model=old.model.with_terms(()))
+    training = Training(saved_params(old.params) | machine, dataset, no_terms, Peers())
+    for _ in range(old.n_rounds):
+        training.boost()
+    fresh = training.predictor.model.times(1 - decay_rate)
+    mixed = fresh.with_terms(old.model.times(decay_rate).terms + fresh.terms)
+    return replace(old, model=mixed, earlier={})

@@ -1,0 +1,264 @@
+"""The Booster: a fitted model that can also train and measure itself."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NoReturn, Self
+
+from nnboost._learners.backend import Backend, Peers
+from nnboost._model.file import read_file, read_string
+from nnboost._model.predictor import Predictor
+from nnboost._params import given, overridden, parse, warn_about_unused
+from nnboost._training.process_group import find_peers
+from nnboost._training.state import Training, refit
+from nnboost.booster._fitted import FittedModel, StrPath
+from nnboost.callback import EvalResult, Feval
+from nnboost.dataset import Dataset, is_dataset
+from nnboost.errors import NNBoostError
+from nnboost_adapters import tree_models
+
+
+class Booster(FittedModel):
+    """A model, with the methods of `lightgbm.Booster`. Threads may predict with it at once.
+
+    Give `train_set` to train it with `update`, or `model_file` or `model_str` to load one. A loaded
+    model runs on the CPU unless `params` names a `device`.
+    """
+
+    #: The user's own object. It is absent after `free_dataset`, and from a loaded model.
+    train_set: Any
+    _training: Training | None
+
+    def __init__(
+        self,
+        params: Mapping[str, Any] | None = None,
+        train_set: Any = None,
+        model_file: StrPath | None = None,
+        model_str: str | None = None,
+    ) -> None:
+        params = {} if params is None else params
+        parsed = parse(params)
+        if train_set is not None:
+            _check_dataset(train_set, "Training")
+            warn_about_unused(params, parsed)
+            self._attach(Training(params, train_set, None, find_peers(parsed.distributed)))
+            return
+        if model_file is not None:
+            self._adopt(read_file(model_file))
+        elif model_str is not None:
+            self._adopt(read_string(model_str))
+        else:
+            raise TypeError(
+                "Need at least one training dataset or model file or model string to create "
+                "Booster instance"
+            )
+        self._backend = self._backend_for(params, "a loaded model")
+
+    def update(self, train_set: Any = None, fobj: Callable[..., Any] | None = None) -> bool:
+        """Add a round, on other data or by a custom objective. True if the learning has ended."""
+        training = self._active()
+        if fobj is not None:
+            if fobj is not training.params.objective:
+                training.reset({"objective": fobj})
+                self.params = overridden(self.params, {"objective": "none"})
+            self._needs_fobj = True
+        elif self._needs_fobj:
+            raise NNBoostError("Cannot update due to null objective function.")
+        if train_set is not None and train_set is not self.train_set:
+            _check_dataset(train_set, "Training")
+            training.replace_train_set(train_set)
+            self.train_set = train_set
+        return training.boost()
+
+    def rollback_one_iter(self) -> Self:
+        """Undo the last round. Those of an `init_model` stay."""
+        self._active().roll_back()
+        return self
+
+    def reset_parameter(self, params: Mapping[str, Any]) -> Self:
+        """Change parameters for the rounds to come."""
+        if self._training is None:
+            self._backend = self._backend_for(params, "a booster that no longer trains")
+        else:
+            self._training.reset(params)
+            self._backend = replace(self._training.backend, peers=Peers())
+            checked = self._training.params
+            warn_about_unused({k: v for k, v in params.items() if k not in self.params}, checked)
+        self.params = overridden(self.params, _shown(params))
+        return self
+
+    def refit(
+        self,
+        data: Any,
+        label: Any,
+        decay_rate: float = 0.9,
+        reference: Dataset | None = None,
+        weight: Any = None,
+        group: Any = None,
+        init_score: Any = None,
+        feature_name: Any = "auto",
+        categorical_feature: Any = "auto",
+        dataset_params: dict[str, Any] | None = None,
+        free_raw_data: bool = True,
+        validate_features: bool = False,
+        **kwargs: Any,
+    ) -> "Booster":
+        """Adapt to new data: a new booster of `decay_rate` × this model + the rest × a fresh one.
+
+        The fresh model has this one's columns, parameters and number of rounds.
+        """
+        old = self._predictor
+        if old.params.objective_name == "custom":
+            raise NNBoostError("Cannot refit due to null objective function.")
+        if not 0 <= decay_rate <= 1:
+            raise NNBoostError(f"decay_rate must be from 0 to 1, not {decay_rate}")
+        backend = self._backend_for(kwargs, "refit")
+        dataset = Dataset(
+            data,
+            label,
+            reference,
+            weight,
+            group,
+            init_score,
+            feature_name,
+            categorical_feature,
+            dataset_params,
+            free_raw_data,
+        )
+        refitted = Booster._of(refit(old, dataset, decay_rate, backend), backend)
+        refitted.params, refitted._notes = dict(self.params), dict(self._notes)
+        refitted.train_set = dataset
+        return refitted
+
+    def add_valid(self, data: Any, name: str) -> Self:
+        """Add a set for `eval_valid` to measure."""
+        _check_dataset(data, "Validation")
+        self._active().add_valid(data)
+        self.name_valid_sets.append(name)
+        return self
+
+    def set_train_data_name(self, name: str) -> Self:
+        """Name the training set in evaluation results."""
+        self._train_data_name = name
+        return self
+
+    def eval(self, data: Any, name: str, feval: Feval = None) -> list[EvalResult]:
+        """Measure a Dataset. One that is new joins the validation sets."""
+        if not is_dataset(data):
+            raise TypeError("Can only eval for Dataset instance")
+        training = self._active()
+        for watched in (training.train_set, *training.valid_sets):
+            if watched.given is data:
+                return training.evaluate(watched, name, feval)
+        return self.add_valid(data, name).eval(data, name, feval)
+
+    def eval_train(self, feval: Feval = None) -> list[EvalResult]:
+        """Measure the training set."""
+        training = self._active()
+        return training.evaluate(training.train_set, self._train_data_name, feval)
+
+    def eval_valid(self, feval: Feval = None) -> list[EvalResult]:
+        """Measure every validation set."""
+        if self._training is None:
+            return []
+        named = zip(self._training.valid_sets, self.name_valid_sets, strict=True)
+        return [
+            result for each, name in named for result in self._training.evaluate(each, name, feval)
+        ]
+
+    @property
+    def valid_sets(self) -> list[Any]:
+        """The validation sets, until `free_dataset`."""
+        return [watched.given for watched in self._active(AttributeError).valid_sets]
+
+    def free_dataset(self) -> Self:
+        """Let go of the data. The booster still predicts, and can be an `init_model`."""
+        self._finished, self._training = self._predictor.without_data(), None
+        vars(self).pop("train_set", None)
+        return self
+
+    def set_network(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raises: several machines meet through `torch.distributed`."""
+        raise NNBoostError(
+            "set_network is not supported: call torch.distributed.init_process_group() and pass "
+            "distributed=True"
+        )
+
+    def free_network(self) -> Self:
+        """Does nothing, since the process group is the caller's to destroy."""
+        return self
+
+    # For nnboost's other modules
+
+    @classmethod
+    def _in_training(cls, training: Training) -> Self:
+        booster = cls.__new__(cls)
+        booster._attach(training)
+        return booster
+
+    @property
+    def _predictor(self) -> Predictor:
+        training = self._training
+        return self._finished if training is None else training.predictor
+
+    def _finish(self) -> None:
+        """Keep only the rounds up to the best, and no data."""
+        self.free_dataset()
+        with self._backend.active():
+            self._finished = self._rounds(None)
+
+    def _adopt(self, predictor: Predictor, backend: Backend | None = None) -> None:
+        super()._adopt(predictor, backend)
+        vars(self).pop("train_set", None)
+        self.name_valid_sets: list[str] = []
+        self._training = None
+        self._train_data_name = "training"
+        self._needs_fobj = False
+
+    def _attach(self, training: Training) -> None:
+        self._adopt(training.predictor, replace(training.backend, peers=Peers()))
+        self._training, self.train_set = training, training.train_set.given
+        of_dataset = training.train_set.rows.dataset.get_params()
+        self.params = _shown(overridden(of_dataset, training.settings))
+
+    def _active(self, error: type[Exception] = NNBoostError) -> Training:
+        if self._training is None:
+            raise error(
+                "This booster has no training data. Train with keep_training_booster=True, or go "
+                "on from it with train(..., init_model=booster)"
+            )
+        return self._training
+
+
+def starting_point(init_model: Any) -> Predictor | tree_models.TreeModel | None:
+    """What `init_model` stands for, with all of its rounds."""
+    if init_model is None:
+        return None
+    if isinstance(init_model, str | os.PathLike):
+        return read_file(init_model)
+    booster = getattr(init_model, "booster_", init_model)
+    if isinstance(booster, Booster):
+        return booster._predictor
+    trees = tree_models.copy_of(init_model, all_rounds=True)
+    if trees is None:
+        raise TypeError(
+            "init_model must be a path or a booster of nnboost, LightGBM or XGBoost, not "
+            f"{type(init_model).__name__}"
+        )
+    return trees
+
+
+def _check_dataset(data: object, role: str) -> None:
+    if not is_dataset(data):
+        raise TypeError(f"{role} data should be Dataset instance, met {type(data).__name__}")
+
+
+def _shown(params: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy as LightGBM leaves it in `params`: no function, and the chief ones by main name."""
+    chosen = given(params)
+    chief = ("objective", "num_iterations", "early_stopping_round")
+    renamed = {name: chosen[name] for name in chief if name in chosen}
+    if callable(renamed.get("objective")):
+        renamed["objective"] = "none"
+    return copy.deepcopy(overridden(params, renamed))

@@ -1,1 +1,0 @@
-"""From a user's table to the tensors that networks read."""
