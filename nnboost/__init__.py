@@ -5,9 +5,50 @@ costs nothing and brings in neither torch nor a tree library.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
+
+from nnboost._utils import moved as _moved
 
 __version__ = "0.1.0"
+
+# A new name goes in three lists: `__all__`, the imports that editors read, and the lazy table.
+__all__ = [
+    "Booster",
+    "CVBooster",
+    "Dataset",
+    "EarlyStopException",
+    "EvalResult",
+    "LGBMClassifier",
+    "LGBMModel",
+    "LGBMRanker",
+    "LGBMRegressor",
+    "LightGBMError",
+    "NNBoostClassifier",
+    "NNBoostError",
+    "NNBoostModel",
+    "NNBoostRanker",
+    "NNBoostRegressor",
+    "PruningCallback",
+    "Sequence",
+    "TorchLoss",
+    "blend",
+    "checkpoint",
+    "compare",
+    "create_tree_digraph",
+    "cv",
+    "early_stopping",
+    "log_evaluation",
+    "plot_importance",
+    "plot_metric",
+    "plot_split_value_histogram",
+    "plot_tree",
+    "record_evaluation",
+    "register_logger",
+    "reset_parameter",
+    "suggest_params",
+    "train",
+    "tune",
+]
 
 _NAMES_BY_MODULE = {
     "blending": ["blend"],
@@ -47,18 +88,58 @@ _NAMES_BY_MODULE = {
     ],
     "tuning": ["PruningCallback", "suggest_params", "tune"],
 }
-_MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
-__all__ = sorted(_MODULE_BY_NAME)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULE_BY_NAME:
-        return getattr(import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)
-    if name in _NAMES_BY_MODULE or name == "basic":
-        return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if TYPE_CHECKING:
+    from nnboost import basic as basic
+    from nnboost._objectives import TorchLoss
+    from nnboost._utils.logs import register_logger
+    from nnboost.blending import blend
+    from nnboost.booster import Booster
+    from nnboost.callback import (
+        EarlyStopException,
+        EvalResult,
+        checkpoint,
+        early_stopping,
+        log_evaluation,
+        record_evaluation,
+        reset_parameter,
+    )
+    from nnboost.cross_validation import CVBooster, cv
+    from nnboost.dataset import Dataset, Sequence
+    from nnboost.engine import train
+    from nnboost.errors import LightGBMError, NNBoostError
+    from nnboost.leaderboard import compare
+    from nnboost.plotting import (
+        create_tree_digraph,
+        plot_importance,
+        plot_metric,
+        plot_split_value_histogram,
+        plot_tree,
+    )
+    from nnboost.sklearn import (
+        LGBMClassifier,
+        LGBMModel,
+        LGBMRanker,
+        LGBMRegressor,
+        NNBoostClassifier,
+        NNBoostModel,
+        NNBoostRanker,
+        NNBoostRegressor,
+    )
+    from nnboost.tuning import PruningCallback, suggest_params, tune
+else:
+    # Hidden from type checkers, which would otherwise accept any attribute.
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        if name in _NAMES_BY_MODULE or name == "basic":
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+_moved.install()
