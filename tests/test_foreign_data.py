@@ -56,7 +56,6 @@ def test_nested_subsets_and_references(lgb, is_constructed):
 
 
 def test_lightgbm_sequences_and_text_files(lgb, tmp_path):
-    pytest.importorskip("duckdb")
     x = FRAME.drop(columns="colour").to_numpy()
 
     class Rows(lgb.Sequence):

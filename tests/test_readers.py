@@ -1,3 +1,4 @@
+import csv
 import gzip
 
 import numpy as np
@@ -6,14 +7,16 @@ import pytest
 from numpy.testing import assert_array_equal
 from tables import assert_same_rows, fitted, mixed_frame, read
 
-from nnboost._data.readers import read_table
+from nnboost._data.readers import open_table
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
 
-pytest.importorskip("duckdb")
-
 NAN = np.nan
 CLEAN = "price,area,town,sold\n1250.5,3,Köln,2024-01-31\n-2.25,,NA,2024-02-01\n7,5,,\n"
+
+
+def read_table(path, text_columns=(), **options):
+    return open_table(path, **options).typed(text_columns)
 
 
 @pytest.fixture
@@ -48,6 +51,8 @@ SAVED = {
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "margins": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "spaces": CLEAN.replace(",", " , "),
+    "padded quotes": CLEAN.replace("Köln", ' "Köln" ').replace("sold", '"sold" '),
+    "ragged margin": CLEAN.replace("-31", "-31,,"),
     "markers": CLEAN.replace(",,NA", ",#N/A,NA"),
     "money": CLEAN.replace("1250.5", '"$1,250.50"').replace("-2.25", "($2.25)"),
     "day first": CLEAN.replace("2024-01-31", "31/01/2024").replace("2024-02-01", "1/2/2024"),
@@ -75,10 +80,11 @@ def test_a_file_as_spreadsheets_save_it_reads_like_the_clean_one(write, content)
         ("a,b\n1,2024-01-01\n2,2024-13-45\n", "'2024-13-45' in data row 2"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "data row 2.*2 cells where most have 3"),
         ("a,b\n1,2\n4,5,6\n6,7\n", "data row 2.*3 cells where most have 2"),
-        ("a,b\n" + "1,2\n" * 300 + "4,5,6\n", "302"),
+        ("a,b\n" + "1,2\n" * 300 + "4,5,6\n", "data row 301.*3 cells where most have 2"),
         ("x\n1,5\n2,5\n3,5\n", "1 cells where most have 2"),
         ('a,b\n1,"x\n2,y\n3,z\n', "near row 2 is never closed"),
-        ('a,b\n1,2\n"x,3\n4,5\n', "near row 2 is never closed"),
+        ('a,b\n1,2\n"x,3\n4,5\n', "near row 3 is never closed"),
+        ('a,b\n1,"x\n2,y\n3,"z"\n', "near row 2 is never closed"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (b"PK\x03\x04", "save the table as CSV"),
@@ -116,6 +122,14 @@ def test_text_columns_stay_as_typed_and_empty_rows_can_be_kept(write):
     path = write('zip,n\n007,1\n,\n"two\nlines",2\n12,3\n,\n')
     frame = read_table(path, text_columns=["zip"], keep_empty_rows=True).data
     assert frame.zip.fillna("").tolist() == ["007", "", "two\nlines", "12"]
+
+
+def test_blocks_join_in_order_and_long_cells_stay_whole(write, monkeypatch):
+    monkeypatch.setattr("nnboost._data.readers.delimited._BLOCK_CELLS", 6)
+    frame = pd.DataFrame({"n": range(11), "note": [*"abcdefghi", 'say "a" , b', "x" * 200_000]})
+    usual_limit = csv.field_size_limit()
+    assert_array_equal(read_table(write(frame.to_csv(index=False))).data, frame)
+    assert csv.field_size_limit() == usual_limit
 
 
 def test_floats_survive_to_the_last_digit(write):

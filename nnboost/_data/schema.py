@@ -11,7 +11,6 @@ from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.conventions import Conventions
 from nnboost._data.frames import Frame
 from nnboost._data.labels import Label, Vocabulary, composed, saved_labels, saved_names
-from nnboost._data.readers import open_table
 from nnboost._data.sources import as_table, from_libsvm, is_path
 from nnboost._data.survey import ColumnTypes, Gather, Source, on_every_rank, survey
 from nnboost._data.tables import Kind, Matrix, Positions, SideBySide, Table
@@ -202,6 +201,8 @@ class Schema:
         raise NNBoostError(f"The data lacks columns of the model: {_listed(missing)}")
 
     def _read_file(self, path: Any, header: bool | None) -> TableColumns:
+        from nnboost._data.readers import open_table  # a server that reads no file stays light
+
         file = open_table(path, header)
         if file.format == "libsvm":
             if file.data.shape[1] > len(self.names):

@@ -9,7 +9,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
@@ -29,6 +28,8 @@ _OTHER_FORMATS = {
 
 @dataclass(frozen=True)
 class TableFile:
+    """The table in a file. The cells of a delimited file are text until `typed` is called."""
+
     #: A pandas frame, or for LibSVM a sparse matrix.
     data: Any
     format: Literal["delimited", "parquet", "libsvm"]
@@ -47,25 +48,14 @@ class TableFile:
         return replace(self, data=typed_columns(self.data, set(text_columns), self.separator))
 
 
-def read_table(
-    path: str | os.PathLike[str],
-    *,
-    header: bool | None = None,
-    text_columns: Collection[str] = (),
-    keep_empty_rows: bool = False,
-) -> TableFile:
-    """Read a CSV, TSV, parquet or LibSVM file, told apart by content.
-
-    With `header=None` the cells show whether the first row holds names. `text_columns` stay as
-    they were typed. `keep_empty_rows` keeps rows of nothing but separators, as missing values.
-    """
-    return open_table(path, header, keep_empty_rows).typed(text_columns)
-
-
 def open_table(
     path: str | os.PathLike[str], header: bool | None = None, keep_empty_rows: bool = False
 ) -> TableFile:
-    """The first half of `read_table`, for callers that need the names to choose the types."""
+    """Read a CSV, TSV, parquet or LibSVM file, told apart by content.
+
+    With `header=None` the cells show whether the first row holds names. `keep_empty_rows` keeps
+    rows of nothing but separators, as missing values.
+    """
     file = Path(path)
     if not file.is_file():
         raise NNBoostError(f"Cannot open {file}: there is no such file")
@@ -76,25 +66,21 @@ def open_table(
             if sample.startswith(signature):
                 raise NNBoostError(f"it is {what}")
         if sample.startswith(b"PAR1") and b"\0" in sample:
-            table = pyarrow.parquet.ParquetFile(file).read()
-            return TableFile(table.to_pandas(date_as_object=False), "parquet", has_header=True)
+            from pyarrow.parquet import ParquetFile
+
+            frame = ParquetFile(file).read().to_pandas(date_as_object=False)
+            return TableFile(frame, "parquet", has_header=True)
         preamble = _ONLY_LABELS_AND_COMMENTS.match(sample)
         if preamble and _LIBSVM_LINE.match(sample, preamble.end()):
             return _read_libsvm(file)
-        cells = read_cells(file, header, keep_empty_rows)
+        frame, has_header, separator, n_empty_rows = read_cells(file, header, keep_empty_rows)
     except UnicodeError as error:
         raise NNBoostError(
             f"Cannot read {file}: it is not UTF-8 text. Save it as CSV UTF-8"
         ) from error
     except (OSError, OverflowError, ValueError, pa.ArrowException) as error:
         raise NNBoostError(f"Cannot read {file}: {error}") from error
-    return TableFile(
-        cells.frame,
-        "delimited",
-        cells.has_header,
-        separator=cells.separator,
-        n_empty_rows=cells.n_empty_rows,
-    )
+    return TableFile(frame, "delimited", has_header, separator=separator, n_empty_rows=n_empty_rows)
 
 
 def _read_libsvm(file: Path) -> TableFile:

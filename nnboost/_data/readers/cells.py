@@ -1,8 +1,7 @@
-"""From cells of text to numbers, dates and labels, with no silent guess."""
+"""Turns cells of text into numbers, dates and labels, with no silent guess."""
 
 import re
 from collections.abc import Set
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -65,41 +64,29 @@ def is_value(cell: str) -> bool:
     return _VALUE.fullmatch(cell) is not None
 
 
-@dataclass
-class _Column:
-    name: str
-    cells: pd.Series  # those that are not missing, by row
-
-    def refuse(self, is_bad: Any, problem: str, remedy: str = _WAY_OUT) -> NNBoostError:
-        row = self.cells.index[np.asarray(is_bad, bool).argmax()]
-        return NNBoostError(
-            f"Column {self.name!r} has {self.cells[row]!r} in data row {row + 1}, {problem}. "
-            + remedy
-        )
-
-
 def typed_columns(frame: pd.DataFrame, text: Set[str], separator: str | None) -> pd.DataFrame:
     """Type each column. One that is mostly numbers or dates must be wholly so."""
     typed: dict[int, pd.Series] = {}
-    columns: dict[int, _Column] = {}
-    readings: dict[int, dict[str, pd.Series]] = {}
+    numeric: dict[int, tuple[pd.Series, dict[str, pd.Series]]] = {}
     for i, (name, cells) in enumerate(frame.items()):
-        labels = cells if name in text else None
-        column = columns[i] = _Column(str(name), cells[~cells.str.lower().isin(_MISSING)])
-        if labels is None:
-            if found := _as_numbers(column.cells):
-                readings[i] = found
-            elif (values := _as_other_values(column)) is not None:
-                typed[i] = values
-            else:
-                labels = cells
-        if labels is not None:  # "NA" and "None" may well be labels
-            typed[i] = pd.Series(pa.array(labels.mask(labels == "")).to_pandas())
-    marks = {next(iter(found)) for found in readings.values() if len(found) == 1}
-    for i, found in readings.items():
-        typed[i] = _one_reading(columns[i], found, marks, separator)
+        present = cells[~cells.str.lower().isin(_MISSING)]
+        if name not in text and (by_mark := _as_numbers(present)):
+            numeric[i] = present, by_mark
+        elif name not in text and (values := _as_other_values(present)) is not None:
+            typed[i] = values
+        else:  # "NA" and "None" may well be labels
+            typed[i] = pd.Series(pa.array(cells.mask(cells == "")).to_pandas())
+    marks = {next(iter(by_mark)) for _, by_mark in numeric.values() if len(by_mark) == 1}
+    typed |= {i: _choose_mark(*column, marks, separator) for i, column in numeric.items()}
     result = pd.DataFrame({i: typed[i].reindex(frame.index) for i in range(frame.shape[1])})
     return result.set_axis(frame.columns, axis=1)
+
+
+def _refusal(cells: pd.Series, is_bad: Any, problem: str, remedy: str = _WAY_OUT) -> NNBoostError:
+    row = cells.index[np.asarray(is_bad, bool).argmax()]
+    return NNBoostError(
+        f"Column {cells.name!r} has {cells[row]!r} in data row {row + 1}, {problem}. {remedy}"
+    )
 
 
 def _as_numbers(cells: pd.Series) -> dict[str, pd.Series]:
@@ -109,11 +96,9 @@ def _as_numbers(cells: pd.Series) -> dict[str, pd.Series]:
             values = pd.Series(pa.array(cells).cast(plain).to_numpy(), cells.index)
         except pa.ArrowInvalid:
             continue
-        if plain == pa.int64() and cells.str.contains("x", case=False).any():  # hexadecimal
-            continue
-        if plain == pa.int64():
+        if plain == pa.int64() and not cells.str.contains("x", case=False).any():  # hexadecimal
             return {".": values, ",": values}
-        if not cells.str.fullmatch(_NUMBER[","]).all():
+        if plain == pa.float64() and not cells.str.fullmatch(_NUMBER[","]).all():
             return {".": values}
     bare = cells.str.replace(_CURRENCY, "", regex=True).str.replace("−", "-")
     bare = bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
@@ -128,43 +113,43 @@ def _as_numbers(cells: pd.Series) -> dict[str, pd.Series]:
     return readings
 
 
-def _one_reading(
-    column: _Column, readings: dict[str, pd.Series], marks: set[str], separator: str | None
+def _choose_mark(
+    cells: pd.Series, readings: dict[str, pd.Series], marks: set[str], separator: str | None
 ) -> pd.Series:
     """Settle 1.234 and 1,234 by `marks`, the decimal marks that other columns surely use."""
     if len(readings) == 1 or readings["."].equals(readings[","]):
         return next(iter(readings.values()))
-    has_commas = column.cells.str.contains(",").any()
+    has_commas = cells.str.contains(",").any()
     if not has_commas and (separator == "," or ("," not in marks and separator != ";")):
         return readings["."]
     if len(marks) == 1:
         return readings[next(iter(marks))]
-    raise column.refuse(
+    raise _refusal(
+        cells,
         readings["."] != readings[","],
         "where the mark could separate decimals or thousands",
         "Save the file with commas between cells, decimal points and no thousands separators",
     )
 
 
-def _as_other_values(column: _Column) -> pd.Series | None:
+def _as_other_values(cells: pd.Series) -> pd.Series | None:
     """Truth values or dates, or None for labels."""
-    cells = column.cells
     if (lower := cells.str.lower()).isin(list(_TRUTH)).all():
         return (lower == "true").astype("boolean")
     if (is_date := cells.str.fullmatch(_DATE)).mean() > 0.5:
         if not is_date.all():
-            raise column.refuse(~is_date, "among dates")
-        return _as_dates(column)
+            raise _refusal(cells, ~is_date, "among dates")
+        return _as_dates(cells)
     distinct = cells.drop_duplicates()
     if cells.str.fullmatch(_NUMERIC).mean() >= 0.5 or _is_nearly_all(distinct, _NUMERIC):
         fits = max(
             (cells.str.fullmatch(pattern) for pattern in _NUMBER.values()), key=pd.Series.sum
         )
         is_numeric = cells.str.fullmatch(_NUMERIC) | fits
-        raise column.refuse(~fits if is_numeric.all() else ~is_numeric, "among numbers")
+        raise _refusal(cells, ~fits if is_numeric.all() else ~is_numeric, "among numbers")
     if _is_nearly_all(distinct, _DRESSED):
         is_dressed = cells.str.fullmatch(_DRESSED) & ~cells.str.fullmatch(_NUMERIC)
-        raise column.refuse(is_dressed, "which is a number with text attached")
+        raise _refusal(cells, is_dressed, "which is a number with text attached")
     return None
 
 
@@ -174,8 +159,8 @@ def _is_nearly_all(distinct: pd.Series, pattern: str) -> bool:
     return n_matches >= _NUMBERS_PER_WORD * max(len(distinct) - n_matches, 1)
 
 
-def _as_dates(column: _Column) -> pd.Series:
-    cells = column.cells.astype(object)
+def _as_dates(cells: pd.Series) -> pd.Series:
+    cells = cells.astype(object)
 
     def parse(text: pd.Series, form: str) -> pd.Series:
         return pd.to_datetime(text, format=form, errors="coerce", utc=True).dt.tz_convert(None)
@@ -194,8 +179,8 @@ def _as_dates(column: _Column) -> pd.Series:
     whole = [dates for dates in readings if dates.notna().all()]
     if not whole:
         is_bad = max(readings, key=pd.Series.count).isna() if readings else [True]
-        raise column.refuse(is_bad, "which is not a date in the column's spelling", remedy)
+        raise _refusal(cells, is_bad, "which is not a date in the column's spelling", remedy)
     for other in whole[1:]:
         if not other.equals(whole[0]):
-            raise column.refuse(other != whole[0], "where day or month could come first", remedy)
+            raise _refusal(cells, other != whole[0], "where day or month could come first", remedy)
     return whole[0]

@@ -1,12 +1,15 @@
-"""Finding the table in a delimited file. DuckDB then splits it into cells of text."""
+"""Reads a delimited file as a frame of text, and finds its separator, titles and header.
+
+The standard library splits the rows. pyarrow's parser cannot hand over a row of another width in
+its place, nor read a quoted cell after a space, and DuckDB's sniffer splits at decimal commas.
+"""
 
 import csv
 import io
-import shutil
-import tempfile
+import re
 from collections import Counter
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -20,58 +23,97 @@ from nnboost.errors import NNBoostError
 # On a tie the earlier wins: commas also occur inside the numbers of a file with semicolons.
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
-_LONGEST_LINE = 1 << 24
 _SAMPLE_CHARACTERS = 1 << 21
-# A last row of our own. If it does not come back, an open quotation mark has swallowed rows.
-_END = "\x03"
+_LONGEST_CELL = 1 << 24
+_BLOCK_CELLS = 1 << 20
+# Spaces after a cell's closing quotation mark, which the csv module would refuse.
+_PADDED_QUOTES = re.compile(r'((?<!")"(?:"")*|(?<![^\t;|,])"") +(?=[\t;|,]|$)')
 
 Row = list[str]
 
 
-@dataclass(frozen=True)
-class Cells:
-    frame: pd.DataFrame  # stripped text
-    has_header: bool
-    separator: str
-    n_empty_rows: int
-
-
-def read_cells(file: Path, header: bool | None, keep_empty_rows: bool) -> Cells:
-    with _open_text(file) as source:
-        text = source.read(_SAMPLE_CHARACTERS) + source.readline()
-    if "\0" in text:
-        raise UnicodeError
-    separator = _separator(text)
-    rows = _first_rows(text, separator)
-    width, _ = _usual_width(rows)
-    n_title_rows, has_header = _find_header(rows, width, header)
-    frame = _split(file, separator, max([width, *map(len, rows)]))
-    frame = frame.iloc[_after(frame, n_title_rows) :]
-
-    is_empty = ~frame.fillna("").ne("").any(axis=1).to_numpy()
-    _check_widths(frame[~is_empty], width, has_header)
-    frame = frame.iloc[:, :width]
-    is_kept, n_empty_rows = _rows_to_keep(frame, is_empty, has_header, keep_empty_rows)
-    names = frame.iloc[0].tolist() if has_header else [""] * width
-    frame = frame[is_kept].fillna("").reset_index(drop=True)
-    if frame.empty:
-        raise NNBoostError("it has no rows of data")
-    frame.columns = [name or f"Column_{i}" for i, name in enumerate(names)]
-    # Spreadsheets save the margins around a table too.
-    is_margin = [
-        has_header and not name and frame.iloc[:, i].eq("").all() for i, name in enumerate(names)
-    ]
-    return Cells(frame.loc[:, ~np.array(is_margin)], has_header, separator, n_empty_rows)
-
-
-def _first_rows(text: str, separator: str) -> list[Row]:
-    """The first rows that have anything in them."""
-    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-    rows = ([cell.strip() for cell in line] for line in lines)
+def read_cells(
+    file: Path, header: bool | None, keep_empty_rows: bool
+) -> tuple[pd.DataFrame, bool, str, int]:
+    """Return the trimmed cells, whether there is a header, the separator and the rows left out."""
+    usual_limit = csv.field_size_limit(_LONGEST_CELL)
     try:
-        return list(islice(filter(any, rows), _SAMPLE_ROWS))
-    except csv.Error:  # with the wrong separator, a wide row is one cell past the module's limit
-        return []
+        with io.TextIOWrapper(pa.input_stream(str(file)), encoding="utf-8-sig") as lines:
+            sample = lines.readlines(_SAMPLE_CHARACTERS)
+            separator = _separator(sample)
+            first_rows = _first_rows(sample, separator)
+            width, _ = _usual_width(first_rows)
+            n_titles, has_header = _find_header(first_rows, width, header)
+            rows = _split(chain(sample, lines), separator, strict=True)
+            rows = _table_rows(rows, width, n_titles, has_header)
+            names = [name.strip() for name in next(rows)] if has_header else [""] * width
+            blocks = list(_blocks(rows, width))
+    finally:
+        csv.field_size_limit(usual_limit)
+    if not blocks:
+        raise NNBoostError("it has no rows of data")
+    frame = pa.Table.from_batches(blocks).to_pandas(types_mapper=pd.ArrowDtype)
+    frame.columns = [name or f"Column_{i}" for i, name in enumerate(names)]
+    is_filled = frame.ne("").to_numpy(bool)
+    # With one column, an empty row is the only way to write a missing value.
+    is_kept = is_filled.any(axis=1) | keep_empty_rows | (width == 1)
+    # Spreadsheets save the margins around a table too.
+    is_used = is_filled.any(axis=0) | (np.array(names) != "") | (not has_header)
+    frame = frame.loc[is_kept, is_used].reset_index(drop=True)
+    return frame, has_header, separator, int((~is_kept).sum())
+
+
+def _split(lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
+    """Split lines into cells. With `strict`, a stray quotation mark cannot swallow rows."""
+    lines = (_PADDED_QUOTES.sub(r"\1", line) if '" ' in line else line for line in lines)
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+    n_lines = 0
+    try:
+        for row in rows:
+            n_lines = rows.line_num
+            yield row
+    except csv.Error as error:
+        raise NNBoostError(
+            f"a quotation mark near row {n_lines + 1} is never closed, or its cell goes on after "
+            f"it ({error})"
+        ) from error
+
+
+def _table_rows(rows: Iterable[Row], width: int, n_titles: int, has_header: bool) -> Iterator[Row]:
+    """Yield the rows from the header to the last that is filled, each with `width` cells."""
+    n_filled = n_gaps = 0
+    for row in rows:
+        if not any(map(str.strip, row)):
+            n_gaps += n_filled > n_titles and max(len(row), 1) >= width
+            continue
+        n_filled += 1
+        if n_filled <= n_titles:
+            continue
+        if len(row) < width or any(map(str.strip, row[width:])):
+            number = n_filled - n_titles - has_header
+            raise NNBoostError(
+                f"{f'data row {number}' if number else 'the header'}, which starts with "
+                f"{row[0].strip()!r}, has {len(row)} cells where most have {width}"
+            )
+        while n_gaps:
+            n_gaps -= 1
+            yield [""] * width
+        yield row[:width]
+
+
+def _blocks(rows: Iterator[Row], width: int) -> Iterator[pa.RecordBatch]:
+    """Yield the rows in blocks, as columns of trimmed text."""
+    while cells := list(chain.from_iterable(islice(rows, _BLOCK_CELLS // width + 1))):
+        by_column = np.arange(len(cells)).reshape(-1, width).T.ravel()
+        text = pc.utf8_trim_whitespace(pa.array(cells, pa.string())).take(by_column)
+        n_rows = len(cells) // width
+        yield pa.record_batch({str(i): text.slice(i * n_rows, n_rows) for i in range(width)})
+
+
+def _first_rows(sample: list[str], separator: str) -> list[Row]:
+    """Return the first rows that have anything in them."""
+    rows = ([cell.strip() for cell in row] for row in _split(sample, separator, strict=False))
+    return list(islice(filter(any, rows), _SAMPLE_ROWS))
 
 
 def _usual_width(rows: list[Row]) -> tuple[int, float]:
@@ -81,22 +123,24 @@ def _usual_width(rows: list[Row]) -> tuple[int, float]:
     return width, counts[width] / max(len(rows), 1)
 
 
-def _separator(text: str) -> str:
-    """DuckDB's own guess splits at decimal commas and is misled by titles."""
-    if not text.strip(_SEPARATORS + " \r\n"):
+def _separator(sample: list[str]) -> str:
+    """Return the separator that gives the most rows one width."""
+    if any("\0" in line for line in sample):
+        raise UnicodeError
+    if not any(line.strip(_SEPARATORS + " \n") for line in sample):
         raise NNBoostError("it is empty")
-    shapes = {mark: _usual_width(_first_rows(text, mark)) for mark in _SEPARATORS}
+    shapes = {mark: _usual_width(_first_rows(sample, mark)) for mark in _SEPARATORS}
     shares = {mark: share for mark, (width, share) in shapes.items() if width > 1}
     if shares:
         return max(shares, key=shares.__getitem__)
-    spaced = _first_rows(text, " ")[1:]  # numpy.savetxt's default
+    spaced = _first_rows(sample, " ")[1:]  # numpy.savetxt's default
     return " " if spaced and all(is_value(cell) for row in spaced for cell in row) else ","
 
 
 def _find_header(rows: list[Row], width: int, header: bool | None) -> tuple[int, bool]:
     """How many rows of titles lie above the header, and whether there is a header."""
     if not rows:
-        raise NNBoostError("a quotation mark is never closed, or a cell is far too long")
+        raise NNBoostError("it is empty")
     if header is False:
         return 0, False
     n_used = max(sum(map(bool, row)) for row in rows if len(row) == width)
@@ -122,73 +166,3 @@ def _is_header(row: Row, below: list[Row]) -> bool:
         if cells and all(map(is_value, cells)):
             return True
     return False
-
-
-def _split(file: Path, separator: str, width: int) -> pd.DataFrame:
-    """Every row as stripped text. Cells past the end of a short row are null."""
-    import duckdb
-
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
-        # DuckDB is strict only about files with one kind of line end, so Python decodes the text.
-        plain = Path(folder, "table.csv")
-        with _open_text(file) as source, plain.open("w", encoding="utf-8") as copy:
-            shutil.copyfileobj(source, copy)
-            copy.write(f"\n{_END}\n")
-        connection.execute("SET enable_progress_bar = false")
-        columns = {f"c{i}": "VARCHAR" for i in range(width)}
-        null = "" if width == 1 else "\x01"  # with one column, a blank line is a missing value
-        try:
-            table = connection.sql(
-                "FROM read_csv(?, sep=?, columns=?, nullstr=?, max_line_size=?, auto_detect=false, "
-                "header=false, quote='\"', escape='\"', null_padding=true, parallel=false)",
-                params=[str(plain), separator, columns, null, _LONGEST_LINE],
-            ).to_arrow_table()
-        except duckdb.Error as error:
-            lines = str(error).partition("Possible")[0].strip().splitlines()
-            cause = [line for line in lines if line and not line.startswith("Original Line")]
-            raise NNBoostError("; ".join(cause[:3])) from error
-    if len(table) == 0 or table["c0"][-1].as_py() != _END:
-        raise NNBoostError(f"a quotation mark near row {len(table)} is never closed")
-    return pd.DataFrame(
-        {
-            name: pd.arrays.ArrowExtensionArray(pc.utf8_trim_whitespace(table[name][:-1]))
-            for name in table.column_names
-        }
-    )
-
-
-def _open_text(file: Path) -> io.TextIOWrapper:
-    return io.TextIOWrapper(pa.input_stream(str(file)), encoding="utf-8-sig")
-
-
-def _after(frame: pd.DataFrame, n_title_rows: int) -> int:
-    """Where the table starts: past the titles, and any empty rows among them."""
-    return int(np.flatnonzero(frame.fillna("").ne("").any(axis=1))[n_title_rows])
-
-
-def _check_widths(frame: pd.DataFrame, width: int, has_header: bool) -> None:
-    is_short = frame.iloc[:, width - 1].isna().to_numpy()
-    is_long = frame.iloc[:, width:].fillna("").ne("").any(axis=1).to_numpy(bool)
-    if (is_short | is_long).any():
-        row = int((is_short | is_long).argmax())
-        cells = frame.iloc[row].dropna().tolist()
-        which = "the header" if has_header and row == 0 else f"data row {row + (not has_header)}"
-        raise NNBoostError(
-            f"{which}, which starts with {cells[0]!r}, has {len(cells)} cells where most have "
-            f"{width}"
-        )
-
-
-def _rows_to_keep(
-    frame: pd.DataFrame, is_empty: np.ndarray, has_header: bool, keep_empty_rows: bool
-) -> tuple[np.ndarray, int]:
-    """A mask of the rows of data, and how many empty ones among them it leaves out."""
-    filled = np.flatnonzero(~is_empty)
-    is_inside = np.zeros(len(frame), bool)
-    is_inside[int(has_header) : filled[-1] + 1] = True
-    if frame.shape[1] == 1:  # the only way to write a missing value
-        return is_inside, 0
-    is_gap = is_inside & is_empty & frame.iloc[:, -1].notna().to_numpy()
-    if keep_empty_rows:
-        return is_inside & (~is_empty | is_gap), 0
-    return is_inside & ~is_empty, int(is_gap.sum())
