@@ -29,7 +29,20 @@ Feval = Callable[..., Any] | Sequence[Callable[..., Any] | None] | None
 
 
 class EvalResult(tuple[Any, ...]):
-    """One metric on one data set: a tuple of four, or of five in `cv`, whose items have names."""
+    """One metric on one data set: a tuple of four, or of five in `cv`, whose items have names.
+
+    Args:
+        dataset_name: The data set's name, such as `"valid_0"`.
+        metric_name: The metric's name, such as `"l2"`.
+        metric_value: Its value, which in `cv` is the mean over the folds.
+        maximize: Whether a higher value is better.
+        metric_std_dev: In `cv`, the standard deviation over the folds.
+
+    Example:
+        >>> result = EvalResult("valid_0", "auc", 0.9, True)
+        >>> result.metric_value, len(result)
+        (0.9, 4)
+    """
 
     __slots__ = ()
 
@@ -44,16 +57,22 @@ class EvalResult(tuple[Any, ...]):
         spread = () if metric_std_dev is None else (metric_std_dev,)
         return super().__new__(cls, (dataset_name, metric_name, metric_value, maximize, *spread))
 
-    dataset_name = property(itemgetter(0))
-    metric_name = property(itemgetter(1))
-    metric_value = property(itemgetter(2))
-    maximize = property(itemgetter(3))
+    dataset_name = property(itemgetter(0), doc="The data set's name.")
+    metric_name = property(itemgetter(1), doc="The metric's name.")
+    metric_value = property(itemgetter(2), doc="The metric's value.")
+    maximize = property(itemgetter(3), doc="Whether a higher value is better.")
 
     @property
     def metric_std_dev(self) -> float | None:
+        """The standard deviation over the folds, or None outside `cv`."""
         return self[4] if self.is_cv_result() else None
 
     def is_cv_result(self) -> bool:
+        """Tell whether this result comes from `cv`.
+
+        Returns:
+            True if it has a standard deviation.
+        """
         return len(self) == 5
 
     def __getnewargs__(self) -> tuple[Any, ...]:
@@ -62,7 +81,16 @@ class EvalResult(tuple[Any, ...]):
 
 @dataclass
 class CallbackEnv:
-    """What a callback sees. `model` is a Booster or a CVBooster, and `iteration` counts from 0."""
+    """The state of a run, which is a callback's one argument.
+
+    Args:
+        model: The `Booster` being trained, or in `cv` the `CVBooster`.
+        params: The run's parameters.
+        iteration: The current round, counted from 0.
+        begin_iteration: The run's first round, which is above 0 after an `init_model`.
+        end_iteration: One more than the last round that was asked for.
+        evaluation_result_list: This round's metrics, or None before the round.
+    """
 
     model: Any
     params: dict[str, Any]
@@ -76,7 +104,20 @@ Callback = Callable[[CallbackEnv], object]
 
 
 class EarlyStopException(Exception):
-    """Raise this in a callback to end training. `best_iteration` counts from 0 here."""
+    """The exception that a callback raises to end training.
+
+    Args:
+        best_iteration: The best round, counted from 0. The booster's `best_iteration` is one more.
+        best_score: That round's `evaluation_result_list`.
+
+    Example:
+        >>> import nnboost
+        >>> def stop_at_once(env):
+        ...     raise nnboost.EarlyStopException(env.iteration, env.evaluation_result_list)
+        >>> rows = nnboost.Dataset([[0.0], [1.0], [2.0], [3.0]], [0, 1, 2, 3])
+        >>> nnboost.train({"preset": "fast"}, rows, callbacks=[stop_at_once]).best_iteration
+        1
+    """
 
     def __init__(self, best_iteration: int, best_score: Iterable[Sequence[Any]]) -> None:
         self.best_iteration = best_iteration
@@ -85,19 +126,59 @@ class EarlyStopException(Exception):
 
 
 def log_evaluation(period: int = 1, show_stdv: bool = True) -> Callback:
-    """Print the metrics every `period` rounds."""
+    """Make a callback that prints the metrics, or sends them to the registered logger.
+
+    Args:
+        period: Rounds between lines. Zero or less prints nothing.
+        show_stdv: Whether `cv` also prints the standard deviation over the folds.
+
+    Returns:
+        A callback for `train` or `cv`.
+    """
     return _LogEvaluationCallback(period, show_stdv)
 
 
 def record_evaluation(eval_result: dict[str, dict[str, list[Any]]]) -> Callback:
-    """Empty `eval_result`, then fill it with each round's metrics, by data set and by metric."""
+    """Make a callback that records each round's metrics in a dict.
+
+    Args:
+        eval_result: The dict, which is emptied in the first round. It then holds a list of values
+            at `[data set][metric]`, or in `cv` at `"METRIC-mean"` and `"METRIC-stdv"`.
+
+    Returns:
+        A callback for `train` or `cv`.
+
+    Example:
+        >>> import nnboost
+        >>> rows = nnboost.Dataset([[0.0], [1.0], [2.0], [3.0]], [0, 1, 2, 3])
+        >>> history = {}
+        >>> callbacks = [nnboost.record_evaluation(history)]
+        >>> booster = nnboost.train({"preset": "fast"}, rows, 2, [rows], callbacks=callbacks)
+        >>> len(history["training"]["l2"])
+        2
+    """
     if not isinstance(eval_result, dict):
         raise TypeError("eval_result should be a dictionary")
     return _RecordEvaluationCallback(eval_result)
 
 
 def reset_parameter(**kwargs: list[Any] | Callable[[int], Any]) -> Callback:
-    """Set parameters before each round, from a list or from a function of the round."""
+    """Make a callback that sets parameters before each round.
+
+    Args:
+        **kwargs: For each parameter, a list with a value for every round, or a function from the
+            round, counted from 0, to the value.
+
+    Returns:
+        A callback for `train` or `cv`.
+
+    Example:
+        >>> import nnboost
+        >>> rows = nnboost.Dataset([[0.0], [1.0], [2.0], [3.0]], [0, 1, 2, 3])
+        >>> decay = nnboost.reset_parameter(learning_rate=lambda round: 0.2 / (1 + round))
+        >>> nnboost.train({"preset": "fast"}, rows, 2, callbacks=[decay]).params["learning_rate"]
+        0.1
+    """
     return _ResetParameterCallback(kwargs)
 
 
@@ -107,10 +188,29 @@ def early_stopping(
     verbose: bool = True,
     min_delta: float | list[float] = 0.0,
 ) -> Callback:
-    """Stop once any validation metric has gone `stopping_rounds` rounds without improving.
+    """Make a callback that ends training once any validation metric stops improving.
 
-    An improvement must exceed `min_delta`, which may hold one value for each metric. The training
-    set is not watched. The best round becomes the booster's `best_iteration`.
+    The training set is not watched. The best round becomes the booster's `best_iteration`, which
+    `predict` and `save_model` then use.
+
+    Args:
+        stopping_rounds: Rounds without an improvement that end the run. Zero or less never does.
+        first_metric_only: Whether to watch only the first metric.
+        verbose: Whether to print when the watching starts, and the best round.
+        min_delta: The change that an improvement must exceed: one value, or one for each metric.
+
+    Returns:
+        A callback for `train` or `cv`.
+
+    Example:
+        These validation labels run against the training labels, so the run ends early.
+
+        >>> import nnboost
+        >>> X = [[0.0], [1.0], [2.0], [3.0]]
+        >>> rows, valid = nnboost.Dataset(X, [0, 1, 2, 3]), nnboost.Dataset(X, [3, 2, 1, 0])
+        >>> stop = nnboost.early_stopping(1, verbose=False)
+        >>> nnboost.train({"preset": "fast"}, rows, 100, [valid], callbacks=[stop]).best_iteration
+        1
     """
     if not hasattr(stopping_rounds, "__index__"):
         raise TypeError(
@@ -120,10 +220,25 @@ def early_stopping(
 
 
 def checkpoint(path: str | os.PathLike[str], period: int = 1) -> Callback:
-    """Save the run to `path` every `period` rounds, atomically, and resume from it.
+    """Make a callback that saves the run to a file, atomically, and resumes from that file.
 
     If the file is there, the same `train` call goes on from its last round and ends with the model
     and the early stopping of a run that was never interrupted. It is also an ordinary model file.
+
+    Args:
+        path: The file. One from other data or parameters is refused and left as it is.
+        period: Rounds between saves. The whole model is written each time.
+
+    Returns:
+        A callback for `train`. It does not work in `cv`.
+
+    Example:
+        >>> import nnboost
+        >>> rows = nnboost.Dataset([[0.0], [1.0], [2.0], [3.0]], [0, 1, 2, 3])
+        >>> save = nnboost.checkpoint("run.nnb")
+        >>> booster = nnboost.train({"preset": "fast"}, rows, 2, callbacks=[save])
+        >>> nnboost.Booster(model_file="run.nnb").current_iteration()
+        2
     """
     if operator.index(period) < 1:
         raise NNBoostError(f"checkpoint's period must be at least 1, not {period}")
@@ -294,7 +409,7 @@ def _say(message: str) -> None:
 
 @dataclass(eq=False)
 class Checkpoint:
-    """The user's callback. `train` puts a `SavedRun` in its place."""
+    """What `checkpoint` returns: a request that `train` replaces with the real saving."""
 
     path: str | os.PathLike[str]
     period: int

@@ -13,7 +13,18 @@ _write_warning: Callable[[str], object] | None = None
 def register_logger(
     logger: Any, info_method_name: str = "info", warning_method_name: str = "warning"
 ) -> None:
-    """Send nnboost's messages to `logger` in place of `print` and `warnings.warn`."""
+    """Send nnboost's messages to a logger, in place of `print` and `warnings.warn`.
+
+    This holds for the whole process.
+
+    Args:
+        logger: Any object with the two methods below, such as a `logging.Logger`.
+        info_method_name: The name of its method that takes progress messages.
+        warning_method_name: The name of its method that takes warnings.
+
+    Raises:
+        TypeError: If the logger lacks either method.
+    """
     global _write_info, _write_warning
     on_info = getattr(logger, info_method_name, None)
     on_warning = getattr(logger, warning_method_name, None)
@@ -25,11 +36,22 @@ def register_logger(
 
 
 def info(message: str) -> None:
+    """Report progress, by `print` or to the registered logger.
+
+    Args:
+        message: The text.
+    """
     _write_info(message)
 
 
 def warn(message: str) -> None:
-    """Warn at the user's own line, however deep in nnboost the cause was found."""
+    """Issue a `UserWarning`, or tell the registered logger.
+
+    The warning points at the user's own line, however deep in nnboost the cause was found.
+
+    Args:
+        message: The text.
+    """
     if _write_warning is not None:
         _write_warning(message)
         return
