@@ -3,7 +3,7 @@ BIN := .venv/bin
 # PyPI's torch for Linux brings gigabytes of CUDA. See the README for the small CPU build.
 TORCH ?= torch==2.13.0
 
-.PHONY: test demo
+.PHONY: test demo docs
 
 test: .venv/.dev
 	$(BIN)/ruff check .
@@ -13,6 +13,10 @@ test: .venv/.dev
 
 demo: .venv/.all
 	$(BIN)/python benchmarks/demo.py
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build
+	@echo "Open site/index.html"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -14,7 +14,7 @@ X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_sta
 pipeline = Pipeline(
     [
         ("select", SelectKBest(k=8)),
-        ("model", lgb.LGBMClassifier(n_estimators=10, random_state=0, verbosity=-1)),
+        ("model", lgb.LGBMClassifier(n_estimators=5, random_state=0, verbosity=-1)),
     ]
 ).set_output(transform="pandas")
 search = GridSearchCV(pipeline, {"model__learning_rate": [0.05, 0.1]}, cv=2)

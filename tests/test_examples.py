@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import nnboost
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CHECKS = {
     "binary_early_stopping": lambda found: found["auc"] > 0.97,
@@ -15,6 +17,19 @@ CHECKS = {
     "ranking": lambda found: found["ndcg"] > 0.85,
     "sklearn_pipeline": lambda found: found["accuracy"] > 0.9,
 }
+
+
+@pytest.fixture(autouse=True)
+def fast_preset(monkeypatch):
+    """The README's and the tutorial's tests run the default preset, which is much slower."""
+
+    def hurried(function):
+        return lambda params, *args, **kwargs: function(
+            params | {"preset": "fast"}, *args, **kwargs
+        )
+
+    for name in ("train", "cv"):
+        monkeypatch.setattr(nnboost, name, hurried(getattr(nnboost, name)))
 
 
 @pytest.mark.parametrize("library", ["nnboost", "lightgbm"])

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from nnboost._params import Params, details
 from nnboost._params.foreign import TREE_ONLY, WITHOUT_COUNTERPART
+from nnboost._params.search_space import METHOD_SPACES, Range
 
 _INTRODUCTION = """\
 # Parameters
@@ -31,6 +32,9 @@ def render() -> str:
         head = ["| Name and aliases | Default | Values | Meaning |", "|---|---|---|---|"]
         blocks += [f"## {section.__doc__}", "\n".join(head + rows)]
     blocks += [
+        "## Search spaces",
+        "What `tune`, `suggest_params` and `compare` vary for each method.",
+        _search_spaces(),
         "## Accepted without effect",
         "Only for trees:",
         _listing(TREE_ONLY),
@@ -69,6 +73,21 @@ def _describe(annotation: Any) -> str:
         return str(annotation.__name__)
     members = (member for member in get_args(annotation) if member is not NoneType)
     return " or ".join(filter(None, map(_describe, members)))
+
+
+def _search_spaces() -> str:
+    methods: dict[tuple[str, Range | tuple[Any, ...]], list[str]] = {}
+    for method, space in METHOD_SPACES.items():
+        for entry in space.items():
+            methods.setdefault(entry, []).append(f"`{method}`")
+    rows = ["| Parameter | Values | Methods |", "|---|---|---|"]
+    for (name, values), users in methods.items():
+        if isinstance(values, Range):
+            shown = f"{values.low:g} to {values.high:g}" + (", log scale" if values.log else "")
+        else:
+            shown = ", ".join(map(str, values))
+        rows.append(f"| `{name}` | {shown} | {', '.join(users)} |")
+    return "\n".join(rows)
 
 
 def _listing(names: frozenset[str]) -> str:
