@@ -9,30 +9,52 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nnboost._data import raw, storage
+from nnboost._data import sources
 from nnboost._data.fields import FIELDS, checked, subset_of
 from nnboost._data.labels import Label
-from nnboost._data.options import BINNING_PARAMS, DATA_PARAMS, data_options, find_columns
+from nnboost._data.options import DATA_PARAMS, data_options, find_columns
 from nnboost._data.schema import default_names
-from nnboost._data.sources import as_table, foreign_rows, is_path
-from nnboost._data.survey import Source
-from nnboost._data.tables import LABELLED, TYPED, Sequence, SideBySide, Subset, Table
+from nnboost._data.tables import TYPED, DatasetContents, Sequence, SideBySide, Subset, Table
 from nnboost.errors import NNBoostError, nearest
-from nnboost_adapters.rows import Rows
+from nnboost_adapters import lightgbm, xgboost
+from nnboost_adapters.rows import ForeignDataset
 
 __all__ = ["Dataset", "Sequence"]
-
-_DATASET_CLASSES = {("nnboost", "Dataset"), ("lightgbm", "Dataset"), ("xgboost", "DMatrix")}
 
 
 class Dataset:
     """Rows to train or validate on, with their labels.
 
-    `data` is a numpy array, a pandas, polars or Arrow table, a scipy sparse matrix, a list, a
-    `Sequence` or a file's path. It is neither copied nor changed, so do not change it while the
-    Dataset is in use. `label` and `init_score` may have several columns. `group` holds the number
-    of rows in each query. `categorical_feature` lists names or positions; with "auto", columns of
-    text and unordered categories are categorical.
+    Nothing is read or checked until it is needed, or until `construct`. The data is neither copied
+    nor changed, so do not change it while the Dataset is in use.
+
+    Args:
+        data: The features: a numpy array, a pandas, polars or Arrow table, a scipy sparse matrix,
+            a list of rows, a `Sequence`, or a list of Sequences or arrays. Or the path of a CSV,
+            TSV, parquet or LibSVM file, or of a file from `save_binary`.
+        label: What is to be predicted, of shape (rows,) or (rows, outputs). For a file, it is by
+            default the column that `label_column` names, or else the first.
+        reference: For a validation set, the training set. Its names and data parameters apply
+            where this Dataset has none.
+        weight: Each row's weight, zero or more.
+        group: For ranking, the number of rows in each query, in the order of the rows.
+        init_score: Raw scores that training starts from, of shape (rows,) or (rows, outputs).
+        feature_name: The columns' names, or "auto" for the table's own.
+        categorical_feature: Names or positions of the categorical columns, or "auto" for those
+            with unordered categories. Columns of text are always categorical.
+        params: Parameters that say how data is read, such as `header` or `label_column`.
+        free_raw_data: Whether `data` becomes None on construction, so that `get_data` fails. The
+            Dataset still refers to the rows, so this frees no memory that training needs.
+        position: For ranking, the position at which each row was shown.
+
+    Example:
+        >>> import nnboost, pandas as pd
+        >>> flats = pd.DataFrame({"area": [45, 80, 62], "town": ["Bern", "Chur", "Bern"]})
+        >>> train_set = nnboost.Dataset(flats, label=[310, 420, 395])
+        >>> train_set
+        <Dataset: 3 rows, 2 columns, with label>
+        >>> train_set.get_feature_name()
+        ['area', 'town']
     """
 
     def __init__(
@@ -66,8 +88,24 @@ class Dataset:
         self._table: Table | None = None
         self._training_options: dict[str, Any] = {}
 
+    def __repr__(self) -> str:
+        shape = zip(self._shape(), ("rows", "columns"), strict=False)
+        parts = [f"{count:,} {what}" for count, what in shape]
+        if self._table is None and sources.is_path(self.data):
+            parts.append(f"the file {os.fspath(self.data)!r}")
+        if fields := self._field_names():
+            parts.append(f"with {', '.join(fields)}")
+        return f"<{type(self).__name__}: {', '.join(parts) or 'not constructed'}>"
+
     def construct(self) -> Self:
-        """Read and check everything. Training does this itself."""
+        """Read the data, and check it and the fields. Training does this itself.
+
+        Returns:
+            This Dataset.
+
+        Raises:
+            NNBoostError: The data or a field cannot be used. The Dataset is then unchanged.
+        """
         if self._table is not None:
             return self
         if self.reference is not None and not hasattr(self.reference, "get_label"):
@@ -87,7 +125,7 @@ class Dataset:
         names = _checked_names(self._or_inherited(given_names, table), table)
         categorical = self.categorical_feature
         if _is_auto(categorical) and loaded.categorical is not None:
-            categorical = loaded.categorical
+            categorical = sorted(loaded.categorical)
         self._categorical(categorical, names, table)
         # Only now is anything changed, so a Dataset that failed can be mended and tried again.
         vars(self).update(fields)
@@ -106,7 +144,26 @@ class Dataset:
         params: dict[str, Any] | None = None,
         position: Any = None,
     ) -> "Dataset":
-        """Make a validation set that refers to this Dataset."""
+        """Make a validation set whose reference is this Dataset.
+
+        Args:
+            data: The features, in any form that `Dataset` takes.
+            label: The labels.
+            weight: Each row's weight.
+            group: For ranking, the number of rows in each query.
+            init_score: Raw scores that the model's scores are added to.
+            params: Parameters that say how data is read. By default, those of this Dataset.
+            position: For ranking, the position at which each row was shown.
+
+        Returns:
+            The new Dataset, not yet constructed.
+
+        Example:
+            >>> import nnboost
+            >>> train_set = nnboost.Dataset([[1, 2], [3, 4]], [0, 1], feature_name=["a", "b"])
+            >>> train_set.create_valid([[5, 6]], [1]).get_feature_name()
+            ['a', 'b']
+        """
         return Dataset(
             data,
             label,
@@ -120,7 +177,20 @@ class Dataset:
         )
 
     def subset(self, used_indices: Any, params: dict[str, Any] | None = None) -> "Dataset":
-        """Select rows, without copying them. They keep the order that they have here."""
+        """Select rows, without copying them.
+
+        Args:
+            used_indices: The rows' numbers. The rows keep the order that they have here.
+            params: Parameters that say how data is read. By default, those of this Dataset.
+
+        Returns:
+            A Dataset of those rows, with their labels and other fields.
+
+        Example:
+            >>> import nnboost
+            >>> nnboost.Dataset([[1], [2], [3]], [10, 20, 30]).subset([2, 0]).get_label().tolist()
+            [10.0, 30.0]
+        """
         part = Dataset(
             None,
             reference=self,
@@ -136,13 +206,29 @@ class Dataset:
         return part
 
     def save_binary(self, filename: str | os.PathLike[str]) -> Self:
-        """Save rows and fields in one file, which `Dataset(filename)` reads."""
-        source = self._source()
-        storage.save(filename, source, {field: getattr(self, field) for field in FIELDS})
+        """Save the rows and fields in one file, which `Dataset(filename)` reads.
+
+        Args:
+            filename: Where to write. A file that is there is replaced only by a complete one.
+
+        Returns:
+            This Dataset.
+        """
+        from nnboost._data import storage
+
+        storage.save(filename, self._contents())
         return self
 
     def add_features_from(self, other: "Dataset") -> Self:
-        """Append the columns of another Dataset with the same rows. Both must be constructed."""
+        """Append the columns of another Dataset with the same rows. Both must be constructed.
+
+        Args:
+            other: The Dataset whose columns are added. A name that is already taken gets a prefix,
+                as in `D2_area`.
+
+        Returns:
+            This Dataset.
+        """
         if self._table is None or other._table is None:
             raise NNBoostError(
                 "Both source and target Datasets must be constructed before adding features"
@@ -151,7 +237,7 @@ class Dataset:
             raise NNBoostError(
                 "Cannot add features from other Dataset with a different number of rows"
             )
-        left, right = self._source(), other._source()
+        left, right = self._contents(), other._contents()
         names = list(self.feature_name)
         for name in other.feature_name:
             taken, unique, n_copies = set(names), name, 1
@@ -165,11 +251,25 @@ class Dataset:
         is_named = left.table.names is not None and right.table.names is not None
         self._table = SideBySide(left.table, right.table, names if is_named else None)
         self.feature_name = names
-        self.data = raw.side_by_side(self.data, other.data)
+        self.data = sources.join_columns(self.data, other.data)
         return self
 
     def get_field(self, field_name: str) -> NDArray[Any] | None:
-        """Return a field. For "group" that is the boundaries of the queries, as in LightGBM."""
+        """Return a field of a constructed Dataset.
+
+        Args:
+            field_name: "label", "weight", "init_score", "group" (or "query") or "position".
+
+        Returns:
+            Its values, or None if it is not set. For "group" they are the boundaries of the
+            queries, as in LightGBM, where `get_group` gives their sizes.
+
+        Example:
+            >>> import nnboost
+            >>> dataset = nnboost.Dataset([[1], [2], [3]], group=[2, 1]).construct()
+            >>> dataset.get_field("group").tolist()
+            [0, 2, 3]
+        """
         if self._table is None:
             raise NNBoostError(f"Cannot get {field_name} before construct Dataset")
         values = getattr(self, _field(field_name))
@@ -178,61 +278,143 @@ class Dataset:
         return values
 
     def set_field(self, field_name: str, data: Any) -> Self:
-        """Set a field, or remove it with None."""
+        """Set a field.
+
+        Args:
+            field_name: "label", "weight", "init_score", "group" (or "query") or "position".
+            data: Its values, as `Dataset` takes them, or None to remove it.
+
+        Returns:
+            This Dataset.
+        """
         field = _field(field_name)
         setattr(self, field, checked(field, data, self._table.n_rows) if self._table else data)
         self.version += 1
         return self
 
     def get_label(self) -> Any:
-        """Return the labels: float32 where that loses nothing, else float64."""
+        """Return the labels.
+
+        Returns:
+            Shape (rows,) or (rows, outputs): float32 where that loses nothing, else float64.
+            None if there are none. Until the Dataset is constructed, they are as they were given.
+        """
         return self._get("label")
 
     def get_weight(self) -> Any:
-        """Return the rows' weights, or None if all are 1."""
+        """Return the rows' weights.
+
+        Returns:
+            Shape (rows,). Weights that are all 1 count as none.
+            None if there are none. Until the Dataset is constructed, they are as they were given.
+        """
         return self._get("weight")
 
     def get_init_score(self) -> Any:
-        """Return the raw scores that training starts from."""
+        """Return the raw scores that training starts from.
+
+        Returns:
+            Shape (rows,) or (rows, outputs), in float64.
+            None if there are none. Until the Dataset is constructed, they are as they were given.
+        """
         return self._get("init_score")
 
     def get_group(self) -> Any:
-        """Return the number of rows in each query."""
+        """Return the sizes of the queries.
+
+        Returns:
+            The number of rows in each query.
+            None if there are none. Until the Dataset is constructed, they are as they were given.
+        """
         return self._get("group")
 
     def get_position(self) -> Any:
-        """Return the position at which each row of a query was shown."""
+        """Return the positions at which the rows of a query were shown.
+
+        Returns:
+            Whole numbers of shape (rows,).
+            None if there are none. Until the Dataset is constructed, they are as they were given.
+        """
         return self._get("position")
 
     def set_label(self, label: Any) -> Self:
-        """Set the labels."""
+        """Set the labels.
+
+        Args:
+            label: Numbers of shape (rows,) or (rows, outputs). None removes them.
+
+        Returns:
+            This Dataset.
+        """
         return self.set_field("label", label)
 
     def set_weight(self, weight: Any) -> Self:
-        """Set the rows' weights."""
+        """Set the rows' weights.
+
+        Args:
+            weight: A number for each row, zero or more. None removes them.
+
+        Returns:
+            This Dataset.
+        """
         return self.set_field("weight", weight)
 
     def set_init_score(self, init_score: Any) -> Self:
-        """Set the raw scores that training starts from."""
+        """Set the raw scores that training starts from.
+
+        Args:
+            init_score: Numbers of shape (rows,) or (rows, outputs). None removes them.
+
+        Returns:
+            This Dataset.
+        """
         return self.set_field("init_score", init_score)
 
     def set_group(self, group: Any) -> Self:
-        """Set the number of rows in each query."""
+        """Set the queries for ranking.
+
+        Args:
+            group: The number of rows in each query, in the order of the rows. None removes them.
+
+        Returns:
+            This Dataset.
+        """
         return self.set_field("group", group)
 
     def set_position(self, position: Any) -> Self:
-        """Set the position at which each row of a query was shown."""
+        """Set the positions at which the rows of a query were shown.
+
+        Args:
+            position: A whole number for each row. None removes them.
+
+        Returns:
+            This Dataset.
+        """
         return self.set_field("position", position)
 
     def set_feature_name(self, feature_name: Any) -> Self:
-        """Name the columns."""
+        """Name the columns.
+
+        Args:
+            feature_name: A different name for each column. "auto" changes nothing.
+
+        Returns:
+            This Dataset.
+        """
         if not _is_auto(feature_name):
             table = self._table
             self.feature_name = _checked_names(feature_name, table) if table else feature_name
         return self
 
     def set_categorical_feature(self, categorical_feature: Any) -> Self:
-        """Say which columns are categorical, by name or position."""
+        """Say which columns are categorical.
+
+        Args:
+            categorical_feature: Their names or positions. "auto" changes nothing.
+
+        Returns:
+            This Dataset.
+        """
         if not _is_auto(categorical_feature):
             if self._table is not None:
                 self._categorical(categorical_feature, self.feature_name, self._table)
@@ -240,7 +422,14 @@ class Dataset:
         return self
 
     def set_reference(self, reference: "Dataset") -> Self:
-        """Take the names and categorical columns of another Dataset."""
+        """Make another Dataset the reference, and take its names and categorical columns.
+
+        Args:
+            reference: The Dataset to follow, usually the training set.
+
+        Returns:
+            This Dataset.
+        """
         self.set_feature_name(reference.feature_name)
         self.set_categorical_feature(reference.categorical_feature)
         if self.used_indices is None and not self.get_ref_chain() & reference.get_ref_chain():
@@ -248,11 +437,15 @@ class Dataset:
         return self
 
     def get_data(self) -> Any:
-        """Return the data as it was given. This needs `free_raw_data=False`."""
+        """Return the data of a Dataset that was constructed with `free_raw_data=False`.
+
+        Returns:
+            The object that was given as `data`. For a subset, a copy of its rows.
+        """
         if self._table is None:
             raise NNBoostError("Cannot get data before construct Dataset")
         if self.data is None and self.used_indices is not None and self.reference is not None:
-            self.data = raw.take_rows(self.reference.get_data(), self.used_indices)
+            self.data = sources.take_rows(self.reference.get_data(), self.used_indices)
         if self.data is None:
             raise NNBoostError(
                 "Cannot call `get_data` after freed raw data, set free_raw_data=False when "
@@ -261,16 +454,30 @@ class Dataset:
         return self.data
 
     def get_feature_name(self) -> list[str]:
-        """Return the columns' names."""
+        """Return the columns' names, constructing the Dataset if need be.
+
+        Returns:
+            A name for each column. Columns with none are `Column_0`, `Column_1` and so on.
+        """
         return list(self.construct().feature_name)
 
     def get_params(self) -> dict[str, Any]:
-        """Return those of the parameters that concern data."""
-        known = {*BINNING_PARAMS, *DATA_PARAMS}.union(*DATA_PARAMS.values())
-        return {key: value for key, value in (self.params or {}).items() if key in known}
+        """Return the parameters that concern data.
+
+        Returns:
+            Those entries of `params` that say how data is read, or how LightGBM would bin it.
+        """
+        return {key: value for key, value in (self.params or {}).items() if key in DATA_PARAMS}
 
     def get_ref_chain(self, ref_limit: int = 100) -> set["Dataset"]:
-        """Return this Dataset, its reference, that one's reference, and so on."""
+        """Follow the chain of references.
+
+        Args:
+            ref_limit: The most Datasets to return.
+
+        Returns:
+            This Dataset, its reference, that one's reference, and so on.
+        """
         chain: set[Dataset] = set()
         link: Dataset | None = self
         while isinstance(link, Dataset) and link not in chain and len(chain) < ref_limit:
@@ -279,15 +486,30 @@ class Dataset:
         return chain
 
     def num_data(self) -> int:
-        """Return the number of rows."""
+        """Count the rows, constructing the Dataset if need be.
+
+        Returns:
+            The number of rows.
+        """
         return self._constructed().n_rows
 
     def num_feature(self) -> int:
-        """Return the number of columns."""
+        """Count the columns, constructing the Dataset if need be.
+
+        Returns:
+            The number of columns.
+        """
         return self._constructed().n_columns
 
     def feature_num_bin(self, feature: int | str) -> int:
-        """Count a column's distinct values, missing among them. nnboost does not merge any."""
+        """Count a column's distinct values. nnboost does not merge them into bins.
+
+        Args:
+            feature: The column's position or name.
+
+        Returns:
+            The number of distinct values, with missing as one of them.
+        """
         table = self._constructed()
         (position,) = find_columns("feature", [feature], self.feature_name)
         index, labels = table.levels(slice(None), position)
@@ -306,14 +528,28 @@ class Dataset:
         self._training_options = data_options(params)
         return self
 
-    def _source(self) -> Source:
-        """What a schema is fitted on."""
+    def _contents(self) -> DatasetContents:
+        """Construct, and return what a schema is fitted on."""
         table, options = self._constructed(), self._options()
         if options.get("zero_as_missing") or options.get("use_missing") is False:
             table = copy.copy(table)
             table.conventions = replace(table.conventions, missing_is_zero=True)
-        names = self.feature_name
-        return Source(table, names, self._categorical(self.categorical_feature, names, table))
+        categorical = self._categorical(self.categorical_feature, self.feature_name, table)
+        fields = {field: getattr(self, field) for field in FIELDS}
+        return DatasetContents(table, fields, self.feature_name, categorical)
+
+    def _shape(self) -> tuple[int, ...]:
+        """Return the numbers of rows and columns, as far as they show without constructing."""
+        if self._table is not None:
+            return self._table.n_rows, self._table.n_columns
+        if self.used_indices is not None and self.reference is not None:
+            return len(self.used_indices), *self.reference._shape()[1:]
+        return sources.peek_shape(self.data)
+
+    def _field_names(self) -> list[str]:
+        is_lazy_subset = self._table is None and self.used_indices is not None
+        inherited = self.reference._field_names() if self.reference and is_lazy_subset else []
+        return [name for name in FIELDS if name in inherited or getattr(self, name) is not None]
 
     def _constructed(self) -> Table:
         table = self.construct()._table
@@ -330,7 +566,7 @@ class Dataset:
         return inherited | data_options(self.params) | self._training_options
 
     def _or_inherited(self, names: Any, table: Table) -> Any:
-        """Columns with no names of their own take those of the reference."""
+        """Return the names given or, if the columns have none, those of the reference."""
         inherited: Any = getattr(self.reference, "feature_name", None)
         if names is not None or table.names is not None or _is_auto(inherited):
             return names
@@ -342,52 +578,46 @@ class Dataset:
             given = (data_options(self.params) | self._training_options).get("categorical_feature")
             if given is None:
                 return None
-            typed = Source(table).categorical_positions()
+            typed = DatasetContents(table).categorical_positions()
         return frozenset(typed + find_columns("categorical_feature", given, names, table.names))
 
-    def _load(self) -> storage.Loaded:
+    def _load(self) -> DatasetContents:
         parent = self.reference if isinstance(self.reference, Dataset) else None
         if self.used_indices is not None and parent is not None:
-            return self._load_subset(parent, np.array(self.used_indices, np.int64))
-        if not is_path(self.data):
-            return storage.Loaded(as_table(self.data))
-        options, labelled = self._options(), {}
+            return parent._select(np.array(self.used_indices, np.int64))
+        if not sources.is_path(self.data):
+            return DatasetContents(sources.as_table(self.data))
+        from nnboost._data import storage  # a server that reads no file stays light
+
+        options = self._options()
         if not _is_auto(self.categorical_feature):
             options["categorical_feature"] = self.categorical_feature
-        if parent is not None:
-            table = parent._constructed()
-            names = table.names or parent.feature_name
-            labelled = {names[i]: i for i, kind in enumerate(table.kinds) if kind in LABELLED}
-        given_names = None if _is_auto(self.feature_name) else list(self.feature_name)
-        hints = storage.Hints(options, given_names, self.label is not None, labelled)
-        return storage.load(self.data, hints)
+        names = None if _is_auto(self.feature_name) else list(self.feature_name)
+        reference = None if parent is None else parent._contents()
+        return storage.load(self.data, options, names, self.label is not None, reference)
 
-    @staticmethod
-    def _load_subset(parent: "Dataset", rows: NDArray[np.int64]) -> storage.Loaded:
-        whole = parent._constructed()
+    def _select(self, rows: NDArray[np.int64]) -> DatasetContents:
+        whole = self._constructed()
         if len(outside := rows[(rows < 0) | (rows >= whole.n_rows)]):
             raise NNBoostError(
                 f"used_indices has row {outside[0]}, but there are {whole.n_rows} rows"
             )
-        fields = {field: subset_of(field, getattr(parent, field), rows) for field in FIELDS}
-        categorical = parent._source().categorical
-        positions = None if categorical is None else sorted(categorical)
-        return storage.Loaded(Subset(whole, rows), fields, parent.feature_name, positions)
+        fields = {field: subset_of(field, getattr(self, field), rows) for field in FIELDS}
+        return replace(self._contents(), table=Subset(whole, rows), fields=fields)
 
 
 def is_dataset(value: object) -> bool:
     """Whether `as_dataset` takes it, without the cost of converting it."""
-    classes = ((base.__module__.partition(".")[0], base.__name__) for base in type(value).__mro__)
-    return not _DATASET_CLASSES.isdisjoint(classes)
+    return isinstance(value, Dataset) or lightgbm.is_dataset(value) or xgboost.is_dmatrix(value)
 
 
 def as_dataset(data: Any) -> Dataset:
-    """Our Dataset as it is, or a new one with the rows of a lightgbm.Dataset or a DMatrix."""
+    """Return a Dataset as it is, or a new one with the rows of a lightgbm.Dataset or a DMatrix."""
     if isinstance(data, Dataset):
         return data
-    if (rows := foreign_rows(data)) is None:
+    if (foreign := sources.read_foreign(data)) is None:
         raise TypeError(f"Training only accepts Dataset object, got '{type(data).__name__}'")
-    dataset = _from_rows(rows)
+    dataset = _from_foreign(foreign)
     # Scripts hang values on a Dataset, for their own objective or metric to find.
     for name, value in vars(data).items():
         if not (name.startswith("_") or hasattr(dataset, name)):
@@ -395,20 +625,15 @@ def as_dataset(data: Any) -> Dataset:
     return dataset
 
 
-def _from_rows(rows: Rows) -> Dataset:
-    if rows.parent is None:
-        return Dataset(
-            rows.data,
-            feature_name=rows.feature_name,
-            categorical_feature=rows.categorical_feature,
-            params=data_options(rows.params),
-            free_raw_data=False,
-            **rows.fields,
-        )
-    subset = _from_rows(rows.parent).subset(rows.used_indices)
-    for name, values in rows.fields.items():
-        subset.set_field(name, values)
-    return subset
+def _from_foreign(foreign: ForeignDataset) -> Dataset:
+    if foreign.parent is None:
+        names, categorical = foreign.feature_name, foreign.categorical_feature
+        dataset = Dataset(foreign.data, feature_name=names, categorical_feature=categorical)
+        dataset.params, dataset.free_raw_data = data_options(foreign.params), False
+    else:
+        dataset = _from_foreign(foreign.parent).subset(foreign.used_indices)
+    vars(dataset).update(foreign.fields)
+    return dataset
 
 
 def _is_auto(setting: object) -> bool:

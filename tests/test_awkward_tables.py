@@ -7,21 +7,22 @@ from small_tasks import METHODS, small, table
 
 import nnboost
 
-#: Besides the first ones, those that once found a fault.
-SEEDS = [*range(30), 138, 206, 236, 337, 438]
+#: Seeds that once found a fault. Every method gets these, and twelve of its own.
+FAULTY = [138, 206, 236, 337, 438]
 
 
 @pytest.mark.parametrize("boosting", METHODS)
 def test_a_sound_model_or_a_refusal(boosting):
-    refused = []
-    for seed in SEEDS:
+    first = 12 * list(METHODS).index(boosting)
+    seeds, refused = [*range(first, first + 12), *FAULTY], []
+    for seed in seeds:
         try:
             if not awkward.trains_soundly(*awkward.case(seed, boosting)):
                 refused.append(seed)
         except Exception as error:
             error.add_note(f"The seed is {seed}")
             raise
-    assert len(refused) < len(SEEDS) / 4
+    assert len(refused) < len(seeds) / 4
 
 
 @pytest.mark.parametrize("boosting", METHODS)

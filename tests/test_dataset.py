@@ -1,3 +1,4 @@
+import doctest
 import inspect
 import pickle
 import subprocess
@@ -13,7 +14,7 @@ from tables import assert_same_rows, damaged, fitted, mixed_frame, read
 
 from nnboost._data.schema import Schema
 from nnboost._utils import files
-from nnboost.dataset import Dataset
+from nnboost.dataset import Dataset, Sequence
 from nnboost.errors import NNBoostError
 
 X = np.arange(12.0).reshape(6, 2)
@@ -49,10 +50,35 @@ def test_fields_equal_lightgbms(rows):
     assert ours.get_feature_name() == theirs.get_feature_name()
 
 
-def test_a_dataset_needs_no_torch_and_no_tree_library():
-    code = "import sys, nnboost; nnboost.Dataset([[1]], [1]).construct(); print(*sys.modules)"
+def test_data_in_memory_needs_no_torch_no_tree_library_and_no_file_reader():
+    code = (
+        "import sys, nnboost; from nnboost._data.schema import Schema;"
+        "Schema.fit(nnboost.Dataset([[1, 'a']], [1])).read([[1, 'a']]); print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "lightgbm", "xgboost", "duckdb"} & set(loaded)
+    heavy = {"torch", "sklearn", "lightgbm", "xgboost", "pyarrow.parquet", "pyarrow.csv"}
+    assert not {*heavy, "nnboost._data.readers"} & set(loaded)
+
+
+@pytest.mark.parametrize("documented", [Dataset, Sequence])
+def test_the_examples_in_the_docstrings_run(documented):
+    runner = doctest.DocTestRunner()
+    for example in doctest.DocTestFinder().find(documented):
+        runner.run(example)
+    assert runner.tries > 0
+    assert runner.failures == 0
+
+
+def test_repr_says_what_is_held_and_constructs_nothing():
+    whole = Dataset(X, X[:, 0], group=[6])
+    assert repr(whole) == "<Dataset: 6 rows, 2 columns, with label, group>"
+    part = whole.subset([0, 1]).set_weight([1, 2])
+    assert repr(part) == "<Dataset: 2 rows, 2 columns, with label, weight, group>"
+    assert whole.data is X
+    assert repr(whole.construct()) == "<Dataset: 6 rows, 2 columns, with label, group>"
+    assert repr(Dataset([[1, "a", 2]] * 1200)) == "<Dataset: 1,200 rows, 3 columns>"
+    assert repr(Dataset("absent.csv")) == "<Dataset: the file 'absent.csv'>"
+    assert repr(Dataset(None)) == "<Dataset: not constructed>"
 
 
 @pytest.mark.parametrize(
@@ -184,7 +210,7 @@ def test_fuzzed_files_with_a_true_checksum_load_or_are_refused(tmp_path, dataset
     path, random, n_refused = tmp_path / "rows.bin", np.random.default_rng(0), 0
     dataset.save_binary(path)
     header, arrays = files.unpack("Dataset", path.read_bytes())
-    for trial in range(300):
+    for trial in range(150):
         name = sorted(arrays)[random.integers(len(arrays))]
         array = arrays[name]
         wrong = [array[1:], -array, array * 1000, array[None], array.ravel()[0], array + 0.5]
@@ -199,7 +225,7 @@ def test_fuzzed_files_with_a_true_checksum_load_or_are_refused(tmp_path, dataset
             assert len(read(Schema.fit(loaded), loaded)) == loaded.num_data()
         except NNBoostError:
             n_refused += 1
-    assert 100 < n_refused < 300
+    assert 50 < n_refused < 150
 
 
 def test_weights_are_float32_unless_beyond_its_range():

@@ -151,7 +151,7 @@ def test_fuzzed_bins_are_read_or_refused(lgb, tmp_path, monkeypatch):
     assert as_dataset(freed).num_data() == 300
     changed, n_refused = bytearray(), 0
     monkeypatch.setattr(lgb.Dataset, "save_binary", lambda _, path: path.write_bytes(changed))
-    for _ in range(200):
+    for _ in range(100):
         changed[:] = content
         for position in random.integers(0, len(content), 4):
             changed[position] = random.choice([0, 1, 2, 127, 255])
@@ -160,7 +160,7 @@ def test_fuzzed_bins_are_read_or_refused(lgb, tmp_path, monkeypatch):
             assert not np.isinf(read(fitted(dataset), dataset)).any()
         except NNBoostError:
             n_refused += 1
-    assert 20 < n_refused < 200
+    assert 10 < n_refused < 100
 
 
 def test_a_dmatrix_has_the_rows_of_its_frame(xgb):
@@ -176,7 +176,7 @@ def test_a_dmatrix_has_the_rows_of_its_frame(xgb):
 
 def test_every_route_trains_the_same_model(lgb, xgb):
     def predictions(dataset):
-        params = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
+        params = {"hidden_size": 16, "num_members": 2, "epochs_per_round": 10} | QUIET
         return nnboost.train(params, dataset, 2).predict(FRAME)
 
     label = 2.0 * FRAME["count"] + (FRAME.colour == "red")

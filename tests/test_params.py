@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from nnboost import NNBoostError
-from nnboost._data.options import DATA_PARAMS
+from nnboost._data.options import data_options
 from nnboost._params import Params, aliases_of, overridden, page, parse, warn_about_unused
 from nnboost._params.foreign import TREE_ONLY, WITHOUT_COUNTERPART
-from nnboost._params.general import DatasetParams
 
 SPELLINGS = [spelling for name in Params.model_fields for spelling in aliases_of(name)]
 
@@ -30,8 +29,16 @@ def test_each_spelling_has_one_meaning():
     assert sorted(every) == sorted(set(every))
 
 
-def test_the_table_and_dataset_agree_on_data_parameters():
-    assert {name: aliases_of(name)[1:] for name in DatasetParams.model_fields} == DATA_PARAMS
+def test_data_parameters_come_under_their_main_names():
+    params = {"has_header": "true", "cat_column": range(2), "label": 3, "label_column": 1}
+    params |= {"weight_column": "", "use_missing": None, "max_bin": 7}
+    assert data_options(params) == {
+        "header": True,
+        "categorical_feature": [0, 1],
+        "label_column": 1,
+    }
+    with pytest.raises(NNBoostError, match="header must be true or false, not 'maybe'"):
+        data_options({"has_header": "maybe"})
 
 
 def test_every_lightgbm_parameter_is_known_with_lightgbms_aliases():

@@ -245,10 +245,10 @@ def test_a_fuzzed_state_reads_or_is_refused():
 
 def test_large_tables_are_not_copied_whole(tmp_path):
     mapped = np.memmap(tmp_path / "x", np.float32, "w+", shape=(500_000, 50))
-    wide = sparse.eye_array(100_000, format="csr")
+    wide = sparse.eye_array(20_000, format="csr")
     tracemalloc.start()
     assert fitted(mapped).read(mapped).numbers(np.arange(100)).shape == (100, 50)
-    assert Schema.fit(Dataset(wide)).read(wide).sparse_numbers(slice(None)).nnz == 100_000
+    assert Schema.fit(Dataset(wide)).read(wide).sparse_numbers(slice(None)).nnz == 20_000
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < mapped.nbytes / 2

@@ -5,19 +5,23 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
+from nnboost_adapters.rows import is_instance
+
 
 def is_early_stop(error: BaseException) -> bool:
     """Whether this is LightGBM's `EarlyStopException`."""
-    return _is_lightgbms(error, "EarlyStopException")
+    return is_instance(error, "lightgbm", "EarlyStopException")
 
 
 def is_early_stopping(callback: object) -> bool:
-    return _is_lightgbms(callback, "_EarlyStoppingCallback")
+    return is_instance(callback, "lightgbm", "_EarlyStoppingCallback")
 
 
 def has_memory(callback: object) -> bool:
     """Whether this is one of LightGBM's callbacks that must see every round from the first."""
-    return is_early_stopping(callback) or _is_lightgbms(callback, "_RecordEvaluationCallback")
+    return is_early_stopping(callback) or is_instance(
+        callback, "lightgbm", "_RecordEvaluationCallback"
+    )
 
 
 def adapt(
@@ -45,13 +49,6 @@ def adapt(
                 vars(error)["best_score"] = history[vars(error)["best_iteration"]]
             raise
 
-    if _is_lightgbms(callback, "_ResetParameterCallback"):
+    if is_instance(callback, "lightgbm", "_ResetParameterCallback"):
         return reset_parameter
     return early_stopping if is_early_stopping(callback) else callback
-
-
-def _is_lightgbms(value: object, class_name: str) -> bool:
-    return any(
-        base.__name__ == class_name and base.__module__ == "lightgbm.callback"
-        for base in type(value).__mro__
-    )

@@ -1,4 +1,4 @@
-"""Reading a `lightgbm.Dataset` in any state, and leaving it in that state.
+"""Reads a `lightgbm.Dataset` in any state, and leaves it in that state.
 
 Most of its getters construct it, free its data or cache their result, so attributes are read.
 """
@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from nnboost_adapters.lightgbm_bins import TOKEN, read_bins
-from nnboost_adapters.rows import Rows, is_instance
+from nnboost_adapters.rows import ForeignDataset, is_instance
 
 _FIELDS = ("label", "weight", "init_score", "group", "position")
 
@@ -17,21 +17,27 @@ def is_dataset(value: object) -> bool:
     return is_instance(value, "lightgbm", "Dataset")
 
 
-def read_dataset(dataset: Any) -> Rows:
-    """Raises ValueError where the rows cannot be recovered."""
+def read_dataset(dataset: Any) -> ForeignDataset:
+    """Return the Dataset's contents. Raises ValueError where the rows cannot be recovered."""
     fields, params = _fields(dataset), dict(dataset.params or {})
     if dataset.used_indices is not None and dataset.reference is not None:
         parent = read_dataset(dataset.reference)
-        return Rows(None, fields, parent=parent, used_indices=dataset.used_indices)
+        return ForeignDataset(None, fields, parent=parent, used_indices=dataset.used_indices)
     if _is_binary_file(dataset.data) and dataset._handle is None:
         twin = sys.modules["lightgbm"].Dataset(dataset.data, params=params).construct()
         rows = read_dataset(twin)
         rows.fields |= fields
         return rows
-    root = _root(dataset)
+    root = next((link for link in dataset.get_ref_chain() if link.reference is None), dataset)
     if dataset._handle is not None and (dataset.data is None or _is_binary_file(dataset.data)):
-        matrix, categorical = read_bins(dataset, _surely_labelled(root))
-        return Rows(matrix, fields, categorical_feature=categorical)
+        try:
+            matrix, categorical = read_bins(dataset, _surely_labelled(root))
+        except (AttributeError, ValueError) as error:
+            raise ValueError(
+                f"its raw data was freed and its bins cannot be used ({error}). Make it with "
+                "free_raw_data=False, or pass the table to nnboost.Dataset"
+            ) from error
+        return ForeignDataset(matrix, fields, categorical_feature=categorical)
     if dataset.data is None:
         raise ValueError("it has no data")
     names, categorical = dataset.feature_name, root.categorical_feature
@@ -43,7 +49,9 @@ def read_dataset(dataset: Any) -> Rows:
             position.get(column.replace(" ", "_"), column) if isinstance(column, str) else column
             for column in categorical
         ]
-    return Rows(dataset.data, fields, names, categorical, dict(root.params or {}) | params)
+    return ForeignDataset(
+        dataset.data, fields, names, categorical, dict(root.params or {}) | params
+    )
 
 
 def _fields(dataset: Any) -> dict[str, Any]:
@@ -59,14 +67,6 @@ def _fields(dataset: Any) -> dict[str, Any]:
     return {name: values for name, values in fields.items() if values is not None}
 
 
-def _root(dataset: Any) -> Any:
-    seen = set()
-    while dataset.reference is not None and id(dataset) not in seen:
-        seen.add(id(dataset))
-        dataset = dataset.reference
-    return dataset
-
-
 def _surely_labelled(root: Any) -> set[int]:
     """Columns that LightGBM made categorical by itself, so that they had a categorical type."""
     listed = (root.params or {}).get("categorical_column")
@@ -75,7 +75,7 @@ def _surely_labelled(root: Any) -> set[int]:
 
 
 def _names_as_given(dataset: Any) -> Any:
-    """Constructing puts underscores for spaces. A table still has the names as they were."""
+    """Return the names, or "auto" if the data has them without LightGBM's underscores."""
     data = dataset.data
     own = getattr(data, "column_names", None) or getattr(data, "columns", [])
     is_same = [str(name).replace(" ", "_") for name in own] == dataset.feature_name

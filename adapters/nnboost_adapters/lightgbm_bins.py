@@ -1,4 +1,4 @@
-"""Recovering a table from a `lightgbm.Dataset` of which only bins are left.
+"""Recovers a table from a `lightgbm.Dataset` of which only bins are left.
 
 `save_binary` gives each feature's bins, and the private `_dump_text` each cell's bin. Neither
 format is documented, so everything read is checked against the Dataset's public answers.
@@ -27,7 +27,9 @@ _DROPPED = ColumnBins(np.empty(0), np.zeros(1), 0.0)
 
 
 @dataclass(frozen=True)
-class Feature:
+class BinMapper:
+    """How LightGBM binned one feature."""
+
     is_categorical: bool
     has_nan_bin: bool
     least: float
@@ -43,17 +45,7 @@ class Feature:
 
 
 def read_bins(dataset: Any, surely_labelled: set[int]) -> tuple[CodedMatrix, list[int]]:
-    """The matrix, and which of its columns are categorical."""
-    try:
-        return _read_bins(dataset, surely_labelled)
-    except (AttributeError, ValueError) as error:
-        raise ValueError(
-            f"its raw data was freed and its bins cannot be used ({error}). Make it with "
-            "free_raw_data=False, or pass the table to nnboost.Dataset"
-        ) from error
-
-
-def _read_bins(dataset: Any, surely_labelled: set[int]) -> tuple[CodedMatrix, list[int]]:
+    """Return the matrix, and which of its columns are categorical."""
     n_rows, n_columns = dataset.num_data(), dataset.num_feature()
     if n_rows * n_columns > MOST_CELLS:
         raise ValueError(f"{n_rows:,} x {n_columns:,} is more than {MOST_CELLS:,} cells")
@@ -78,7 +70,6 @@ def _read_bins(dataset: Any, surely_labelled: set[int]) -> tuple[CodedMatrix, li
                 matrix.bins[i] = _column_bins(feature, holds_codes=i in matrix.labels)
                 value_of_bin[i] = np.full(len(feature.bounds), np.nan)
                 value_of_bin[i][: len(matrix.bins[i].values)] = matrix.bins[i].values
-        matrix.ordered = matrix.labels.keys() & matrix.bins.keys()
         if features:
             dataset._dump_text(text)
             _fill(matrix.values, text, value_of_bin)
@@ -107,7 +98,7 @@ class _Cursor:
         return _Cursor(self.take(self.one("q"), is_padded=False))
 
 
-def parse_features(content: bytes) -> dict[int, Feature]:
+def parse_features(content: bytes) -> dict[int, BinMapper]:
     """The features in a binary file, by column. LightGBM drops those it cannot split."""
     file = _Cursor(content)
     if file.take(len(TOKEN)) != TOKEN:
@@ -129,7 +120,7 @@ def parse_features(content: bytes) -> dict[int, Feature]:
     return {column: features[i] for column, i in enumerate(feature_of_column.tolist()) if i >= 0}
 
 
-def _parse_feature(group: _Cursor) -> Feature:
+def _parse_feature(group: _Cursor) -> BinMapper:
     n_bins, missing_type = group.one("i"), group.one("i")
     group.take(2 * 8)  # whether it is trivial, and how sparse
     is_categorical = group.one("i") == 1
@@ -137,7 +128,7 @@ def _parse_feature(group: _Cursor) -> Feature:
     group.take(2 * 8)  # its default bin and its commonest
     bounds = group.array("i" if is_categorical else "d", n_bins, is_padded=False).astype(np.float64)
     has_nan_bin = missing_type == _NAN_HAS_A_BIN
-    feature = Feature(is_categorical, has_nan_bin, float(least), float(greatest), bounds)
+    feature = BinMapper(is_categorical, has_nan_bin, float(least), float(greatest), bounds)
     edges = feature.edges
     is_in_order = np.isfinite(edges).all() and (edges[1:] > edges[:-1]).all() and least <= greatest
     if n_bins <= has_nan_bin or not (is_categorical or is_in_order):
@@ -145,8 +136,8 @@ def _parse_feature(group: _Cursor) -> Feature:
     return feature
 
 
-def _column_bins(feature: Feature, holds_codes: bool) -> ColumnBins:
-    """Each bin is stood for by a value that lies in it: its middle, or its highest code."""
+def _column_bins(feature: BinMapper, holds_codes: bool) -> ColumnBins:
+    """Choose a value to stand for each bin: its middle, or its highest code."""
     edges = feature.edges
     lows = np.append(edges.min(initial=feature.least), np.nextafter(edges, np.inf))
     highs = np.append(edges, lows.max(initial=feature.greatest))
@@ -158,7 +149,7 @@ def _column_bins(feature: Feature, holds_codes: bool) -> ColumnBins:
 
 
 def _place_labels(
-    lists: list[list[Any]], features: dict[int, Feature], n_columns: int, sure: set[int]
+    lists: list[list[Any]], features: dict[int, BinMapper], n_columns: int, sure: set[int]
 ) -> dict[int, list[Any]]:
     """Find the column of each list of labels. LightGBM keeps only their order.
 
@@ -186,7 +177,7 @@ def _place_labels(
     return {column: lists[n] for column, n in placings.pop()}
 
 
-def _fit(feature: Feature | None, n_labels: int) -> int | None:
+def _fit(feature: BinMapper | None, n_labels: int) -> int | None:
     """How well a feature suits codes for so many labels, or None if it cannot hold them."""
     if feature is None:
         return 0

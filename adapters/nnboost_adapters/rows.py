@@ -1,4 +1,4 @@
-"""What is handed over from another library's data set."""
+"""The plain records into which another library's data set is read."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 class ColumnBins(NamedTuple):
-    """`values[i]` stands for numbers up to `edges[i]`, and `missing`, if set, for NaN."""
+    """One column's bins. `values[i]` stands for numbers up to `edges[i]`, `missing` for NaN."""
 
     edges: NDArray[np.float64]
     values: NDArray[np.float64]
@@ -22,16 +22,16 @@ class CodedMatrix:
     values: Any
     names: list[str] | None
     labels: dict[int, list[Any]] = field(default_factory=dict)
-    #: Columns with labels that count as numbers.
-    ordered: set[int] = field(default_factory=set)
-    #: Set where the values only stand for bins.
+    #: Set where the values only stand for bins. A column with labels too has ordered categories.
     bins: dict[int, ColumnBins] = field(default_factory=dict)
     absent_is_missing: bool = False
     missing: float | None = None
 
 
 @dataclass
-class Rows:
+class ForeignDataset:
+    """The data, fields and settings of a `lightgbm.Dataset` or an `xgboost.DMatrix`."""
+
     #: The user's own table or path, or a `CodedMatrix`. None for a subset.
     data: Any
     #: Those of label, weight, init_score, group and position that are set.
@@ -40,7 +40,7 @@ class Rows:
     categorical_feature: Any = "auto"
     params: dict[str, Any] = field(default_factory=dict)
     #: For a subset: the rows that it was taken from, and which.
-    parent: "Rows | None" = None
+    parent: "ForeignDataset | None" = None
     used_indices: Any = None
 
 

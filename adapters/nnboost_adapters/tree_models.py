@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nnboost_adapters.rows import is_instance
+from nnboost_adapters.xgboost import read_categories
+
 
 class TreeModel(ABC):
     """A tree model, loaded from the bytes of its library's own format."""
@@ -32,8 +35,7 @@ class TreeModel(ABC):
 
     def __init__(self, saved: bytes) -> None:
         self.saved = saved
-        #: XGBoost counts characters where it means bytes. So of a column's non-ASCII labels it
-        #: keeps only this start of their joined text, and their entry in `labels` is empty.
+        #: What is left of the labels that XGBoost cut short, by column. See `read_categories`.
         self.cut_labels: dict[int, bytes] = {}
 
     @cached_property
@@ -45,24 +47,22 @@ class TreeModel(ABC):
         """Shape (rows, outputs), for a dense or CSR matrix with categories as codes."""
 
 
-def copy_of(model: object, *, all_rounds: bool) -> TreeModel | None:
+def copy_of(model: Any, *, all_rounds: bool) -> TreeModel | None:
     """Copy a booster or a fitted estimator of either library. Anything else gives None.
 
     Without `all_rounds`, the copy has the rounds that the model's own `predict` would use.
     """
-    bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
-    foreign: Any = model
-    if ("lightgbm", "LGBMModel") in bases:
-        return copy_of(foreign.booster_, all_rounds=all_rounds)
-    if ("lightgbm", "Booster") in bases:
-        return _LightGBM(foreign.model_to_string(num_iteration=-1 if all_rounds else None).encode())
-    if ("xgboost", "XGBModel") in bases:
-        booster = foreign.get_booster()
+    if is_instance(model, "lightgbm", "LGBMModel"):
+        return copy_of(model.booster_, all_rounds=all_rounds)
+    if is_instance(model, "lightgbm", "Booster"):
+        return _LightGBM(model.model_to_string(num_iteration=-1 if all_rounds else None).encode())
+    if is_instance(model, "xgboost", "XGBModel"):
+        booster = model.get_booster()
         if not all_rounds and hasattr(booster, "best_iteration"):
             booster = booster[: booster.best_iteration + 1]
         return copy_of(booster, all_rounds=all_rounds)
-    if ("xgboost", "Booster") in bases:
-        return _XGBoost(bytes(foreign.save_raw("ubj")))
+    if is_instance(model, "xgboost", "Booster"):
+        return _XGBoost(bytes(model.save_raw("ubj")))
     return None
 
 
@@ -105,18 +105,10 @@ class _XGBoost(TreeModel):
             raise ValueError("a gblinear model has no trees")
         self.n_rounds, self.n_columns = booster.num_boosted_rounds(), booster.num_features()
         self.names = booster.feature_names
-        columns = []
+        labels: dict[int, list[Any]] = {}
         if "c" in (booster.feature_types or ()):
-            categories = booster.get_categories(export_to_arrow=True)
-            columns = [] if categories.empty() else [labels for _, labels in categories.to_arrow()]
-        self.labelled_columns = [i for i, labels in enumerate(columns) if labels is not None]
-        self.labels = []
-        for i in self.labelled_columns:
-            is_text = str(columns[i].type) == "string"
-            text = bytes(columns[i].buffers()[2] or b"") if is_text else b""
-            if not text.isascii():
-                self.cut_labels[i] = text
-            self.labels.append([] if i in self.cut_labels else columns[i].to_pylist())
+            labels, self.cut_labels = read_categories(booster)
+        self.labelled_columns, self.labels = list(labels), list(labels.values())
         self.objective = {
             "objective": learner["objective"]["name"],
             "num_class": max(int(learner["learner_model_param"]["num_class"]), 1),

@@ -1,19 +1,19 @@
-"""Reading an `xgboost.DMatrix`."""
+"""Reads an `xgboost.DMatrix`."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nnboost_adapters.rows import CodedMatrix, ColumnBins, Rows, is_instance
+from nnboost_adapters.rows import CodedMatrix, ColumnBins, ForeignDataset, is_instance
 
 
 def is_dmatrix(value: object) -> bool:
     return is_instance(value, "xgboost", "DMatrix")
 
 
-def read_dmatrix(dmatrix: Any) -> Rows:
-    """Raises ValueError, as XGBoost itself does, where the rows cannot be had."""
+def read_dmatrix(dmatrix: Any) -> ForeignDataset:
+    """Return the DMatrix's contents. Raises ValueError where the rows cannot be had."""
     if is_instance(dmatrix, "xgboost", "ExtMemQuantileDMatrix"):
         raise ValueError("its rows are in external memory. Pass a numpy.memmap to nnboost.Dataset")
     missing = getattr(dmatrix, "missing", None)
@@ -25,11 +25,17 @@ def read_dmatrix(dmatrix: Any) -> Rows:
     )
     categorical = [i for i, kind in enumerate(dmatrix.feature_types or []) if kind == "c"]
     if categorical:
-        matrix.labels = _labels(dmatrix)
+        matrix.labels, cut = read_categories(dmatrix)
+        for position in cut:
+            name = matrix.names[position] if matrix.names else position
+            raise ValueError(
+                f"XGBoost does not keep the non-ASCII labels of column {name!r} whole. Pass the "
+                "table to nnboost.Dataset"
+            )
     if is_instance(dmatrix, "xgboost", "QuantileDMatrix"):
         starts, cuts = dmatrix.get_quantile_cut()
         _bin(matrix, starts, cuts, set(categorical))
-    return Rows(matrix, _fields(dmatrix), categorical_feature=categorical or "auto")
+    return ForeignDataset(matrix, _fields(dmatrix), categorical_feature=categorical or "auto")
 
 
 def _fields(dmatrix: Any) -> dict[str, Any]:
@@ -42,26 +48,26 @@ def _fields(dmatrix: Any) -> dict[str, Any]:
     return {name: values for name, values in fields.items() if values.size}
 
 
-def _labels(dmatrix: Any) -> dict[int, list[Any]]:
-    labels = {}
-    columns = dmatrix.get_categories(export_to_arrow=True).to_arrow()
-    for position, (name, column) in enumerate(columns):
-        if column is None:
-            continue
-        # XGBoost counts characters where it means bytes, so such labels are cut, often unnoticed.
-        if str(column.type) == "string" and not bytes(column.buffers()[2] or b"").isascii():
-            raise ValueError(
-                f"XGBoost does not keep the non-ASCII labels of column {name!r} whole. Pass the "
-                "table to nnboost.Dataset"
-            )
-        labels[position] = column.to_pylist()
-    return labels
+def read_categories(source: Any) -> tuple[dict[int, list[Any]], dict[int, bytes]]:
+    """Return the labels of a DMatrix or Booster by column, and what is left of those it cut.
+
+    XGBoost counts characters where it means bytes. So of a column's non-ASCII labels it keeps only
+    the start of their joined text, and their list here is empty.
+    """
+    labels, cut = {}, {}
+    categories = source.get_categories(export_to_arrow=True)
+    for position, (_, column) in enumerate([] if categories.empty() else categories.to_arrow()):
+        if column is not None:
+            text = bytes(column.buffers()[2] or b"") if str(column.type) == "string" else b""
+            labels[position] = column.to_pylist() if text.isascii() else []
+            cut |= {} if text.isascii() else {position: text}
+    return labels, cut
 
 
 def _bin(
     matrix: CodedMatrix, starts: NDArray[Any], cuts: NDArray[np.float32], categorical: set[int]
 ) -> None:
-    """Each cell holds the lower edge of its bin, and the first edge of a column is invented."""
+    """Record the bins. Each cell holds its bin's lower edge, and the first edge is invented."""
     columns = matrix.values.tocsc().astype(np.float64)
     for i in set(range(columns.shape[1])) - categorical:
         inner = cuts[int(starts[i]) + 1 : int(starts[i + 1]) - 1]

@@ -1,17 +1,21 @@
-"""How the source of the training rows read its values. A model reads later input the same way."""
+"""Rules for missing and binned values, which a model keeps from its training data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 from scipy.sparse import csr_array
+
+_SavedBins = tuple[int, list[float], list[float], float | None]
+_STATE = TypeAdapter(tuple[float | None, bool, bool, list[_SavedBins], int])
 
 
 @dataclass(frozen=True)
 class Bins:
-    """A column of which only bins were left. `values[i]` stands for all up to `edges[i]`."""
+    """The bins of one column. `values[i]` stands for all numbers up to `edges[i]`."""
 
     edges: NDArray[np.float64]
     values: NDArray[np.float64]  # one more than the edges
@@ -32,6 +36,8 @@ IGNORED = Bins(np.empty(0), np.zeros(1), 0.0)
 
 @dataclass(frozen=True)
 class Conventions:
+    """How the source of the training rows read values. A model reads later input likewise."""
+
     #: A value that means missing, as XGBoost's `missing=-999`.
     missing: float | None = None
     #: XGBoost reads an entry that a sparse matrix lacks as missing, LightGBM as zero.
@@ -50,10 +56,6 @@ class Conventions:
     def is_binned(self) -> bool:
         return len(self.bins) > len(self.ignored)
 
-    @property
-    def changes_values(self) -> bool:
-        return self.missing is not None or self.missing_is_zero or bool(self.bins)
-
     def apply(self, block: NDArray[np.float64], positions: NDArray[np.int64]) -> None:
         """Change in place a block that holds the columns at `positions`."""
         self._mark_missing(block)
@@ -63,14 +65,14 @@ class Conventions:
                     block[:, i] = self.bins[position].apply(block[:, i])
 
     def apply_sparse(self, block: csr_array, positions: NDArray[np.int64]) -> csr_array:
-        """The same for a sparse block, which is left as it was."""
+        """Return a sparse block with the same changes. It may be changed in place."""
         if self.is_binned:  # zero's bin need not stand for zero
             dense = block.toarray()
             self.apply(dense, positions)
             return csr_array(dense)
-        block = block.copy()
         self._mark_missing(block.data)
-        block.data[np.isin(positions[block.indices], list(self.ignored))] = 0
+        if self.ignored:
+            block.data[np.isin(positions[block.indices], list(self.ignored))] = 0
         block.eliminate_zeros()
         return block
 
@@ -82,33 +84,15 @@ class Conventions:
             numbers[np.isnan(numbers)] = 0
 
     def state(self) -> dict[str, Any]:
-        bins = [
-            [position, bins.edges.tolist(), bins.values.tolist(), bins.missing]
-            for position, bins in self.bins.items()
-        ]
-        return {
-            "missing": self.missing,
-            "absent_is_missing": self.absent_is_missing,
-            "missing_is_zero": self.missing_is_zero,
-            "bins": bins,
-            "label_position": self.label_position,
-        }
+        bins = [[i, b.edges.tolist(), b.values.tolist(), b.missing] for i, b in self.bins.items()]
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"bins": bins}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        bins = {}
-        for position, edges, values, missing in state["bins"]:
-            if not values:
-                raise ValueError("a column has no bins")
-            bins[int(position)] = Bins(
-                np.array(edges, np.float64).reshape(len(values) - 1),
-                np.array(values, np.float64).reshape(len(values)),
-                None if missing is None else float(missing),
-            )
-        return cls(
-            None if state["missing"] is None else float(state["missing"]),
-            bool(state["absent_is_missing"]),
-            bool(state["missing_is_zero"]),
-            bins,
-            int(state["label_position"]),
+        missing, absent_is_missing, missing_is_zero, saved, label_position = _STATE.validate_python(
+            [state[each.name] for each in fields(cls)]
         )
+        if any(len(values) != len(edges) + 1 for _, edges, values, _ in saved):
+            raise ValueError("a column's bins do not match their edges")
+        bins = {i: Bins(np.array(edges), np.array(values), nan) for i, edges, values, nan in saved}
+        return cls(missing, absent_is_missing, missing_is_zero, bins, label_position)

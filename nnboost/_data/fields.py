@@ -1,4 +1,4 @@
-"""Checking what a Dataset knows of its rows besides their features."""
+"""Checks a Dataset's fields: its labels, weights, initial scores, groups and positions."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ FIELDS = ("label", "weight", "init_score", "group", "position")
 
 
 def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
-    """A field as a new array in LightGBM's type, except that no label loses a digit."""
+    """Return a field as a new array in LightGBM's type, except that no label loses a digit."""
     if given is None:
         return None
     values = _to_numbers(field, given)
@@ -43,7 +43,7 @@ def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
 
 
 def subset_of(field: str, values: NDArray[Any] | None, rows: NDArray[np.int64]) -> Any:
-    """The field for some rows, given in order. A query keeps those of its rows that are left."""
+    """Return the field for some rows, given in order. A query keeps the rows that are left."""
     if values is None:
         return None
     if field == "group":
@@ -103,7 +103,7 @@ def _to_integers(field: str, values: NDArray[np.float64]) -> NDArray[np.int32]:
 
 
 def _narrowed(values: NDArray[np.float64], tolerance: float) -> NDArray[Any]:
-    """float32, unless some value would then be off by more than this share of itself."""
+    """Return float32, unless some value would then be off by more than this share of itself."""
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32)
     return narrow if np.allclose(narrow, values, tolerance, 0, equal_nan=True) else values

@@ -25,6 +25,8 @@ _NUMBER_OBJECTS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-
 
 
 class Frame(Table):
+    """A table over a pandas frame. With `named=False` its columns' names are disregarded."""
+
     def __init__(self, frame: pd.DataFrame, named: bool = True) -> None:
         self._frame = frame
         self._dtypes = frame.dtypes.tolist()
@@ -38,12 +40,6 @@ class Frame(Table):
             Kind.NUMBER if is_plain else self._kind(position)
             for position, is_plain in enumerate(self._is_plain.tolist())
         ]
-
-    @property
-    def is_all_sparse(self) -> bool:
-        return bool(self._dtypes) and all(
-            isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in self._dtypes
-        )
 
     def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
         block = np.empty((self.count(rows), len(positions)))
@@ -66,10 +62,9 @@ class Frame(Table):
             return codes - n_missing, to_labels(values.categories.array.take(used[n_missing:]))
         try:
             return levels_of(values[rows])
-        except (TypeError, pa.ArrowException) as error:
-            raise NNBoostError(
-                f"Column {self._name(position)} must hold one value in each cell: {error}"
-            ) from error
+        except (TypeError, pa.ArrowException) as why:
+            name = self._frame.columns[position]
+            raise NNBoostError(f"Column {name!r} must hold one value in each cell: {why}") from why
 
     def declared(self, position: int) -> list[Label]:
         return to_labels(self._array(position).categories)
@@ -120,7 +115,8 @@ class Frame(Table):
         if self._is_plain[position]:
             return values
         if values.dtype.kind == "c":
-            raise NNBoostError(f"Complex data not supported, in column {self._name(position)}")
+            name = self._frame.columns[position]
+            raise NNBoostError(f"Complex data not supported, in column {name!r}")
         if self.kinds[position] is Kind.DATE:
             return seconds_since_1970(values)
         if values.dtype.kind == "m":
@@ -133,12 +129,9 @@ class Frame(Table):
             return np.asarray(values, np.float64)
         return values.to_numpy(np.float64, na_value=np.nan)
 
-    def _name(self, position: int) -> str:
-        return repr(self._frame.columns[position])
-
 
 def seconds_since_1970(dates: Any) -> NDArray[np.float64]:
-    """The same number for the same instant in any unit or zone. With no zone, it is UTC."""
+    """Return dates as seconds, whatever their unit or zone. With no zone, they are in UTC."""
     if isinstance(dates, np.ndarray) and _content(dates) == "period":
         dates = pd.PeriodIndex(dates).array
     if isinstance(dates, pd.arrays.PeriodArray):

@@ -16,7 +16,7 @@ Label = str | int | float | bool
 
 
 def to_label(value: Any) -> Label:
-    """The form in which a value is compared and saved, whichever library held it."""
+    """Return the form in which a value is compared and saved, whichever library held it."""
     if type(value) is str or type(value) is int or type(value) is bool:
         return value
     if isinstance(value, datetime.date | np.datetime64):
@@ -33,7 +33,7 @@ def to_label(value: Any) -> Label:
 
 
 def composed(text: str) -> str:
-    """One spelling for "é" as one character and as "e" with an accent, which macOS may save."""
+    """Return text in one Unicode form. macOS may save "é" as "e" and an accent."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -78,33 +78,31 @@ class Vocabulary:
         codes = [known[label] if label in known else self._respelled(label) for label in labels]
         return np.array([*codes, -1], np.int64)[index]
 
-    @property
+    @cached_property
     def has_numbers(self) -> bool:
-        return not isinstance(self.labels[0], str) or bool(self._code_by_number)
+        return any(type(label) is not str or _to_number(label) is not None for label in self.labels)
 
     def _respelled(self, label: Label) -> int:
-        if isinstance(label, str):
-            as_number = self._code_by_label.get(_to_number(label), -1)
-            return self._code_by_text.get(composed(label), as_number)
-        return self._code_by_number.get(label, -1)
-
-    @cached_property
-    def _code_by_text(self) -> dict[str, int]:
-        labels = enumerate(self.labels)
-        return {composed(label): code for code, label in labels if isinstance(label, str)}
+        if not isinstance(label, str):
+            return self._code_by_spelling.get(label, -1)
+        as_number = self._code_by_label.get(_to_number(label), -1)
+        return self._code_by_spelling.get(composed(label), as_number)
 
     @cached_property
     def _code_by_label(self) -> dict[Label | None, int]:
         return {label: code for code, label in enumerate(self.labels)}
 
     @cached_property
-    def _code_by_number(self) -> dict[Label | None, int]:
-        codes = {
-            _to_number(label) if isinstance(label, str) else label: code
+    def _code_by_spelling(self) -> dict[Label, int]:
+        """Each label's code under its composed text, and under the number that it spells."""
+        return {
+            spelling: code
             for code, label in enumerate(self.labels)
+            for spelling in (
+                (composed(label), _to_number(label)) if type(label) is str else [label]
+            )
+            if spelling is not None
         }
-        codes.pop(None, None)
-        return codes
 
 
 def _to_number(text: str) -> Label | None:

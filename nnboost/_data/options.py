@@ -4,69 +4,43 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from nnboost._params import aliases_of
+from nnboost._params.general import DatasetParams
 from nnboost.errors import NNBoostError, nearest
 
-#: Each main name with its aliases.
-DATA_PARAMS = {
-    "categorical_feature": (
-        "cat_feature",
-        "categorical_column",
-        "cat_column",
-        "categorical_features",
-    ),
-    "group_column": ("group", "group_id", "query_column", "query", "query_id"),
-    "header": ("has_header",),
-    "ignore_column": ("ignore_feature", "blacklist"),
-    "label_column": ("label",),
-    "use_missing": (),
-    "weight_column": ("weight",),
-    "zero_as_missing": (),
-}
-
 #: LightGBM's own Dataset parameters. They are about bins, so `get_params` is all that they reach.
-BINNING_PARAMS = (
-    "bin_construct_sample_cnt",
-    "data_random_seed",
-    "enable_bundle",
-    "feature_pre_filter",
-    "forcedbins_filename",
-    "is_enable_sparse",
-    "linear_tree",
-    "max_bin",
-    "max_bin_by_feature",
-    "min_data_in_bin",
-    "pre_partition",
-    "precise_float_parser",
-    "two_round",
+BINNING_PARAMS = frozenset(
+    """
+    bin_construct_sample_cnt data_random_seed enable_bundle feature_pre_filter forcedbins_filename
+    is_enable_sparse linear_tree max_bin max_bin_by_feature min_data_in_bin pre_partition
+    precise_float_parser two_round
+    """.split()  # noqa: SIM905
 )
-
-_FLAGS = ("header", "use_missing", "zero_as_missing")
-_FLAG = TypeAdapter(bool)
+#: Every spelling of every parameter that concerns data.
+DATA_PARAMS = BINNING_PARAMS.union(*map(aliases_of, DatasetParams.model_fields))
 
 
 def data_options(params: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The data parameters that are set, under their main names."""
+    """Return the data parameters that are set, checked and under their main names."""
     options = {}
-    for name, aliases in DATA_PARAMS.items():
-        values = [(params or {}).get(key) for key in (name, *aliases)]
-        value = next((v for v in values if v is not None and not _is_blank(v)), None)
-        if value is None:
-            continue
-        try:
-            options[name] = _FLAG.validate_python(value) if name in _FLAGS else value
-        except ValidationError:
-            raise NNBoostError(f"{name} must be true or false, not {value!r}") from None
-        if isinstance(value, Iterable) and not isinstance(value, str):
-            options[name] = list(value)
-    return options
+    for name in DatasetParams.model_fields:
+        for value in filter(_is_set, map((params or {}).get, reversed(aliases_of(name)))):
+            is_list = isinstance(value, Iterable) and not isinstance(value, str)
+            options[name] = list(value) if is_list else value
+    try:
+        checked = DatasetParams.model_validate(options)
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        raise NNBoostError(f"{name} must be true or false, not {options[name]!r}") from None
+    return {name: getattr(checked, name) for name in options}
 
 
 def find_columns(
     setting: str, columns: Any, names: list[str], other_names: list[str] | None = None
 ) -> list[int]:
-    """Positions from a list of names and positions, or LightGBM's "0,2" or "name:a,b".
+    """Return positions, from a list of names and positions, or LightGBM's "0,2" or "name:a,b".
 
     `other_names` are what the same columns are also called.
     """
@@ -105,8 +79,8 @@ def find_columns(
 
 
 class UnknownColumnError(NNBoostError, TypeError):
-    """A bad value to nnboost and a TypeError to LightGBM, so handlers for either catch it."""
+    """A name that no column has. It is also a TypeError, which is what LightGBM raises."""
 
 
-def _is_blank(value: object) -> bool:
-    return isinstance(value, str) and value in ("", "auto")
+def _is_set(value: object) -> bool:
+    return value not in ("", "auto") if isinstance(value, str) else value is not None

@@ -1,18 +1,18 @@
 """A model's columns: their names, kinds and vocabularies, and how a table is matched to them."""
 
 from collections import Counter
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nnboost._data.column_types import ColumnTypes, Gather, infer_column_types, on_every_rank
 from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.conventions import Conventions
 from nnboost._data.frames import Frame
 from nnboost._data.labels import Label, Vocabulary, composed, saved_labels, saved_names
 from nnboost._data.sources import as_table, from_libsvm, is_path
-from nnboost._data.survey import ColumnTypes, Gather, Source, on_every_rank, survey
 from nnboost._data.tables import Kind, Matrix, Positions, SideBySide, Table
 from nnboost._data.views import TableColumns
 from nnboost._utils import logs
@@ -23,51 +23,49 @@ _ONLY_BINS = "Only the bins of this data are left, without its rare categories a
 _KEEP_RAW = "For the exact values, use free_raw_data=False, a plain DMatrix or nnboost.Dataset."
 
 
-class HasSource(Protocol):
-    """A Dataset, as this layer sees it."""
-
-    def _source(self) -> Source: ...
-
-
 def default_names(n_columns: int) -> list[str]:
     return [f"Column_{i}" for i in range(n_columns)]
 
 
 class Schema:
-    """Fitted once, on the training rows. It is also the `Layout` of the columns that it reads."""
+    """A model's columns, learned from its training rows, and the `Layout` of what it reads."""
 
     def __init__(
         self,
         names: list[str],
         table_names: list[str] | None,
-        found: ColumnTypes,
+        types: ColumnTypes,
         conventions: Conventions,
     ) -> None:
         self.names = names
         self.conventions = conventions
         # The training table's own names, which `feature_name` may have replaced.
-        self._table_names = table_names
-        self._found = found
+        self.table_names = table_names
+        self.types = types
         #: The labels of every column that is read by label. A label's code is its place.
-        self.vocabularies = dict(sorted((found.categories | found.ordinals).items()))
+        self.vocabularies = dict(sorted((types.categories | types.ordinals).items()))
         self.lookups = {i: Vocabulary(labels) for i, labels in self.vocabularies.items()}
-        self.categorical = tuple(sorted(found.categories))
-        self.numeric = tuple(i for i in range(len(names)) if i not in found.categories)
-        self.n_levels = tuple(len(found.categories[i]) for i in self.categorical)
+        self.categorical = tuple(sorted(types.categories))
+        self.numeric = tuple(i for i in range(len(names)) if i not in types.categories)
+        self.n_levels = tuple(len(types.categories[i]) for i in self.categorical)
         self.numeric_positions = np.array(self.numeric, np.int64)
-        self.dates = tuple(self.numeric_positions.searchsorted(found.dates).tolist())
+        self.dates = tuple(self.numeric_positions.searchsorted(types.dates).tolist())
         #: What each column must be read as, where that is not a plain number.
-        self.special = dict.fromkeys(found.dates, Kind.DATE)
-        self.special |= dict.fromkeys(found.ordinals, Kind.ORDERED)
+        self.special = dict.fromkeys(types.dates, Kind.DATE)
+        self.special |= dict.fromkeys(types.ordinals, Kind.ORDERED)
 
     @classmethod
-    def fit(cls, dataset: HasSource, gather: Gather = lambda value: [value]) -> Self:
+    def fit(cls, dataset: Any, gather: Gather = lambda value: [value]) -> Self:
         """Learn the columns of a Dataset. `gather` turns a value into a list of every rank's."""
 
         def outline() -> tuple[Any, ...]:
-            source = dataset._source()
-            names = source.names or default_names(source.table.n_columns)
-            return names, source.categorical, source.table.names, source.table.conventions
+            contents = dataset._contents()
+            return (
+                contents.names,
+                contents.categorical,
+                contents.table.names,
+                contents.table.conventions,
+            )
 
         ranks = on_every_rank(gather, outline)
         names, categorical, table_names, conventions = ranks[0]
@@ -79,30 +77,31 @@ class Schema:
                 raise NNBoostError(f"Ranks 0 and {rank} differ in categorical_feature")
         if conventions.is_binned:
             logs.warn(f"{_ONLY_BINS} The model will bin its input in the same way. {_KEEP_RAW}")
-        return cls(names, table_names, survey(dataset._source(), names, gather), conventions)
+        types = infer_column_types(dataset._contents(), names, gather)
+        return cls(names, table_names, types, conventions)
 
     @property
     def pandas_categorical(self) -> list[list[Label]] | None:
-        """As in LightGBM: the categories of each column that had a categorical type."""
-        if self._table_names is None:
+        """The categories of each column that had a categorical type, as in LightGBM."""
+        if self.table_names is None:
             return None
-        return [list(labels) for _, labels in sorted(self._found.declared.items())]
+        return [list(labels) for _, labels in sorted(self.types.declared.items())]
 
     def read(self, data: Any, header: bool | None = None) -> TableColumns:
         """Match a table, a Dataset or a file to the model's columns. No row is read yet."""
         if is_path(data):
             return self._read_file(data, header)
-        if not hasattr(type(data), "_source"):
+        if not hasattr(type(data), "_contents"):
             return self._view(as_table(data))
-        source = data._source()
-        if source.table.conventions.is_binned and not self.conventions.is_binned:
+        contents = data._contents()
+        if contents.table.conventions.is_binned and not self.conventions.is_binned:
             logs.warn(f"{_ONLY_BINS} Scores on it are approximate. {_KEEP_RAW}")
-        if source.table.names is None and set(source.names or ()) == set(self.names):
-            return self._view(source.table, self._positions(source.names, len(self.names)))
-        return self._view(source.table)
+        if contents.table.names is None and set(contents.names or ()) == set(self.names):
+            return self._view(contents.table, self._positions(contents.names, len(self.names)))
+        return self._view(contents.table)
 
     def to_matrix(self, columns: Columns, rows: RowIndex = slice(None)) -> NDArray[np.float64]:
-        """What exported models take: every column in order, categories as codes, NaN missing."""
+        """Return every column in order, with categories as codes, as exported models take them."""
         numbers, codes = columns.numbers(rows), columns.codes(rows)
         matrix = np.empty((len(numbers), len(self.names)))
         matrix[:, self.numeric_positions] = numbers
@@ -116,17 +115,16 @@ class Schema:
         return TableColumns(self, Matrix(matrix), np.arange(len(self.names)), is_coded=True)
 
     def state(self) -> dict[str, Any]:
-        """Plain JSON. A list that equals another is stored once, as it may be a million long."""
-        found = self._found
+        """Return plain JSON. A list that equals another is stored once, as it may be very long."""
         return {
             "names": self.names,
-            "table_names": True if self._table_names == self.names else self._table_names,
-            "dates": found.dates,
-            "categories": [[i, labels] for i, labels in found.categories.items()],
-            "ordinals": [[i, labels] for i, labels in found.ordinals.items()],
+            "table_names": True if self.table_names == self.names else self.table_names,
+            "dates": self.types.dates,
+            "categories": [[i, labels] for i, labels in self.types.categories.items()],
+            "ordinals": [[i, labels] for i, labels in self.types.ordinals.items()],
             "declared": [
                 [i, None if labels == self.vocabularies[i] else labels]
-                for i, labels in found.declared.items()
+                for i, labels in self.types.declared.items()
             ],
             "conventions": self.conventions.state(),
         }
@@ -156,13 +154,12 @@ class Schema:
             raise NNBoostError(f"The model's columns are corrupt: {error}") from error
 
     def _view(self, table: Table, positions: Positions | None = None) -> TableColumns:
-        n_columns = len(self.names)
         if self.conventions.absent_is_missing:
             table = table.with_absent_as_missing()
         if table.is_open_ended:
-            zeros = sparse.csr_array((table.n_rows, max(n_columns - table.n_columns, 0)))
-            table = SideBySide(table, Matrix(zeros), None) if zeros.shape[1] else table
-            positions = np.arange(n_columns)
+            positions = np.arange(len(self.names))
+            if (n_lacking := len(self.names) - table.n_columns) > 0:
+                table = SideBySide(table, Matrix(sparse.csr_array((table.n_rows, n_lacking))), None)
         if positions is None:
             positions = self._positions(table.names, table.n_columns)
         return TableColumns(self, table, positions)
@@ -179,8 +176,8 @@ class Schema:
         return np.arange(width)
 
     def _positions_by_name(self, given: list[str]) -> Positions | None:
-        """None where either side has no names to speak of, so that order must do."""
-        expected = self._table_names or self.names
+        """Find the model's columns by name, or return None if either side has no real names."""
+        expected = self.table_names or self.names
         if given == expected:
             return np.arange(len(given))
         needed = [i for i in range(len(expected)) if i not in self.conventions.ignored]
@@ -194,7 +191,7 @@ class Schema:
                     position = {spell(name): i for i, name in enumerate(given)}
                     return np.array([position.get(spell(name), 0) for name in names], np.int64)
         present = set(given)
-        has_no_names = self._table_names is None or _are_numbered(expected) or _are_numbered(given)
+        has_no_names = self.table_names is None or are_numbered(expected) or are_numbered(given)
         if has_no_names and present.isdisjoint(expected):
             return None
         missing = [expected[i] for i in needed if expected[i] not in present]
@@ -226,11 +223,11 @@ class Schema:
 
 
 def _loosely(name: str) -> str:
-    """LightGBM puts underscores for spaces, and people retype a header in another case."""
+    """Return a name without case, and with the underscores that LightGBM puts for spaces."""
     return composed(name).strip().replace(" ", "_").casefold()
 
 
-def _are_numbered(names: list[str]) -> bool:
+def are_numbered(names: list[str]) -> bool:
     """Whether these are only the numbers that pandas gives to columns with no name."""
     return all(name == str(i) for i, name in enumerate(names))
 

@@ -1,4 +1,4 @@
-"""From whatever a user passes as data to a table."""
+"""The types that users pass as data: wrapping them as tables, and cutting and joining them."""
 
 import os
 from typing import Any
@@ -14,7 +14,7 @@ from nnboost._data.labels import to_label
 from nnboost._data.tables import Batches, Kind, Matrix, Sequence, Table
 from nnboost.errors import NNBoostError
 from nnboost_adapters import lightgbm, xgboost
-from nnboost_adapters.rows import CodedMatrix, Rows, is_instance
+from nnboost_adapters.rows import CodedMatrix, ForeignDataset, is_instance
 
 # Where absent means missing, a matrix is dense to a network. One this wide and thin stays sparse,
 # at the price of not telling missing from zero.
@@ -31,7 +31,10 @@ def as_table(data: Any) -> Table:
     if isinstance(data, Table):
         return data
     if isinstance(data, pd.DataFrame):
-        return _from_pandas(data)
+        dtypes = data.dtypes.tolist()
+        if dtypes and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in dtypes):
+            return Matrix(data.sparse.to_coo(), [str(name) for name in data.columns])
+        return Frame(data)
     if isinstance(data, np.ndarray) or sparse.issparse(data):
         return _from_array(data)
     if _is_sequence(data):
@@ -44,15 +47,15 @@ def as_table(data: Any) -> Table:
         return Frame(_from_polars(data))
     if isinstance(data, pa.Table | pa.RecordBatch):
         return Frame(pa.table(data).to_pandas(split_blocks=True, date_as_object=False))
-    if xgboost.is_dmatrix(data) and (rows := foreign_rows(data)):
-        return _from_coded(rows.data)
+    if xgboost.is_dmatrix(data) and (foreign := read_foreign(data)):
+        return _from_coded(foreign.data)
     if hasattr(data, "__array__"):
         return _from_array(np.asarray(data))
     raise TypeError(f"Cannot initialize Dataset from {type(data).__name__}: it is not a table")
 
 
-def foreign_rows(data: Any) -> Rows | None:
-    """The contents of a lightgbm.Dataset or a DMatrix. Anything else gives None."""
+def read_foreign(data: Any) -> ForeignDataset | None:
+    """Return the contents of a lightgbm.Dataset or a DMatrix. Anything else gives None."""
     try:
         if lightgbm.is_dataset(data):
             return lightgbm.read_dataset(data)
@@ -67,6 +70,38 @@ def from_libsvm(matrix: sparse.csr_array) -> Table:
     return table
 
 
+def peek_shape(data: Any) -> tuple[int, ...]:
+    """Return the numbers of rows and columns, as far as they show without reading any data."""
+    if isinstance(data, list | tuple) and data and isinstance(data[0], list | tuple | dict):
+        return len(data), len(data[0])
+    return (len(data),) if _is_sequence(data) else getattr(data, "shape", ())
+
+
+def take_rows(data: Any, rows: list[int]) -> Any:
+    """Copy some rows in the user's own type, for `Dataset.get_data`."""
+    if is_path(data):
+        return data
+    if isinstance(data, pd.DataFrame | pa.Table):
+        return data.take(rows)
+    if sparse.issparse(data):
+        return data.tocsr()[rows].asformat(data.format)
+    if isinstance(table := as_table(data), Batches):
+        return table.numbers(np.array(rows), np.arange(table.n_columns))
+    return [data[row] for row in rows] if isinstance(data, list | tuple) else data[rows]
+
+
+def join_columns(left: Any, right: Any) -> Any:
+    """Return the columns of both in the type of `left`, or None for types that do not join."""
+    if not (isinstance(right, np.ndarray | pd.DataFrame) or sparse.issparse(right)):
+        return None
+    if sparse.issparse(left):
+        return sparse.hstack([left, type(left)(right)], format=left.format)
+    right = right.toarray() if sparse.issparse(right) else right
+    if isinstance(left, pd.DataFrame):
+        return pd.concat([left, pd.DataFrame(right).set_axis(left.index)], axis=1)
+    return np.hstack([left, right]) if isinstance(left, np.ndarray) else None
+
+
 def _is_sequence(data: object) -> bool:
     return isinstance(data, Sequence) or is_instance(data, "lightgbm", "Sequence")
 
@@ -75,7 +110,7 @@ def _from_coded(coded: CodedMatrix) -> Table:
     n_rows, n_columns = coded.values.shape
     kinds = [Kind.NUMBER] * n_columns
     for i in coded.labels:
-        kinds[i] = Kind.ORDERED if i in coded.ordered else Kind.CATEGORY
+        kinds[i] = Kind.ORDERED if i in coded.bins else Kind.CATEGORY
     labels = {i: [to_label(label) for label in column] for i, column in coded.labels.items()}
     stays_sparse = (
         coded.absent_is_missing
@@ -87,13 +122,6 @@ def _from_coded(coded: CodedMatrix) -> Table:
     table = Matrix(coded.values, coded.names, kinds, labels, absent_is_missing)
     bins = {i: Bins(*column) for i, column in sorted(coded.bins.items())}
     table.conventions = Conventions(coded.missing, absent_is_missing, stays_sparse, bins)
-    return table
-
-
-def _from_pandas(frame: pd.DataFrame) -> Table:
-    table = Frame(frame)
-    if table.is_all_sparse:
-        return Matrix(frame.sparse.to_coo(), table.names)
     return table
 
 
@@ -125,7 +153,7 @@ def _from_array(array: Any) -> Table:
 
 
 def _numbers_or_text(column: Any) -> Any:
-    """numpy makes text of a whole array if one of its cells is text."""
+    """Return a column as numbers if it is. numpy makes text of a whole array for one word."""
     try:
         return column.astype(np.float64)
     except ValueError:

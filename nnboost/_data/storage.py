@@ -1,7 +1,6 @@
-"""Datasets in files: text and parquet with their side files, and the file of `save_binary`."""
+"""Loads a Dataset from text or parquet with its side files, and saves and loads binary ones."""
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,50 +17,37 @@ from nnboost._data.options import find_columns
 from nnboost._data.readers import TableFile, open_table
 from nnboost._data.schema import default_names
 from nnboost._data.sources import from_libsvm
-from nnboost._data.survey import Source
-from nnboost._data.tables import LABELLED, TYPED, Kind, Matrix, Table
+from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Matrix
 from nnboost._utils import files
 from nnboost.errors import NNBoostError
 
 _KIND = "Dataset"
-_SIDE_FILES = {
-    "weight": ".weight",
-    "group": ".query",
-    "init_score": ".init",
-    "position": ".position",
-}
+_WHOLE_NUMBER = r"(0|-?[1-9][0-9]{0,14})(\.0*)?|-?[0-9]\.[0-9]{18}e\+\d\d"
+_ROLES = ("weight", "group")
+_SIDE_FILES = {"weight": "weight", "group": "query", "init_score": "init", "position": "position"}
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """A table, and what came with it. The arguments of a Dataset take precedence."""
-
-    table: Table
-    fields: dict[str, Any] = field(default_factory=dict)
-    names: list[str] | None = None
-    categorical: list[int] | None = None
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What a Dataset knows before its file is read."""
-
-    options: dict[str, Any]
-    names: list[str] | None
-    has_label: bool
-    #: The columns that its reference reads as labels, by name, and by position among the features.
-    labelled: dict[str, int]
-
-
-def load(path: str | os.PathLike[str], hints: Hints) -> Loaded:
+def load(
+    path: str | os.PathLike[str],
+    options: dict[str, Any],
+    given_names: list[str] | None,
+    has_label: bool,
+    reference: DatasetContents | None,
+) -> DatasetContents:
+    """Read a Dataset's file. Columns that `reference` reads as labels are labels here too."""
     if Path(path).is_file():
         with open(path, "rb") as stream:
             if files.is_packed(stream.read(files.SIGNATURE_BYTES)):
                 return _load_binary(Path(path).read_bytes())
-    file = open_table(path, hints.options.get("header"))
-    loaded = _load_libsvm(file, hints) if file.format == "libsvm" else _load_columns(file, hints)
+    file = open_table(path, options.get("header"))
+    if not (file.format == "parquet" and has_label):
+        options = {"label_column": 0} | options
+    if file.format == "libsvm":
+        loaded = _load_libsvm(file, options)
+    else:
+        loaded = _load_columns(file, options, given_names, reference)
     for name, suffix in _SIDE_FILES.items():
-        side = Path(f"{os.fspath(path)}{suffix}")
+        side = Path(f"{os.fspath(path)}.{suffix}")
         if name not in loaded.fields and side.is_file():
             try:
                 loaded.fields[name] = np.loadtxt(side, ndmin=2, encoding="utf-8-sig")
@@ -70,39 +56,46 @@ def load(path: str | os.PathLike[str], hints: Hints) -> Loaded:
     return loaded
 
 
-def _load_libsvm(file: TableFile, hints: Hints) -> Loaded:
+def _load_libsvm(file: TableFile, options: dict[str, Any]) -> DatasetContents:
     table = from_libsvm(file.data)
     names = default_names(table.n_columns)
-    if clash := {"weight_column", "group_column"} & hints.options.keys():
+    if clash := {"weight_column", "group_column"} & options.keys():
         raise NNBoostError(f"A LibSVM file has no {min(clash)}: use a side file")
-    ignored = find_columns("ignore_column", hints.options.get("ignore_column", []), names)
+    ignored = find_columns("ignore_column", options.get("ignore_column", []), names)
     table.conventions = Conventions(bins=dict.fromkeys(ignored, IGNORED))
     query = {} if file.query is None else {"group": sizes_of_runs(file.query)}
-    return Loaded(table, {"label": file.label} | query)
+    return DatasetContents(table, {"label": file.label} | query)
 
 
-def _load_columns(file: TableFile, hints: Hints) -> Loaded:
-    """As in LightGBM, positions other than the label's are counted without the label, and columns
-    of weights, queries or nothing of use keep their place but are never read."""
-    options, names = hints.options, [str(name) for name in file.data.columns]
-    label = None
-    if "label_column" in options or not (file.format == "parquet" and hints.has_label):
-        label = _one_column("label_column", options.get("label_column", 0), names)
+def _load_columns(
+    file: TableFile,
+    options: dict[str, Any],
+    given_names: list[str] | None,
+    reference: DatasetContents | None,
+) -> DatasetContents:
+    """Split a file's columns into features and fields.
+
+    As in LightGBM, positions other than the label's are counted without the label, and columns of
+    weights, queries or nothing of use keep their place but are never read.
+    """
+    names = [str(name) for name in file.data.columns]
+    label = _one_column("label_column", options, names)
     features = [i for i in range(len(names)) if i != label]
     own_names = [names[i] for i in features] if file.has_header else default_names(len(features))
-    roles = {
-        role: _one_column(f"{role}_column", options[f"{role}_column"], own_names)
-        for role in ("weight", "group")
-        if f"{role}_column" in options
-    }
+    asked = {role: _one_column(f"{role}_column", options, own_names) for role in _ROLES}
+    roles = {role: position for role, position in asked.items() if position is not None}
     ignored = find_columns("ignore_column", options.get("ignore_column", []), own_names)
     categorical = find_columns(
-        "categorical_feature", options.get("categorical_feature", []), own_names, hints.names
+        "categorical_feature", options.get("categorical_feature", []), own_names, given_names
     )
-    if file.has_header:
-        categorical += [i for i, name in enumerate(own_names) if name in hints.labelled]
-    else:
-        categorical += [i for i in hints.labelled.values() if i < len(features)]
+    if reference is not None:
+        theirs = reference.table.names or reference.names or []
+        labelled = {
+            theirs[i]: i for i, kind in enumerate(reference.table.kinds) if kind in LABELLED
+        }
+        for i, name in enumerate(own_names):
+            if name in labelled if file.has_header else i in labelled.values():
+                categorical.append(i)
     text = [*ignored, *categorical, *([roles["group"]] if "group" in roles else [])]
     whole = file.typed([names[features[i]] for i in text]).data
 
@@ -118,44 +111,39 @@ def _load_columns(file: TableFile, hints: Hints) -> Loaded:
         frame.isetitem(i, np.zeros(len(frame), np.int8))
     table = Frame(frame, named=file.has_header)
     table.conventions = Conventions(bins=dict.fromkeys(unread, IGNORED), label_position=label or 0)
-    return Loaded(table, fields)
+    return DatasetContents(table, fields)
 
 
-def _one_column(setting: str, column: Any, names: list[str]) -> int:
-    positions = find_columns(setting, column, names)
-    if len(positions) != 1:
-        raise NNBoostError(f"{setting} must name one column, not {column!r}")
-    return positions[0]
+def _one_column(setting: str, options: dict[str, Any], names: list[str]) -> int | None:
+    positions = find_columns(setting, options.get(setting, []), names)
+    if setting in options and len(positions) != 1:
+        raise NNBoostError(f"{setting} must name one column, not {options[setting]!r}")
+    return positions[0] if positions else None
 
 
 def _as_integers_if_lossless(labels: pd.Series) -> pd.Series:
-    """So that whole-number categories give the same model from a file as from an array."""
+    """Return labels that are all whole numbers as numbers, as an array would hold them."""
     if not pd.api.types.is_string_dtype(labels.dropna()):
         return labels
     numbers = labels.mask(labels.str.lower().isin(["na", "nan"]))
-    if (
-        numbers.dropna()
-        .str.fullmatch(r"(0|-?[1-9][0-9]{0,14})(\.0*)?|-?[0-9]\.[0-9]{18}e\+\d\d")
-        .all()
-    ):
-        return numbers.astype(np.float64)
-    return labels
+    is_whole = numbers.dropna().str.fullmatch(_WHOLE_NUMBER).all()
+    return numbers.astype(np.float64) if is_whole else labels
 
 
-def save(path: str | os.PathLike[str], source: Source, fields: dict[str, Any]) -> None:
-    table, everything = source.table, slice(None)
+def save(path: str | os.PathLike[str], contents: DatasetContents) -> None:
+    """Write the file of `save_binary`: one matrix, in which labels are codes, and the fields."""
+    table, everything = contents.table, slice(None)
     labels: dict[int, list[Label]] = {}
     codes = {}
-    categorical = source.categorical_positions()
     for i, kind in enumerate(table.kinds):
-        if kind in LABELLED or (source.categorical and i in source.categorical):
+        if kind in LABELLED or (contents.categorical and i in contents.categorical):
             index, seen = table.levels(everything, i)
             labels[i] = table.declared(i) if kind in TYPED else in_order(seen)
             coded = Vocabulary(labels[i]).codes(seen, index)
             codes[i] = np.where(coded < 0, np.nan, coded)[:, None]
     plain = np.array([i for i in range(table.n_columns) if i not in labels], np.int64)
     order = np.argsort([*plain.tolist(), *codes])
-    arrays = {name: values for name, values in fields.items() if values is not None}
+    arrays = {name: values for name, values in contents.fields.items() if values is not None}
     if table.is_sparse:
         blocks = [table.sparse_numbers(everything, plain), *map(sparse.csr_array, codes.values())]
         matrix = sparse.hstack(blocks, format="csr")[:, order]
@@ -163,17 +151,17 @@ def save(path: str | os.PathLike[str], source: Source, fields: dict[str, Any]) -
     else:
         arrays["values"] = np.hstack([table.numbers(everything, plain), *codes.values()])[:, order]
     header = {
-        "names": source.names,
+        "names": contents.names,
         "table_names": table.names,
         "kinds": table.kinds,
         "labels": list(labels.items()),
-        "categorical": None if source.categorical is None else categorical,
+        "categorical": None if contents.categorical is None else contents.categorical_positions(),
         "conventions": table.conventions.state(),
     }
     files.write_atomically(path, files.pack(_KIND, header, arrays))
 
 
-def _load_binary(content: bytes) -> Loaded:
+def _load_binary(content: bytes) -> DatasetContents:
     header, arrays = files.unpack(_KIND, content)
     try:
         kinds = [Kind(kind) for kind in header["kinds"]]
@@ -184,7 +172,7 @@ def _load_binary(content: bytes) -> Loaded:
         values = _stored_matrix(arrays, len(kinds))
         conventions = Conventions.from_state(header["conventions"])
         categorical = header["categorical"]
-        categorical = None if categorical is None else [int(i) for i in categorical]
+        categorical = None if categorical is None else frozenset(map(int, categorical))
         if not (
             all(i in labels for i, kind in enumerate(kinds) if kind in LABELLED)
             and all(0 <= i < len(kinds) for i in [*labels, *conventions.bins])
@@ -194,7 +182,7 @@ def _load_binary(content: bytes) -> Loaded:
         raise NNBoostError(f"The {_KIND} file is corrupt: {error}") from error
     table = Matrix(values, table_names, kinds, labels)
     table.conventions = conventions
-    return Loaded(table, {name: arrays.get(name) for name in FIELDS}, names, categorical)
+    return DatasetContents(table, {name: arrays.get(name) for name in FIELDS}, names, categorical)
 
 
 def _stored_matrix(arrays: dict[str, NDArray[Any]], n_columns: int) -> Any:

@@ -1,9 +1,9 @@
-"""One face for every kind of table. A table refers to the user's data and reads it in blocks."""
+"""Tables: one interface to every kind of data. They refer to it, and read it in blocks."""
 
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -25,7 +25,7 @@ Levels = tuple[NDArray[np.int64], list[Label]]
 
 
 class Kind(StrEnum):
-    """What a table says of a column."""
+    """The type of a column's values."""
 
     NUMBER = "numbers"
     DATE = "dates"
@@ -40,20 +40,51 @@ LABELLED = (*TYPED, Kind.TEXT)
 
 
 class Sequence(ABC):
-    """Rows that are read in batches. Define `__len__`, and `__getitem__` for slices."""
+    """A source of rows that a `Dataset` reads in batches, for data that does not fit in memory.
+
+    Subclass it, and define `__len__` and `__getitem__`. A `Dataset` takes one Sequence, or a list
+    of them whose rows follow each other.
+
+    Attributes:
+        batch_size: The most rows that are asked for at once.
+
+    Example:
+        >>> import numpy as np, nnboost
+        >>> class Powers(nnboost.Sequence):
+        ...     def __len__(self):
+        ...         return 1000
+        ...
+        ...     def __getitem__(self, idx):
+        ...         return np.power.outer(np.arange(1000.0)[idx], [1, 2])
+        >>> nnboost.Dataset(Powers()).construct()
+        <Dataset: 1,000 rows, 2 columns>
+    """
 
     batch_size = 4096
 
     @abstractmethod
     def __getitem__(self, idx: int | slice | list[int]) -> NDArray[Any]:
-        """One row, or a matrix of rows."""
+        """Read rows.
+
+        Args:
+            idx: A row's number, a slice of rows or a list of numbers. nnboost only passes slices.
+
+        Returns:
+            Numbers of shape (columns,) for one row, and otherwise of shape (rows, columns).
+        """
 
     @abstractmethod
     def __len__(self) -> int:
-        """The number of rows."""
+        """Count the rows.
+
+        Returns:
+            The number of rows.
+        """
 
 
 class Table(ABC):
+    """Rows whose columns can be read as numbers or as labels."""
+
     n_rows: int
     kinds: list[Kind]
     names: list[str] | None = None
@@ -92,6 +123,23 @@ class Table(ABC):
 
     def blocks(self, n_rows: int = 1 << 20) -> Iterator[slice]:
         return (slice(start, start + n_rows) for start in range(0, self.n_rows, n_rows))
+
+
+@dataclass(frozen=True)
+class DatasetContents:
+    """A table, what is known of its columns, and its rows' labels, weights and other fields."""
+
+    table: Table
+    fields: dict[str, Any] = field(default_factory=dict)
+    names: list[str] | None = None
+    #: Positions of the categorical columns, or None to go by the columns' types.
+    categorical: frozenset[int] | None = None
+
+    def categorical_positions(self, kinds: list[Kind] | None = None) -> list[int]:
+        """List the categorical columns: by LightGBM's rule, and text, which can be nothing else."""
+        kinds, listed = kinds or self.table.kinds, self.categorical
+        always = (Kind.TEXT, Kind.CATEGORY) if listed is None else (Kind.TEXT,)
+        return [i for i, kind in enumerate(kinds) if kind in always or i in (listed or ())]
 
 
 def levels_of(values: Any) -> Levels:

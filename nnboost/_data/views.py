@@ -1,38 +1,30 @@
-"""A table read under a schema."""
+"""A table's columns as a schema reads them: numbers and category codes."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nnboost._data.columns import Layout, RowIndex
-from nnboost._data.conventions import Conventions
+from nnboost._data.columns import RowIndex
 from nnboost._data.frames import seconds_since_1970
-from nnboost._data.labels import Label, Vocabulary
+from nnboost._data.labels import Label
 from nnboost._data.tables import Kind, Positions, Table
 from nnboost.errors import NNBoostError
 
-
-class Reading(Layout, Protocol):
-    """What a view needs of its schema."""
-
-    names: list[str]
-    conventions: Conventions
-    lookups: dict[int, Vocabulary]
-    numeric_positions: Positions
-    special: dict[int, Kind]
+if TYPE_CHECKING:
+    from nnboost._data.schema import Schema
 
 
 class TableColumns:
-    """Implements `Columns`. The model's column i is the table's column `positions[i]`.
+    """The `Columns` of a table. The model's column i is the table's column `positions[i]`.
 
     With `is_coded`, the table is a matrix that already holds codes and seconds.
     """
 
     def __init__(
-        self, schema: Reading, table: Table, positions: Positions, is_coded: bool = False
+        self, schema: "Schema", table: Table, positions: Positions, is_coded: bool = False
     ) -> None:
         self.layout = schema
         self.n_rows = table.n_rows
@@ -69,8 +61,7 @@ class TableColumns:
         if self._is_indirect[columns].any():
             return sparse.csr_array(self.numbers(rows))
         block = self._table.sparse_numbers(rows, self._positions[columns])
-        conventions = self.layout.conventions
-        return conventions.apply_sparse(block, columns) if conventions.changes_values else block
+        return self.layout.conventions.apply_sparse(block, columns)
 
     def codes(self, rows: RowIndex) -> NDArray[np.int64]:
         columns = self.layout.categorical
@@ -126,7 +117,7 @@ def _parse_numbers(labels: list[Label]) -> NDArray[np.float64]:
 
 
 def _parse_dates(labels: list[Label]) -> NDArray[np.float64]:
-    """Only ISO 8601, since other spellings leave day and month in doubt."""
+    """Read labels as seconds. Only ISO 8601, since other spellings leave day and month in doubt."""
     text = [label if isinstance(label, str) else None for label in labels]
     dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
     return seconds_since_1970(dates.array)

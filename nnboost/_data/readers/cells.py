@@ -14,7 +14,6 @@ _MISSING = (
     *("", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"),
     *("?", ".", "-", "--", "–", "—", "#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!"),
 )
-_TRUTH = {"true": True, "false": False}
 
 _GROUPING = " \u00a0\u202f'’"
 _CURRENCY = "[ \u00a0]?[$€£¥₹][ \u00a0]?"
@@ -90,7 +89,7 @@ def _refusal(cells: pd.Series, is_bad: Any, problem: str, remedy: str = _WAY_OUT
 
 
 def _as_numbers(cells: pd.Series) -> dict[str, pd.Series]:
-    """The column's values under each decimal mark that fits every cell."""
+    """Return the column's values under each decimal mark that fits every cell."""
     for plain in (pa.int64(), pa.float64()):  # the usual case, and much the quickest
         try:
             values = pd.Series(pa.array(cells).cast(plain).to_numpy(), cells.index)
@@ -133,8 +132,8 @@ def _choose_mark(
 
 
 def _as_other_values(cells: pd.Series) -> pd.Series | None:
-    """Truth values or dates, or None for labels."""
-    if (lower := cells.str.lower()).isin(list(_TRUTH)).all():
+    """Return truth values or dates, or None for labels."""
+    if (lower := cells.str.lower()).isin(["true", "false"]).all():
         return (lower == "true").astype("boolean")
     if (is_date := cells.str.fullmatch(_DATE)).mean() > 0.5:
         if not is_date.all():
@@ -154,7 +153,7 @@ def _as_other_values(cells: pd.Series) -> pd.Series | None:
 
 
 def _is_nearly_all(distinct: pd.Series, pattern: str) -> bool:
-    """Rows may mostly hold a word such as "unknown", so each different cell counts once."""
+    """Whether nearly all different cells match. Most rows may hold a word such as "unknown"."""
     n_matches = int(distinct.str.fullmatch(pattern).sum())
     return n_matches >= _NUMBERS_PER_WORD * max(len(distinct) - n_matches, 1)
 

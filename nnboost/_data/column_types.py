@@ -1,13 +1,11 @@
-"""Deciding, from every rank's training rows, what each column is and which labels it has."""
+"""Infers, from every rank's training rows, what each column is and which labels it has."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
-
 from nnboost._data.labels import Label, in_order
-from nnboost._data.tables import LABELLED, TYPED, Kind, Table
+from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Table
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
@@ -15,28 +13,9 @@ T = TypeVar("T")
 Gather = Callable[[Any], list[Any]]
 
 
-@dataclass(frozen=True)
-class Source:
-    """Training rows, and what the user said of their columns."""
-
-    table: Table
-    names: list[str] | None = None
-    #: Positions of the categorical columns, or None to go by the columns' types.
-    categorical: frozenset[int] | None = None
-
-    def is_categorical(self, position: int, kind: Kind) -> bool:
-        """LightGBM's rule, and text too, which could be nothing else."""
-        if self.categorical is None:
-            return kind in (Kind.TEXT, Kind.CATEGORY)
-        return kind is Kind.TEXT or position in self.categorical
-
-    def categorical_positions(self) -> list[int]:
-        return [i for i, kind in enumerate(self.table.kinds) if self.is_categorical(i, kind)]
-
-
 @dataclass
 class ColumnTypes:
-    """Every column that is not a plain number, by position."""
+    """The type and labels of every column that is not a plain number, by position."""
 
     dates: list[int] = field(default_factory=list)
     categories: dict[int, list[Label]] = field(default_factory=dict)
@@ -60,36 +39,26 @@ def on_every_rank(gather: Gather, compute: Callable[[], T]) -> list[T]:
     return [result for result, _ in outcomes]
 
 
-def survey(source: Source, names: list[str], gather: Gather) -> ColumnTypes:
-    table = source.table
+def infer_column_types(contents: DatasetContents, names: list[str], gather: Gather) -> ColumnTypes:
+    """Find the dates, categories and ordinals of the rows that all ranks hold together."""
+    table = contents.table
     kinds = _agreed_kinds(table, names, gather)
-    categorical = [i for i, kind in enumerate(kinds) if source.is_categorical(i, kind)]
+    categorical = contents.categorical_positions(kinds)
     typed = [i for i, kind in enumerate(kinds) if kind in TYPED]
-
-    def local_labels() -> tuple[list[list[Label]], list[list[Label]]]:
-        return (
-            [_observed(table, i, names[i]) for i in categorical],
-            [table.declared(i) if table.kinds[i] in TYPED else [] for i in typed],
-        )
-
-    ranks = on_every_rank(gather, local_labels)
-    found = ColumnTypes()
-    for i, position in enumerate(categorical):
-        found.categories[position] = in_order(label for seen, _ in ranks for label in seen[i])
-    for i, position in enumerate(typed):
-        is_ordinal = position not in found.categories
-        lists = [declared[i] for _, declared in ranks]
-        found.declared[position] = _merged(lists, names[position], kinds[position], is_ordinal)
-        if is_ordinal:
-            found.ordinals[position] = found.declared[position]
-    found.dates = [
-        i for i, kind in enumerate(kinds) if kind is Kind.DATE and i not in found.categories
-    ]
-    return found
+    seen = on_every_rank(gather, lambda: {i: _observed(table, i, names[i]) for i in categorical})
+    listed = gather({i: table.declared(i) if table.kinds[i] in TYPED else [] for i in typed})
+    types = ColumnTypes()
+    types.categories = {i: in_order(label for rank in seen for label in rank[i]) for i in seen[0]}
+    types.dates = [i for i, kind in enumerate(kinds) if kind is Kind.DATE and i not in seen[0]]
+    for i in typed:
+        must_keep_order = kinds[i] is Kind.ORDERED and i not in types.categories
+        types.declared[i] = _merged([rank[i] for rank in listed], names[i], must_keep_order)
+    types.ordinals = {i: types.declared[i] for i in typed if i not in types.categories}
+    return types
 
 
 def _agreed_kinds(table: Table, names: list[str], gather: Gather) -> list[Kind]:
-    """Where ranks differ, one whose column is empty has no say."""
+    """Return each column's kind. Where ranks differ, one whose column is empty has no say."""
     ranks = gather(table.kinds)
     kinds = list(ranks[0])
     if all(theirs == kinds for theirs in ranks):
@@ -109,10 +78,7 @@ def _agreed_kinds(table: Table, names: list[str], gather: Gather) -> list[Kind]:
 
 
 def _has_values(table: Table, position: int) -> bool:
-    if table.kinds[position] in (Kind.NUMBER, Kind.DATE):
-        column = np.array([position])
-        return any(not np.isnan(table.numbers(rows, column)).all() for rows in table.blocks())
-    return any(table.levels(rows, position)[1] for rows in table.blocks())
+    return any(table.levels(rows, position)[1] for rows in table.blocks(1 << 12))
 
 
 def _observed(table: Table, position: int, name: str) -> list[Label]:
@@ -127,8 +93,8 @@ def _observed(table: Table, position: int, name: str) -> list[Label]:
     return labels
 
 
-def _merged(lists: list[list[Label]], name: str, kind: Kind, is_ordinal: bool) -> list[Label]:
-    """One list of declared categories, in an order that contradicts no rank's."""
+def _merged(lists: list[list[Label]], name: str, must_keep_order: bool) -> list[Label]:
+    """Return one list of declared categories, in an order that contradicts no rank's."""
     longest = max(lists, key=len)
     if all(labels == longest for labels in lists):
         return longest
@@ -136,7 +102,7 @@ def _merged(lists: list[list[Label]], name: str, kind: Kind, is_ordinal: bool) -
     for candidate in (longest, union):
         if all(_keeps_order(labels, candidate) for labels in lists):
             return candidate
-    if is_ordinal and kind is Kind.ORDERED:
+    if must_keep_order:
         raise NNBoostError(f"The ranks order the categories of column {name!r} differently")
     return union
 
