@@ -198,6 +198,13 @@ def test_columns_with_another_role_are_never_features(write):
         assert_array_equal(read(schema, pd.DataFrame(new)), [[0, 0, 4]])
 
 
+@pytest.mark.parametrize("header", ["y,zip,n\n", ""])
+def test_a_validation_file_keeps_as_labels_what_its_reference_does(write, header):
+    train_set = Dataset(write("y,zip,n\n1,007,5\n2,A1,6\n3,B2,7\n4,7,8\n5,C,9\n", "train.csv"))
+    valid_set = train_set.create_valid(write(header + "1,007,5\n2,7,6\n"))
+    assert_array_equal(read(fitted(train_set), valid_set), [[0, 5], [1, 6]])
+
+
 def test_libsvm_has_queries_and_as_many_columns_as_the_model(write):
     dataset = Dataset(write("# note\n2 qid:7 0:1 2:3\n0 qid:7\n1 qid:3 1:5 # id\n")).construct()
     assert_array_equal(dataset.get_group(), [2, 1])

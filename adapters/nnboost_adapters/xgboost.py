@@ -59,8 +59,9 @@ def read_categories(source: Any) -> tuple[dict[int, list[Any]], dict[int, bytes]
     for position, (_, column) in enumerate([] if categories.empty() else categories.to_arrow()):
         if column is not None:
             text = bytes(column.buffers()[2] or b"") if str(column.type) == "string" else b""
-            labels[position] = column.to_pylist() if text.isascii() else []
-            cut |= {} if text.isascii() else {position: text}
+            if not text.isascii():
+                cut[position] = text
+            labels[position] = [] if position in cut else column.to_pylist()
     return labels, cut
 
 

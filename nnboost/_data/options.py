@@ -24,11 +24,11 @@ DATA_PARAMS = BINNING_PARAMS.union(*map(aliases_of, DatasetParams.model_fields))
 
 def data_options(params: Mapping[str, Any] | None) -> dict[str, Any]:
     """Return the data parameters that are set, checked and under their main names."""
-    options = {}
+    options: dict[str, Any] = {}
     for name in DatasetParams.model_fields:
-        for value in filter(_is_set, map((params or {}).get, reversed(aliases_of(name)))):
-            is_list = isinstance(value, Iterable) and not isinstance(value, str)
-            options[name] = list(value) if is_list else value
+        values: list[Any] = [(params or {}).get(spelling) for spelling in aliases_of(name)]
+        for value in filter(_is_set, reversed(values)):  # the main name comes last, and wins
+            options[name] = value if isinstance(value, str) or not np.iterable(value) else [*value]
     try:
         checked = DatasetParams.model_validate(options)
     except ValidationError as error:

@@ -89,13 +89,11 @@ def _load_columns(
         "categorical_feature", options.get("categorical_feature", []), own_names, given_names
     )
     if reference is not None:
-        theirs = reference.table.names or reference.names or []
-        labelled = {
-            theirs[i]: i for i, kind in enumerate(reference.table.kinds) if kind in LABELLED
-        }
-        for i, name in enumerate(own_names):
-            if name in labelled if file.has_header else i in labelled.values():
-                categorical.append(i)
+        labelled = [i for i, kind in enumerate(reference.table.kinds) if kind in LABELLED]
+        if file.has_header:
+            theirs = {(reference.table.names or reference.names or [])[i] for i in labelled}
+            labelled = [i for i, name in enumerate(own_names) if name in theirs]
+        categorical += [i for i in labelled if i < len(features)]
     text = [*ignored, *categorical, *([roles["group"]] if "group" in roles else [])]
     whole = file.typed([names[features[i]] for i in text]).data
 

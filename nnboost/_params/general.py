@@ -18,49 +18,39 @@ class GeneralParams(Section):
     boosting: Literal["gbnn", "grownet", "resfgb"] = row(
         "gbnn",
         "The method. `gbdt` means `gbnn`; so do `dart`, `goss` and `rf`, with a warning.",
-        aliases=("boosting_type", "boost", "booster"),
+        aliases="boosting_type boost booster",
     )
     num_iterations: int = row(
         100,
         "Boosting rounds. It beats the argument `num_boost_round`.",
-        aliases=(
-            "num_iteration",
-            "n_iter",
-            "num_tree",
-            "num_trees",
-            "num_round",
-            "num_rounds",
-            "nrounds",
-            "num_boost_round",
-            "n_estimators",
-            "max_iter",
-        ),
+        aliases="num_iteration n_iter num_tree num_trees num_round num_rounds nrounds "
+        "num_boost_round n_estimators max_iter",
     )
     seed: int = row(
         0,
         "Decides every random draw. Without one, runs still repeat.",
-        aliases=("random_seed", "random_state"),
+        aliases="random_seed random_state",
     )
     device: str = row(
         "cpu",
         "`cpu`, `cuda`, `cuda:N`, `mps`, `gpu`, or `auto` for a GPU where there is one.",
-        aliases=("device_type",),
+        aliases="device_type",
     )
     num_threads: int = row(
         0,
         "Threads for torch. Zero or less leaves torch's own count.",
-        aliases=("num_thread", "nthread", "nthreads", "n_jobs"),
+        aliases="num_thread nthread nthreads n_jobs",
         le=1024,
     )
     verbosity: int = row(
         1,
         "Zero or less hides the progress bar and progress messages. Warnings always show.",
-        aliases=("verbose",),
+        aliases="verbose",
     )
     early_stopping_round: int = row(
         0,
         "Stop when a validation metric has not improved for this many rounds; 0 for never.",
-        aliases=("early_stopping_rounds", "early_stopping", "n_iter_no_change"),
+        aliases="early_stopping_rounds early_stopping n_iter_no_change",
     )
     early_stopping_min_delta: float = row(
         0.0, "The least change that early stopping counts as an improvement.", ge=0
@@ -71,7 +61,7 @@ class GeneralParams(Section):
         "For each column, 1 if predictions may only rise with it, −1 if only fall, 0 if free. "
         "A list, a string such as `(1,0,-1)`, or a dict by column name. "
         "Only `gbnn` honours them; other methods refuse them.",
-        aliases=("mc", "monotone_constraint", "monotonic_cst"),
+        aliases="mc monotone_constraint monotonic_cst",
     )
     interaction_constraints: None = row(
         None, "Refused: every network reads all of its columns together."
@@ -82,7 +72,7 @@ class GeneralParams(Section):
     tree_learner: Literal["serial", "feature", "data", "voting"] = row(
         "serial",
         "`data` and `voting` mean `distributed=True`.",
-        aliases=("tree", "tree_type", "tree_learner_type"),
+        aliases="tree tree_type tree_learner_type",
     )
 
     @field_validator("boosting", mode="before")
@@ -124,22 +114,22 @@ class DatasetParams(Section):
     categorical_feature: Any = row(
         None,
         "Columns of numbers that are categories, by position or as `name:a,b`.",
-        aliases=("cat_feature", "categorical_column", "cat_column", "categorical_features"),
+        aliases="cat_feature categorical_column cat_column categorical_features",
     )
     use_missing: bool = row(True, "If false, missing numbers are read as zero.")
     zero_as_missing: bool = row(False, "Zero and missing are read as one value.")
     header: bool | None = row(
-        None, "Whether a text file's first row holds the names.", aliases=("has_header",)
+        None, "Whether a text file's first row holds the names.", aliases="has_header"
     )
     label_column: Any = row(
-        None, "A file's label column, by position or as `name:y`.", aliases=("label",)
+        None, "A file's label column, by position or as `name:y`.", aliases="label"
     )
-    weight_column: Any = row(None, "A file's weight column.", aliases=("weight",))
+    weight_column: Any = row(None, "A file's weight column.", aliases="weight")
     group_column: Any = row(
         None,
         "A file's query id column.",
-        aliases=("group", "group_id", "query_column", "query", "query_id"),
+        aliases="group group_id query_column query query_id",
     )
     ignore_column: Any = row(
-        None, "A file's columns to leave out.", aliases=("ignore_feature", "blacklist")
+        None, "A file's columns to leave out.", aliases="ignore_feature blacklist"
     )

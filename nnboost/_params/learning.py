@@ -14,7 +14,7 @@ class LearningParams(Section):
         0.1,
         "How cautious each round is. A network's full step is about the square root of it, so "
         "values chosen for trees train well; smaller ones take more rounds.",
-        aliases=("shrinkage_rate", "eta"),
+        aliases="shrinkage_rate eta",
         gt=0,
     )
     preset: Literal["fast", "default", "best"] = row(
@@ -54,35 +54,35 @@ class LearningParams(Section):
     bagging_fraction: float = row(
         1.0,
         "The share of rows that a round's networks see. Needs `bagging_freq`.",
-        aliases=("sub_row", "subsample", "bagging"),
+        aliases="sub_row subsample bagging",
         gt=0,
         le=1,
     )
     bagging_freq: int = row(
-        0, "Rounds between draws of those rows; 0 for no bagging.", aliases=("subsample_freq",)
+        0, "Rounds between draws of those rows; 0 for no bagging.", aliases="subsample_freq"
     )
     feature_fraction: float = row(
         1.0,
         "The share of columns about which a round's network learns anything new.",
-        aliases=("sub_feature", "colsample_bytree"),
+        aliases="sub_feature colsample_bytree",
         gt=0,
         le=1,
     )
     lambda_l1: float = row(
         0.0,
         "Draws each network's target towards zero by an amount, as in a leaf of 1/31 of the rows.",
-        aliases=("reg_alpha", "l1_regularization"),
+        aliases="reg_alpha l1_regularization",
         ge=0,
     )
     lambda_l2: float = row(
         0.0,
         "Draws each network's target towards zero by a factor, as in a leaf of 1/31 of the rows.",
-        aliases=("reg_lambda", "lambda", "l2_regularization"),
+        aliases="reg_lambda lambda l2_regularization",
         ge=0,
     )
     max_delta_step: float = row(
         0.0,
         "If above zero, no round moves a raw score by more than this times `learning_rate`.",
-        aliases=("max_tree_output", "max_leaf_output"),
+        aliases="max_tree_output max_leaf_output",
         methods=_ADDITIVE,
     )

@@ -81,21 +81,21 @@ class ObjectiveParams(Section):
     objective: str | Callable[..., Any] = row(
         "regression",
         "The loss: a name, a `TorchLoss`, or a function that returns gradients and Hessians.",
-        aliases=("objective_type", "app", "application", "loss"),
+        aliases="objective_type app application loss",
     )
     metric: tuple[str, ...] = row(
         (),
         'What is measured on validation sets: by default the objective\'s own; "None" for nothing.',
-        aliases=("metrics", "metric_types", "eval_metric"),
+        aliases="metrics metric_types eval_metric",
     )
     num_class: int = row(
-        1, "Classes in a multiclass task.", aliases=("num_classes",), ge=1, le=100_000
+        1, "Classes in a multiclass task.", aliases="num_classes", ge=1, le=100_000
     )
     boost_from_average: bool = row(True, "Start from the best constant score, not from zero.")
     is_unbalance: bool = row(
         False,
         "Weight the rarer class up until both count equally.",
-        aliases=("unbalance", "unbalanced_sets"),
+        aliases="unbalance unbalanced_sets",
         objectives=_LOGISTIC,
     )
     scale_pos_weight: float = row(1.0, "Weight of positive rows.", objectives=_LOGISTIC, gt=0)
@@ -111,7 +111,7 @@ class ObjectiveParams(Section):
     alpha: _NonNegative | tuple[_NonNegative, ...] = row(
         0.9,
         "The quantile, or a list of them; or the residual at which Huber's loss turns linear.",
-        aliases=("quantile_alpha", "huber_slope"),
+        aliases="quantile_alpha huber_slope",
         objectives=("quantile", "huber"),
     )
     fair_c: float = row(1.0, "Width of the fair loss.", objectives=("fair",), gt=0)
@@ -138,7 +138,7 @@ class ObjectiveParams(Section):
     eval_at: tuple[Annotated[int, Field(ge=1)], ...] = row(
         (1, 2, 3, 4, 5),
         "Ranks at which `ndcg` and `map` are cut.",
-        aliases=("ndcg_eval_at", "ndcg_at", "map_eval_at", "map_at"),
+        aliases="ndcg_eval_at ndcg_at map_eval_at map_at",
         objectives=("ndcg", "map"),
     )
     multi_error_top_k: int = row(

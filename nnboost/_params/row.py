@@ -15,11 +15,14 @@ def row(
     default: Any,
     meaning: str,
     *,
-    aliases: tuple[str, ...] = (),
+    aliases: str = "",
     methods: tuple[str, ...] = (),
     objectives: tuple[str, ...] = (),
     **limits: Any,
 ) -> Any:
-    """Declare a parameter. `methods` and `objectives` say where it acts; empty means everywhere."""
-    extra: dict[str, Any] = {"aliases": aliases, "methods": methods, "objectives": objectives}
+    """Declare a parameter. Spaces separate its `aliases`, as they do those of an objective.
+
+    `methods` and `objectives` say where it acts; empty means everywhere.
+    """
+    extra: Any = {"aliases": tuple(aliases.split()), "methods": methods, "objectives": objectives}
     return Field(default, description=meaning, json_schema_extra=extra, **limits)
