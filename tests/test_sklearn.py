@@ -22,7 +22,8 @@ import nnboost
 from nnboost import NNBoostClassifier, NNBoostError, NNBoostModel, NNBoostRanker, NNBoostRegressor
 
 SMALL = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
-QUICK = SMALL | {"n_estimators": 2}
+QUICK = SMALL | {"n_estimators": 2, "epochs_per_round": 4, "optimizer_rate": 0.05}
+TREES = {"n_estimators": 2, "n_jobs": 1, "verbosity": -1}
 
 X, Y = make_regression(200, 4, n_informative=2, random_state=0)
 BLOBS, BLOB = make_blobs(150, centers=3, cluster_std=0.5, random_state=0)
@@ -38,6 +39,8 @@ def squared_error(y_true, y_pred):
     expected_failed_checks=lambda estimator: estimator._more_tags()["_xfail_checks"],
 )
 def test_scikit_learns_checks(estimator, check):
+    if check.func.__name__.endswith("_train"):  # these want an accurate model
+        estimator = type(estimator)(**SMALL, n_estimators=3)
     check(estimator)
 
 
@@ -129,7 +132,10 @@ def test_the_metrics_reported_are_lightgbms(params, added):
     lightgbm = pytest.importorskip("lightgbm", "4.7")
     ours, theirs = (
         model.fit(X, Y, eval_X=X, eval_y=Y, eval_metric=added).evals_result_
-        for model in (NNBoostRegressor(**QUICK, **params), lightgbm.LGBMRegressor(**params))
+        for model in (
+            NNBoostRegressor(**QUICK, **params),
+            lightgbm.LGBMRegressor(**TREES, **params),
+        )
     )
     assert {k: list(v) for k, v in ours.items()} == {k: list(v) for k, v in theirs.items()}
 

@@ -21,6 +21,11 @@ MOVED: dict[str, dict[str, str]] = {
     "logs": {"register_logger": "register_logger"},
     "objectives": {"TorchLoss": "TorchLoss"},
     "objectives.torch_loss": {"TorchLoss": "TorchLoss"},
+    "sklearn.tasks": {
+        "Classification": "sklearn.learning_tasks.Classification",
+        "MultiLabel": "sklearn.learning_tasks.MultiLabel",
+        "Task": "sklearn.learning_tasks.LearningTask",
+    },
 }
 
 

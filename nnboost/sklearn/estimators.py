@@ -1,27 +1,44 @@
-"""The regressor, the classifier and the ranker."""
+"""The regressor, the classifier and the ranker.
+
+Each spells out its `fit`, as LightGBM orders the arguments differently in each and editors must
+see them. `locals()` then hands them all on by name.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
-from nnboost._params import details
+from nnboost._params import aliases_of
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
-from nnboost.sklearn.model import Function, NNBoostModel
-from nnboost.sklearn.tasks import Classification, MultiLabel, Task
+from nnboost.sklearn.learning_tasks import Classification, LearningTask, MultiLabel
+from nnboost.sklearn.model import Function, Metrics, NNBoostModel
 
 _DEFAULT_CUTS = (1, 2, 3, 4, 5)
 
 
 class NNBoostRegressor(RegressorMixin, NNBoostModel):
-    """A regressor for one target or several. `NNBoostModel` describes the arguments."""
+    """A scikit-learn regressor for one target or several.
+
+    It takes the arguments of `NNBoostModel`, and has its attributes. The default objective is
+    `"regression"`.
+
+    Example:
+        >>> import numpy as np
+        >>> import nnboost
+        >>> X = np.linspace(-1, 1, 100).reshape(-1, 1)
+        >>> model = nnboost.NNBoostRegressor(n_estimators=5, verbosity=-1).fit(X, 3 * X[:, 0])
+        >>> model.score(X, 3 * X[:, 0]) > 0.5
+        True
+    """
+
+    _default_task = LearningTask("regression", "l2")
 
     def fit(  # type: ignore[override]
         self,
@@ -33,7 +50,7 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
         eval_names: list[str] | None = None,
         eval_sample_weight: Any = None,
         eval_init_score: Any = None,
-        eval_metric: str | Function | list[str | Function] | None = None,
+        eval_metric: Metrics = None,
         feature_name: Any = "auto",
         categorical_feature: Any = "auto",
         callbacks: list[Function] | None = None,
@@ -42,32 +59,48 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
         eval_X: Any = None,
         eval_y: Any = None,
     ) -> Self:
-        """Train as `NNBoostModel.fit` does. If `y` has several columns, NaN in it is skipped."""
-        return super().fit(
-            X,
-            y,
-            sample_weight=sample_weight,
-            init_score=init_score,
-            eval_set=eval_set,
-            eval_names=eval_names,
-            eval_sample_weight=eval_sample_weight,
-            eval_init_score=eval_init_score,
-            eval_metric=eval_metric,
-            feature_name=feature_name,
-            categorical_feature=categorical_feature,
-            callbacks=callbacks,
-            init_model=init_model,
-            eval_X=eval_X,
-            eval_y=eval_y,
-        )
+        """Train a regressor.
+
+        Args:
+            X: The rows: any table that `Dataset` takes.
+            y: The targets. If there are several columns, NaN in them is skipped.
+            sample_weight: A weight for each row.
+            init_score: Raw scores that boosting starts from, which `predict` does not add back.
+            eval_set: Validation sets, as `[(X, y), ...]`. The other `eval_` lists follow its order.
+            eval_names: Their names; by default `valid_0`, `valid_1` and so on.
+            eval_sample_weight: Their rows' weights.
+            eval_init_score: Their starting scores.
+            eval_metric: Names or functions to measure beside the default metric. A function takes
+                `(y_true, y_pred[, weight[, group]])` and returns `(name, value, maximize)`.
+            feature_name: The columns' names, or `"auto"` for the table's own.
+            categorical_feature: Names or positions, or `"auto"` for text and unordered categories.
+            callbacks: Callbacks as `train` takes them, such as `early_stopping`.
+            init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
+            eval_X: A validation table or a tuple of them, in place of `eval_set`.
+            eval_y: The labels of `eval_X`, in the same form.
+
+        Returns:
+            This estimator, fitted.
+        """
+        return NNBoostModel.fit(**locals())
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets and skipping their missing entries.
+        """Measure R², averaged over the targets and skipping their missing entries.
 
         Of a distribution it judges the mean, and of several quantiles the most central.
+
+        Args:
+            X: The rows to predict.
+            y: Their true labels.
+            sample_weight: A weight for each row.
+
+        Returns:
+            R², which is 1 at best and 0 for always predicting the mean.
         """
         labels, estimates = np.asarray(y, dtype=np.float64), self.predict(X)
         if estimates.ndim == 2 and labels.shape[1:] in [(), (1,)]:
+            import torch
+
             raw_scores = torch.from_numpy(self.predict(X, raw_score=True))
             estimates = self.booster_._predictor.objective.estimate(raw_scores).numpy()
         if labels.ndim == 1 or labels.shape != estimates.shape or not np.isnan(labels).any():
@@ -79,9 +112,6 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
         ]
         return float(np.mean(by_target))
 
-    def _find_task(self, labels: NDArray[Any], init_model: Any) -> Task:
-        return Task("regression", "l2")
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -89,7 +119,20 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
 
 
 class NNBoostClassifier(ClassifierMixin, NNBoostModel):
-    """A binary, multiclass or multi-label classifier. `NNBoostModel` describes the arguments."""
+    """A binary, multiclass or multi-label scikit-learn classifier.
+
+    It takes the arguments of `NNBoostModel`, and has its attributes. The default objective
+    follows from `y`.
+
+    Example:
+        >>> import numpy as np
+        >>> import nnboost
+        >>> X = np.linspace(-1, 1, 100).reshape(-1, 1)
+        >>> y = np.where(X[:, 0] > 0, "high", "low")
+        >>> model = nnboost.NNBoostClassifier(n_estimators=3, verbosity=-1).fit(X, y)
+        >>> model.predict([[-0.9], [0.9]]).tolist()
+        ['low', 'high']
+    """
 
     _task: Classification | MultiLabel
 
@@ -104,7 +147,7 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         eval_sample_weight: Any = None,
         eval_class_weight: Any = None,
         eval_init_score: Any = None,
-        eval_metric: str | Function | list[str | Function] | None = None,
+        eval_metric: Metrics = None,
         feature_name: Any = "auto",
         categorical_feature: Any = "auto",
         callbacks: list[Function] | None = None,
@@ -113,25 +156,31 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         eval_X: Any = None,
         eval_y: Any = None,
     ) -> Self:
-        """Train as `NNBoostModel.fit` does, on any labels or on several columns of 0 and 1."""
-        return super().fit(
-            X,
-            y,
-            sample_weight=sample_weight,
-            init_score=init_score,
-            eval_set=eval_set,
-            eval_names=eval_names,
-            eval_sample_weight=eval_sample_weight,
-            eval_class_weight=eval_class_weight,
-            eval_init_score=eval_init_score,
-            eval_metric=eval_metric,
-            feature_name=feature_name,
-            categorical_feature=categorical_feature,
-            callbacks=callbacks,
-            init_model=init_model,
-            eval_X=eval_X,
-            eval_y=eval_y,
-        )
+        """Train a classifier.
+
+        Args:
+            X: The rows: any table that `Dataset` takes.
+            y: A class for each row, under any labels; or several columns of 0, 1 and NaN.
+            sample_weight: A weight for each row.
+            init_score: Raw scores that boosting starts from, which `predict` does not add back.
+            eval_set: Validation sets, as `[(X, y), ...]`. The other `eval_` lists follow its order.
+            eval_names: Their names; by default `valid_0`, `valid_1` and so on.
+            eval_sample_weight: Their rows' weights.
+            eval_class_weight: Their classes' weights, each like `class_weight`.
+            eval_init_score: Their starting scores.
+            eval_metric: Names or functions to measure beside the default metric. A function takes
+                `(y_true, y_pred[, weight[, group]])` and returns `(name, value, maximize)`.
+            feature_name: The columns' names, or `"auto"` for the table's own.
+            categorical_feature: Names or positions, or `"auto"` for text and unordered categories.
+            callbacks: Callbacks as `train` takes them, such as `early_stopping`.
+            init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
+            eval_X: A validation table or a tuple of them, in place of `eval_set`.
+            eval_y: The labels of `eval_X`, in the same form.
+
+        Returns:
+            This estimator, fitted.
+        """
+        return NNBoostModel.fit(**locals())
 
     def predict(
         self,
@@ -144,7 +193,22 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         validate_features: bool = False,
         **kwargs: Any,
     ) -> Any:
-        """Predict each row's class, or with several labels a 0 or 1 for each."""
+        """Predict classes.
+
+        Args:
+            X: The rows to predict.
+            raw_score: Skip the objective's link.
+            start_iteration: Leave out what the model had learned after this many rounds.
+            num_iteration: Rounds to use. None means up to `best_iteration_`, and 0 or less all.
+            pred_leaf: Raises if set, as there are no leaves.
+            pred_contrib: Give each column's contribution to the raw score, and then the bias.
+            validate_features: As in `Booster.predict`. Named columns are always matched by name.
+            **kwargs: `device` and `num_threads`, for this call.
+
+        Returns:
+            Each row's class, or with several labels a 0 or 1 for each. With `raw_score`,
+            `pred_contrib` or a custom objective, what `predict_proba` gives.
+        """
         options = raw_score, start_iteration, num_iteration, pred_leaf, pred_contrib
         result = self.predict_proba(X, *options, validate_features, **kwargs)
         if raw_score or pred_contrib or callable(self._objective):
@@ -162,7 +226,22 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         validate_features: bool = False,
         **kwargs: Any,
     ) -> Any:
-        """Predict a probability for each of `classes_`; raw scores under a custom objective."""
+        """Predict probabilities.
+
+        Args:
+            X: The rows to predict.
+            raw_score: Skip the objective's link.
+            start_iteration: Leave out what the model had learned after this many rounds.
+            num_iteration: Rounds to use. None means up to `best_iteration_`, and 0 or less all.
+            pred_leaf: Raises if set, as there are no leaves.
+            pred_contrib: Give each column's contribution to the raw score, and then the bias.
+            validate_features: As in `Booster.predict`. Named columns are always matched by name.
+            **kwargs: `device` and `num_threads`, for this call.
+
+        Returns:
+            A column for each of `classes_`. Under a custom objective, whose link is unknown, raw
+            scores and a warning.
+        """
         options = raw_score, start_iteration, num_iteration, pred_leaf, pred_contrib
         result = super().predict(X, *options, validate_features, **kwargs)
         if raw_score or pred_contrib:
@@ -184,13 +263,33 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         validate_features: bool = False,
         **kwargs: Any,
     ) -> NDArray[np.float64]:
-        """Predict raw scores."""
+        """Predict raw scores.
+
+        Args:
+            X: The rows to predict.
+            start_iteration: Leave out what the model had learned after this many rounds.
+            num_iteration: Rounds to use. None means up to `best_iteration_`, and 0 or less all.
+            validate_features: As in `Booster.predict`. Named columns are always matched by name.
+            **kwargs: `device` and `num_threads`, for this call.
+
+        Returns:
+            A score for each row with two classes, and otherwise a column for each of `classes_`.
+        """
         return super().predict(
             X, True, start_iteration, num_iteration, validate_features=validate_features, **kwargs
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. With several labels, a row is right if all that are not missing are."""
+        """Measure accuracy. With several labels, a row is right if all that are not missing are.
+
+        Args:
+            X: The rows to predict.
+            y: Their true labels.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The weighted share of rows that are right.
+        """
         labels = np.asarray(y)
         is_missing = pd.isna(labels)
         if labels.ndim != 2 or labels.shape[1] == 1 or not is_missing.any():
@@ -211,7 +310,7 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         """The length of `classes_`."""
         return len(self.classes_)
 
-    def _find_task(self, labels: NDArray[Any], init_model: Any) -> Task:
+    def _find_task(self, labels: NDArray[Any], init_model: Any) -> LearningTask:
         if labels.ndim == 2:
             return MultiLabel.of(labels)
         return Classification.of(labels, getattr(init_model, "classes_", None))
@@ -223,7 +322,23 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
 
 
 class NNBoostRanker(NNBoostModel):
-    """A ranker of the rows in each query. `NNBoostModel` describes the arguments."""
+    """A scikit-learn estimator that ranks the rows of each query.
+
+    It takes the arguments of `NNBoostModel`, and has its attributes. The default objective is
+    `"lambdarank"`.
+
+    Example:
+        >>> import numpy as np
+        >>> import nnboost
+        >>> X = np.linspace(-1, 1, 100).reshape(-1, 1)
+        >>> relevance = (X[:, 0] > 0).astype(int)
+        >>> model = nnboost.NNBoostRanker(n_estimators=3, verbosity=-1)
+        >>> scores = model.fit(X, relevance, group=[100]).predict([[-0.9], [0.9]])
+        >>> int(scores.argmax())
+        1
+    """
+
+    _default_task = LearningTask("lambdarank", "ndcg")
 
     def fit(  # type: ignore[override]
         self,
@@ -237,7 +352,7 @@ class NNBoostRanker(NNBoostModel):
         eval_sample_weight: Any = None,
         eval_init_score: Any = None,
         eval_group: Any = None,
-        eval_metric: str | Function | list[str | Function] | None = None,
+        eval_metric: Metrics = None,
         eval_at: Sequence[int] = _DEFAULT_CUTS,
         feature_name: Any = "auto",
         categorical_feature: Any = "auto",
@@ -247,42 +362,45 @@ class NNBoostRanker(NNBoostModel):
         eval_X: Any = None,
         eval_y: Any = None,
     ) -> Self:
-        """Train as `NNBoostModel.fit` does. `group` holds the queries' sizes, in row order."""
+        """Train a ranker. It needs `group`, and with validation sets `eval_group`.
+
+        Args:
+            X: The rows: any table that `Dataset` takes.
+            y: Each row's relevance: a whole number from 0, where more is better.
+            sample_weight: A weight for each row.
+            init_score: Raw scores that boosting starts from, which `predict` does not add back.
+            group: The number of rows in each query, in row order.
+            eval_set: Validation sets, as `[(X, y), ...]`. The other `eval_` lists follow its order.
+            eval_names: Their names; by default `valid_0`, `valid_1` and so on.
+            eval_sample_weight: Their rows' weights.
+            eval_init_score: Their starting scores.
+            eval_group: Their queries' sizes.
+            eval_metric: Names or functions to measure beside the default metric. A function takes
+                `(y_true, y_pred[, weight[, group]])` and returns `(name, value, maximize)`.
+            eval_at: The positions at which ranking metrics are cut.
+            feature_name: The columns' names, or `"auto"` for the table's own.
+            categorical_feature: Names or positions, or `"auto"` for text and unordered categories.
+            callbacks: Callbacks as `train` takes them, such as `early_stopping`.
+            init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
+            eval_X: A validation table or a tuple of them, in place of `eval_set`.
+            eval_y: The labels of `eval_X`, in the same form.
+
+        Returns:
+            This estimator, fitted.
+        """
         if group is None:
             raise NNBoostError("Should set group for ranking task: the size of each query")
         if eval_group is None and any(x is not None for x in (eval_set, eval_X, eval_y)):
             raise NNBoostError(
                 "eval_group cannot be None if any of eval_set, eval_X, or eval_y are provided"
             )
-        self._eval_at = eval_at
-        return super().fit(
-            X,
-            y,
-            sample_weight=sample_weight,
-            init_score=init_score,
-            group=group,
-            eval_set=eval_set,
-            eval_names=eval_names,
-            eval_sample_weight=eval_sample_weight,
-            eval_init_score=eval_init_score,
-            eval_group=eval_group,
-            eval_metric=eval_metric,
-            feature_name=feature_name,
-            categorical_feature=categorical_feature,
-            callbacks=callbacks,
-            init_model=init_model,
-            eval_X=eval_X,
-            eval_y=eval_y,
-        )
+        arguments = dict(locals())
+        self._eval_at = arguments.pop("eval_at")
+        return NNBoostModel.fit(**arguments)
 
-    def _find_task(self, labels: NDArray[Any], init_model: Any) -> Task:
-        return Task("lambdarank", "ndcg")
-
-    def _train_params(
-        self, task: Task, objective: str | Function, added_metrics: list[str]
-    ) -> dict[str, Any]:
-        params = super()._train_params(task, objective, added_metrics)
-        for name in ("eval_at", *details("eval_at")["aliases"]):
+    def _train_params(self, *args: Any) -> dict[str, Any]:
+        params = super()._train_params(*args)
+        for name in aliases_of("eval_at"):
             if params.get(name) is not None:
                 logs.warn(f"Found '{name}' in params. Will use it instead of 'eval_at' argument")
                 return params

@@ -12,7 +12,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
-from nnboost.sklearn.tasks import Task
+from nnboost.sklearn.learning_tasks import LearningTask
 
 
 def is_frame(X: Any) -> bool:
@@ -48,18 +48,17 @@ def label_array(y: Any) -> NDArray[Any]:
     return labels if labels.ndim == 2 and labels.shape[1] > 1 else column_or_1d(labels, warn=True)
 
 
-def row_weights(sample_weight: Any, class_weight: Any, labels: NDArray[Any], task: Task) -> Any:
-    if sample_weight is not None:
-        sample_weight = np.asarray(sample_weight, dtype=np.float64)
-        if sample_weight.shape not in [(), (len(labels),)]:
-            raise NNBoostError(
-                f"sample_weight has shape {sample_weight.shape} for {len(labels)} rows"
-            )
-        sample_weight = np.broadcast_to(sample_weight, len(labels)).copy()
-    if class_weight is None:
-        return sample_weight
-    by_class = task.class_weights(class_weight, labels)
-    return by_class if sample_weight is None else by_class * sample_weight
+def row_fields(task: LearningTask, y: Any, weight: Any, class_weight: Any) -> dict[str, Any]:
+    """A Dataset's `label` and `weight`."""
+    labels = label_array(y)
+    if weight is not None:
+        weight = np.asarray(weight, dtype=np.float64)
+        if weight.shape not in [(), (len(labels),)]:
+            raise NNBoostError(f"sample_weight has shape {weight.shape} for {len(labels)} rows")
+        weight = np.broadcast_to(weight, len(labels)).copy()
+    if class_weight is not None:
+        weight = task.class_weights(class_weight, labels) * (1 if weight is None else weight)
+    return {"label": task.encode(labels), "weight": weight}
 
 
 def validation_pairs(eval_set: Any, eval_X: Any, eval_y: Any) -> list[tuple[Any, Any]]:

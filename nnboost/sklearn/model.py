@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from nnboost._objectives import TorchLoss, default_metric_of
 from nnboost._params import details, given, overridden, parse
 from nnboost._utils import logs
 from nnboost.booster import Booster
@@ -20,21 +19,51 @@ from nnboost.dataset import Dataset
 from nnboost.engine import train
 from nnboost.errors import NNBoostError
 from nnboost.sklearn import inputs
-from nnboost.sklearn.tasks import Task
+from nnboost.sklearn.learning_tasks import LearningTask
 
 Function = Callable[..., Any]
+Metrics = str | Function | list[str | Function] | None
 
 
 class NNBoostModel(BaseEstimator):
     """Boosted networks as a scikit-learn estimator, for any objective.
 
-    The arguments are LightGBM's. Those that shape trees (`num_leaves`, `max_depth`,
-    `subsample_for_bin` and the three `min_` arguments) do nothing, and warn if changed. Any
-    parameter of `train` can be given by keyword, and survives `get_params` and `clone`.
+    The arguments are those of `lightgbm.LGBMModel`. Unlike its subclasses, it needs an `objective`.
 
-    A function given as `objective` takes `(y_true, y_pred[, weight[, group]])` and returns the
-    gradients and Hessians.
+    Args:
+        boosting_type: `"gbnn"`, `"grownet"` or `"resfgb"`. LightGBM's `"gbdt"` means the first.
+        num_leaves: Only for trees. It warns if changed.
+        max_depth: Only for trees. It warns if changed.
+        learning_rate: How cautious each round is.
+        n_estimators: Boosting rounds.
+        subsample_for_bin: Only for trees. It warns if changed.
+        objective: An objective's name, a `TorchLoss`, or a function that takes
+            `(y_true, y_pred[, weight[, group]])` and returns the gradients and Hessians.
+        class_weight: A weight for each class, by label, or `"balanced"`. It multiplies
+            `sample_weight`.
+        min_split_gain: Only for trees. It warns if changed.
+        min_child_weight: Only for trees. It warns if changed.
+        min_child_samples: Only for trees. It warns if changed.
+        subsample: The share of rows that a round's networks see. Needs `subsample_freq`.
+        subsample_freq: Rounds between draws of those rows; 0 for no bagging.
+        colsample_bytree: The share of columns about which a round learns anything new.
+        reg_alpha: Draws each network's target towards zero by an amount.
+        reg_lambda: Draws each network's target towards zero by a factor.
+        random_state: The seed, or a generator from which each fit draws one.
+        n_jobs: Threads. As in joblib, −2 is all cores but one.
+        importance_type: The kind of `feature_importances_`, as in `Booster.feature_importance`.
+        **kwargs: Any other parameter of `train`. It survives `get_params` and `clone`.
+
+    Example:
+        >>> import numpy as np
+        >>> import nnboost
+        >>> X = np.linspace(-1, 1, 100).reshape(-1, 1)
+        >>> model = nnboost.NNBoostModel(objective="poisson", n_estimators=2, verbosity=-1)
+        >>> model.fit(X, np.exp(X[:, 0])).predict(X).shape
+        (100,)
     """
+
+    _default_task = LearningTask(default_objective=None, default_metric=None)
 
     def __init__(
         self,
@@ -96,12 +125,26 @@ class NNBoostModel(BaseEstimator):
         return sorted(names)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the named parameters and those given by keyword."""
+        """Get the named parameters and those given by keyword.
+
+        Args:
+            deep: Include the parameters of parameters that are estimators.
+
+        Returns:
+            The values, by name.
+        """
         keywords = {name: getattr(self, name) for name in self._keyword_names}
         return super().get_params(deep) | keywords
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters, whether or not the constructor names them."""
+        """Set parameters, whether or not the constructor names them.
+
+        Args:
+            **params: New values, by name.
+
+        Returns:
+            This estimator.
+        """
         for name, value in params.items():
             setattr(self, name, value)
         self._keyword_names = tuple(dict.fromkeys([*self._keyword_names, *params]))
@@ -120,7 +163,7 @@ class NNBoostModel(BaseEstimator):
         eval_class_weight: Any = None,
         eval_init_score: Any = None,
         eval_group: Any = None,
-        eval_metric: str | Function | list[str | Function] | None = None,
+        eval_metric: Metrics = None,
         feature_name: Any = "auto",
         categorical_feature: Any = "auto",
         callbacks: list[Function] | None = None,
@@ -129,12 +172,31 @@ class NNBoostModel(BaseEstimator):
         eval_X: Any = None,
         eval_y: Any = None,
     ) -> Self:
-        """Train on `X`, any table that `Dataset` takes, and `y`, which may have several columns.
+        """Train a model. If training fails, the last model is kept.
 
-        Validation sets come as `eval_set=[(X, y), ...]`, or as `eval_X` and `eval_y`, each a table
-        or a tuple of them. The other `eval_` lists follow their order. `eval_metric` adds to the
-        default metric; a function there takes `(y_true, y_pred[, weight[, group]])` and returns
-        `(name, value, maximize)`. `init_model` is a fitted estimator, or whatever `train` takes.
+        Args:
+            X: The rows: any table that `Dataset` takes.
+            y: The labels, in one column or several.
+            sample_weight: A weight for each row.
+            init_score: Raw scores that boosting starts from, which `predict` does not add back.
+            group: The number of rows in each query, in row order.
+            eval_set: Validation sets, as `[(X, y), ...]`. The other `eval_` lists follow its order.
+            eval_names: Their names; by default `valid_0`, `valid_1` and so on.
+            eval_sample_weight: Their rows' weights.
+            eval_class_weight: Their classes' weights, each like `class_weight`.
+            eval_init_score: Their starting scores.
+            eval_group: Their queries' sizes.
+            eval_metric: Names or functions to measure beside the default metric. A function takes
+                `(y_true, y_pred[, weight[, group]])` and returns `(name, value, maximize)`.
+            feature_name: The columns' names, or `"auto"` for the table's own.
+            categorical_feature: Names or positions, or `"auto"` for text and unordered categories.
+            callbacks: Callbacks as `train` takes them, such as `early_stopping`.
+            init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
+            eval_X: A validation table or a tuple of them, in place of `eval_set`.
+            eval_y: The labels of `eval_X`, in the same form.
+
+        Returns:
+            This estimator, fitted.
         """
         table, labels = inputs.checked_table(X, min_rows=2), inputs.label_array(y)
         task = self._find_task(labels, init_model)
@@ -143,8 +205,7 @@ class NNBoostModel(BaseEstimator):
         params = self._train_params(task, objective, [m for m in metrics if isinstance(m, str)])
         train_set = Dataset(
             table,
-            task.encode(labels),
-            weight=inputs.row_weights(sample_weight, self.class_weight, labels, task),
+            **inputs.row_fields(task, labels, sample_weight, self.class_weight),
             group=group,
             init_score=init_score,
             feature_name=feature_name,
@@ -166,15 +227,9 @@ class NNBoostModel(BaseEstimator):
             if valid_X is X and valid_y is y:
                 valid_sets.append(train_set)
                 continue
-            valid_labels = inputs.label_array(valid_y)
-            valid_set = train_set.create_valid(
-                inputs.checked_table(valid_X),
-                task.encode(valid_labels),
-                weight=inputs.row_weights(weights.get(i), class_weights.get(i), valid_labels, task),
-                group=groups.get(i),
-                init_score=init_scores.get(i),
-            )
-            valid_sets.append(valid_set)
+            fields = inputs.row_fields(task, valid_y, weights.get(i), class_weights.get(i))
+            fields |= {"group": groups.get(i), "init_score": init_scores.get(i)}
+            valid_sets.append(train_set.create_valid(inputs.checked_table(valid_X), **fields))
 
         history: dict[str, dict[str, list[Any]]] = {}
         booster = train(
@@ -203,7 +258,21 @@ class NNBoostModel(BaseEstimator):
         validate_features: bool = False,
         **kwargs: Any,
     ) -> Any:
-        """Predict as `Booster.predict` does, with the estimator's `n_jobs`."""
+        """Predict as `Booster.predict` does, with the estimator's `n_jobs`.
+
+        Args:
+            X: The rows to predict.
+            raw_score: Skip the objective's link.
+            start_iteration: Leave out what the model had learned after this many rounds.
+            num_iteration: Rounds to use. None means up to `best_iteration_`, and 0 or less all.
+            pred_leaf: Raises if set, as there are no leaves.
+            pred_contrib: Give each column's contribution to the raw score, and then the bias.
+            validate_features: As in `Booster.predict`. Named columns are always matched by name.
+            **kwargs: `device` and `num_threads`, for this call.
+
+        Returns:
+            An array with an entry for each row, or a column for each output if there are several.
+        """
         booster, table = self.booster_, inputs.checked_table(X)
         if not inputs.is_frame(table) and table.shape[1] != self.n_features_in_:
             raise NNBoostError(
@@ -212,21 +281,14 @@ class NNBoostModel(BaseEstimator):
             )
         own = given({name: getattr(self, name) for name in ("n_jobs", *self._keyword_names)})
         settings = {name: value for name, value in own.items() if name in ("num_threads", "device")}
-        return booster.predict(
-            table,
-            raw_score=raw_score,
-            start_iteration=start_iteration,
-            num_iteration=num_iteration,
-            pred_leaf=pred_leaf,
-            pred_contrib=pred_contrib,
-            validate_features=validate_features,
-            **_with_thread_count(overridden(settings, kwargs)),
-        )
+        settings = _with_thread_count(overridden(settings, kwargs))
+        options = start_iteration, num_iteration, raw_score, pred_leaf, pred_contrib
+        return booster.predict(table, *options, validate_features=validate_features, **settings)
 
-    def _find_task(self, labels: NDArray[Any], init_model: Any) -> Task:
-        return Task(default_objective=None, default_metric=None)
+    def _find_task(self, labels: NDArray[Any], init_model: Any) -> LearningTask:
+        return self._default_task
 
-    def _choose_objective(self, task: Task) -> str | Function:
+    def _choose_objective(self, task: LearningTask) -> str | Function:
         objective = self.objective or task.default_objective
         for alias in details("objective")["aliases"]:
             if alias in self._keyword_names and getattr(self, alias) is not None:
@@ -237,8 +299,10 @@ class NNBoostModel(BaseEstimator):
         return objective
 
     def _train_params(
-        self, task: Task, objective: str | Function, added_metrics: list[str]
+        self, task: LearningTask, objective: str | Function, added_metrics: list[str]
     ) -> dict[str, Any]:
+        from nnboost._objectives import TorchLoss, default_metric_of  # predicting needs no torch
+
         # An argument left at its default must neither warn nor override its alias.
         params = {
             name: value

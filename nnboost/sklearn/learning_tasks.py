@@ -15,8 +15,8 @@ from nnboost.errors import NNBoostError
 
 
 @dataclass(frozen=True)
-class Task:
-    """Labels that are numbers already."""
+class LearningTask:
+    """A default objective and metric, and a way to encode labels. These are numbers already."""
 
     default_objective: str | None
     #: Reported when the objective is a function.
@@ -37,7 +37,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Classification(Task):
+class Classification(LearningTask):
     """One class a row, under any labels."""
 
     classes: NDArray[Any]
@@ -91,7 +91,7 @@ class Classification(Task):
 
 
 @dataclass(frozen=True)
-class MultiLabel(Task):
+class MultiLabel(LearningTask):
     """A column of 0 and 1 for each label. The classes are the columns' positions."""
 
     classes: NDArray[Any]
