@@ -120,7 +120,8 @@ def test_freed_categories_of_any_number_keep_their_labels(lgb, n_levels):
     assert_array_equal(read(schema, freed), np.c_[read(schema, frame)[:, :2], [np.nan] * 300])
 
 
-def test_bundled_sparse_columns_and_binary_files(lgb, tmp_path):
+def test_bundled_sparse_columns_and_binary_files(lgb, tmp_path, monkeypatch):
+    monkeypatch.setattr("nnboost_adapters.lightgbm_bins._CELLS_PER_CHUNK", 400)
     x = sparse.csr_matrix(np.eye(6)[np.arange(300) % 6] * (1 + LABEL[:, None]))
     lgb.Dataset(x, LABEL, params=QUIET, weight=LABEL).save_binary(tmp_path / "x.bin")
     theirs = lgb.Dataset(tmp_path / "x.bin", params=QUIET)

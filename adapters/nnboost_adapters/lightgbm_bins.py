@@ -7,11 +7,11 @@ format is documented, so everything read is checked against the Dataset's public
 import struct
 import tempfile
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from nnboost_adapters.rows import CodedMatrix, ColumnBins
@@ -199,19 +199,12 @@ def _fill(values: NDArray[np.float64], text: Path, value_of_bin: dict[int, Any])
         last_of_header = f"feature {n_columns - 1}: ".encode()
         if not any(line.startswith(last_of_header) for line in iter(file.readline, b"")):
             raise ValueError("the text dump has an unknown format")
-        start = 0
-        for chunk in pd.read_csv(
-            file,
-            header=None,
-            usecols=list(value_of_bin),
-            dtype=np.int32,
-            chunksize=max(_CELLS_PER_CHUNK // n_columns, 1),
-        ):
-            for column, table in value_of_bin.items():
-                bins = chunk[column].to_numpy()
-                if bins.min() < 0 or bins.max() >= len(table):
+        step, used = _CELLS_PER_CHUNK // n_columns + 1, list(value_of_bin)
+        for start in range(0, n_rows, step):
+            chunk = np.loadtxt(islice(file, step), np.uint32, delimiter=",", usecols=used, ndmin=2)
+            if len(chunk) != min(step, n_rows - start):
+                raise ValueError(f"the text dump does not have {n_rows} rows")
+            for column, bins in zip(used, chunk.T, strict=True):
+                if bins.max() >= len(value_of_bin[column]):
                     raise ValueError(f"column {column} has a cell outside its bins")
-                values[start : start + len(bins), column] = table[bins]
-            start += len(chunk)
-    if start != n_rows:
-        raise ValueError(f"the text dump has {start} of {n_rows} rows")
+                values[start : start + step, column] = value_of_bin[column][bins]

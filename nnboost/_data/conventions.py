@@ -25,10 +25,6 @@ class Bins:
         missing = np.nan if self.missing is None else self.missing
         return np.where(np.isnan(numbers), missing, self.values[self.edges.searchsorted(numbers)])
 
-    @property
-    def is_constant(self) -> bool:
-        return len(self.edges) == 0 and self.missing is not None
-
 
 #: A column that keeps its place but is never read.
 IGNORED = Bins(np.empty(0), np.zeros(1), 0.0)
@@ -50,7 +46,8 @@ class Conventions:
 
     @cached_property
     def ignored(self) -> frozenset[int]:
-        return frozenset(position for position, bins in self.bins.items() if bins.is_constant)
+        """The columns whose one bin also holds the missing values."""
+        return frozenset(i for i, b in self.bins.items() if not (b.missing is None or b.edges.size))
 
     @property
     def is_binned(self) -> bool:

@@ -318,16 +318,12 @@ class SideBySide(Table):
         return sparse.hstack(sides, format="csr")[:, order].sorted_indices()
 
     def levels(self, rows: RowIndex, position: int) -> Levels:
-        side, position = self._side(position)
-        return side.levels(rows, position)
+        past = position - self._left.n_columns
+        return self._left.levels(rows, position) if past < 0 else self._right.levels(rows, past)
 
     def declared(self, position: int) -> list[Label]:
-        side, position = self._side(position)
-        return side.declared(position)
-
-    def _side(self, position: int) -> tuple[Table, int]:
-        width = self._left.n_columns
-        return (self._left, position) if position < width else (self._right, position - width)
+        past = position - self._left.n_columns
+        return self._left.declared(position) if past < 0 else self._right.declared(past)
 
     def _split(self, positions: Positions) -> tuple[Positions, Positions, Positions]:
         """The positions within each side, and the order that puts them back together."""
