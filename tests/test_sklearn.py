@@ -34,12 +34,12 @@ def squared_error(y_true, y_pred):
     return y_pred - y_true, np.ones_like(y_true)
 
 
-@parametrize_with_checks(
-    [NNBoostRegressor(**QUICK), NNBoostClassifier(**QUICK)],
-    expected_failed_checks=lambda estimator: estimator._more_tags()["_xfail_checks"],
-)
+@parametrize_with_checks([NNBoostRegressor(**QUICK), NNBoostClassifier(**QUICK)])
 def test_scikit_learns_checks(estimator, check):
-    if check.func.__name__.endswith("_train"):  # these want an accurate model
+    name, waived = check.func.__name__, estimator._more_tags()["_xfail_checks"]
+    if name in waived:
+        pytest.xfail(waived[name])
+    if name.endswith("_train"):  # these want an accurate model
         estimator = type(estimator)(**SMALL, n_estimators=3)
     check(estimator)
 
