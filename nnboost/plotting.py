@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+import nnboost
 from nnboost._utils import logs
-from nnboost.booster import Booster
-from nnboost.errors import NNBoostError, import_extra, nearest
-from nnboost.sklearn import NNBoostModel
+from nnboost.errors import NNBoostError, nearest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +16,7 @@ Pair = tuple[float, float]
 
 
 def plot_importance(
-    booster: Booster | NNBoostModel,
+    booster: "nnboost.Booster | nnboost.NNBoostModel",
     ax: "Axes | None" = None,
     height: float = 0.2,
     xlim: Pair | None = None,
@@ -36,22 +35,38 @@ def plot_importance(
 ) -> "Axes":
     """Draw a bar for each column's `Booster.feature_importance`, the largest on top.
 
-    `importance_type="auto"` is an estimator's own, and "split" for a booster; it replaces
-    `@importance_type@` in `xlabel`. Other keywords go to `Axes.barh`.
+    Args:
+        booster: A booster or a fitted estimator.
+        ax: The axes to draw on. By default those of a new figure.
+        height: The thickness of a bar, as a share of the distance between bars.
+        xlim: The lowest and highest value on the x axis.
+        ylim: The lowest and highest value on the y axis.
+        title: The title, or None for none.
+        xlabel: The x axis's label, in which `@importance_type@` is replaced, or None.
+        ylabel: The y axis's label, or None.
+        importance_type: `"split"` or `"gain"`, as for `Booster.feature_importance`. `"auto"` is
+            an estimator's own, and `"split"` for a booster.
+        max_num_features: Show only this many columns. None or 0 shows all.
+        ignore_zero: Leave out columns whose importance is zero.
+        figsize: The width and height in inches of a new figure.
+        dpi: The resolution of a new figure.
+        grid: Draw grid lines.
+        precision: The decimals in the labels of gains, or None for all.
+        **kwargs: Passed to `Axes.barh`.
+
+    Returns:
+        The axes.
     """
     _check_pairs(xlim=xlim, ylim=ylim, figsize=figsize)
-    own_type = "split"
-    if isinstance(booster, NNBoostModel):
-        own_type, booster = booster.importance_type, booster.booster_
-    if not isinstance(booster, Booster):
+    own_type = getattr(booster, "importance_type", None)  # only an estimator has one
+    model = booster if own_type is None else booster.booster_  # type: ignore[union-attr]
+    if not isinstance(model, nnboost.Booster):
         raise TypeError("booster must be Booster or LGBMModel.")
-    kind = own_type if importance_type == "auto" else importance_type
-    importances, names = booster.feature_importance(kind), booster.feature_name()
+    kind = (own_type or "split") if importance_type == "auto" else importance_type
+    importances, names = model.feature_importance(kind), model.feature_name()
     shown = np.argsort(importances, kind="stable")
-    if ignore_zero:
-        shown = shown[importances[shown] > 0]
-    if max_num_features is not None and max_num_features > 0:
-        shown = shown[-max_num_features:]
+    shown = shown[importances[shown] > 0] if ignore_zero else shown
+    shown = shown[-max(max_num_features or 0, 0) :]
     if len(shown) == 0:
         raise NNBoostError(
             "No non-zero feature importances found. Use ignore_zero=False to show all features."
@@ -63,13 +78,12 @@ def plot_importance(
     digits = "" if kind == "split" or precision is None else f".{precision}f"
     ax.bar_label(bars, [format(value, digits) for value in values], padding=3)
     ax.set_yticks(places, [names[i] for i in shown], parse_math=False)
-    ax.set_xlim(xlim or (0, 1.15 * values.max() or 1))
-    ax.set_ylim(ylim or (-1, len(shown)))
+    ax.set(xlim=xlim or (0, 1.15 * values.max() or 1), ylim=ylim or (-1, len(shown)))
     return _finish(ax, title, xlabel and xlabel.replace("@importance_type@", kind), ylabel, grid)
 
 
 def plot_metric(
-    booster: dict[str, dict[str, list[float]]] | NNBoostModel,
+    booster: "dict[str, dict[str, list[float]]] | nnboost.NNBoostModel",
     metric: str | None = None,
     dataset_names: Collection[str] | None = None,
     ax: "Axes | None" = None,
@@ -84,11 +98,32 @@ def plot_metric(
 ) -> "Axes":
     """Draw one metric by round, with a line for each validation set.
 
-    `booster` is a fitted estimator, or the dict that `record_evaluation` filled. The metric's name
-    replaces `@metric@` in `ylabel`.
+    Args:
+        booster: A fitted estimator, or the dict that `record_evaluation` filled.
+        metric: The metric's name. By default the last one recorded.
+        dataset_names: The validation sets to show. By default all.
+        ax: The axes to draw on. By default those of a new figure.
+        xlim: The lowest and highest value on the x axis.
+        ylim: The lowest and highest value on the y axis.
+        title: The title, or None for none.
+        xlabel: The x axis's label, or None.
+        ylabel: The y axis's label, in which `@metric@` is replaced, or None.
+        figsize: The width and height in inches of a new figure.
+        dpi: The resolution of a new figure.
+        grid: Draw grid lines.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import nnboost
+        >>> from matplotlib.figure import Figure
+        >>> history = {"valid": {"l2": [0.9, 0.5, 0.4]}}
+        >>> nnboost.plot_metric(history, ax=Figure().add_subplot()).get_ylabel()
+        'l2'
     """
     _check_pairs(xlim=xlim, ylim=ylim, figsize=figsize)
-    history = booster.evals_result_ if isinstance(booster, NNBoostModel) else booster
+    history = booster.evals_result_ if hasattr(booster, "fit") else booster  # type: ignore[union-attr]
     if not isinstance(history, dict):
         raise TypeError(
             "booster must be dict or LGBMModel. For a Booster, pass the dict that the "
@@ -96,8 +131,7 @@ def plot_metric(
         )
     if not history:
         raise NNBoostError("eval results cannot be empty. Train with a validation set")
-    if dataset_names is None:
-        dataset_names = list(history)
+    dataset_names = list(history) if dataset_names is None else dataset_names
     if not isinstance(dataset_names, list | tuple | set) or not dataset_names:
         raise NNBoostError("dataset_names should be iterable and cannot be empty")
     recorded = list(history[next(iter(dataset_names))])
@@ -121,19 +155,34 @@ def plot_metric(
 
 
 def plot_tree(*args: Any, **kwargs: Any) -> NoReturn:
-    """Raise an error, since nnboost has no trees."""
+    """Raise an error that names the nearest alternative, since nnboost has no trees.
+
+    Args:
+        *args: LightGBM's arguments, which are ignored.
+        **kwargs: LightGBM's keywords, which are ignored.
+    """
     raise NNBoostError("plot_tree needs trees. Use plot_importance, or print Booster.to_torch()")
 
 
 def create_tree_digraph(*args: Any, **kwargs: Any) -> NoReturn:
-    """Raise an error, since nnboost has no trees."""
+    """Raise an error that names the nearest alternative, since nnboost has no trees.
+
+    Args:
+        *args: LightGBM's arguments, which are ignored.
+        **kwargs: LightGBM's keywords, which are ignored.
+    """
     raise NNBoostError(
         "create_tree_digraph needs trees. Booster.to_onnx(path) writes the model as a graph"
     )
 
 
 def plot_split_value_histogram(*args: Any, **kwargs: Any) -> NoReturn:
-    """Raise an error, since nnboost has no splits."""
+    """Raise an error that names the nearest alternative, since nnboost has no splits.
+
+    Args:
+        *args: LightGBM's arguments, which are ignored.
+        **kwargs: LightGBM's keywords, which are ignored.
+    """
     raise NNBoostError(
         "plot_split_value_histogram needs trees. To see where a column matters, plot it against "
         "its column of predict(data, pred_contrib=True)"
@@ -147,7 +196,8 @@ def _check_pairs(**pairs: Pair | None) -> None:
 
 
 def _new_axes(figsize: Pair | None, dpi: int | None) -> "Axes":
-    pyplot = import_extra("matplotlib.pyplot", "plot")
+    from matplotlib import pyplot
+
     # The tight layout keeps long column names inside the figure.
     return pyplot.subplots(figsize=figsize, dpi=dpi, layout="tight")[1]
 

@@ -4,16 +4,14 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nnboost._params import given, overridden, parse
-from nnboost._params.search_space import METHOD_SPACES, seeded_sampler, suggest
+from nnboost._params.search_space import METHOD_SPACES, quiet_optuna, seeded_sampler, suggest
 from nnboost._utils import logs
 from nnboost.booster import Booster
 from nnboost.callback import CallbackEnv, early_stopping
@@ -30,6 +28,8 @@ _DEFAULT_PATIENCE = 20
 _BY_CLASS = ("binary", "multiclass", "multiclassova", "smooth_hinge")
 # These may differ between the processes that share a study.
 _PLACEMENT = ("device", "num_threads", "verbosity")
+#: A metric's name, its value, and the direction of a study that improves it.
+_Score = tuple[str, float, str]
 
 
 def suggest_params(
@@ -37,18 +37,41 @@ def suggest_params(
 ) -> dict[str, Any]:
     """Draw parameters for `train` from the search space of a boosting method.
 
-    What `fixed` sets, under any alias, is not searched and is part of the result. `boosting`
-    defaults to the method in `fixed`, and then to `"gbnn"`.
+    Args:
+        trial: The Optuna trial to draw from.
+        boosting: `"gbnn"`, `"grownet"` or `"resfgb"`. By default the method in `fixed`, or else
+            `"gbnn"`.
+        fixed: Parameters that are not searched, under any alias.
+
+    Returns:
+        The drawn and the fixed parameters, under their main names.
+
+    Example:
+        >>> import nnboost, optuna
+        >>> trial = optuna.create_study().ask()
+        >>> params = nnboost.suggest_params(trial, fixed={"eta": 0.2})
+        >>> params["learning_rate"], "weight_decay" in params
+        (0.2, True)
     """
     chosen = _by_main_name(fixed or {}) | ({} if boosting is None else {"boosting": boosting})
     return chosen | suggest(trial, METHOD_SPACES[parse(chosen).boosting], chosen)
 
 
 class PruningCallback:
-    """Report a validation metric to an Optuna trial, and end the trial if it should be pruned.
+    """A callback for `train` and `cv` that reports a validation metric to an Optuna trial.
 
-    It works in `train` and `cv`. By default it watches the first metric of the first validation
-    set, every round.
+    It raises `optuna.TrialPruned` when the study's pruner gives the trial up.
+
+    Args:
+        trial: The running trial. Its study's direction must be the metric's.
+        metric: The name of the metric to watch. By default the first.
+        valid_name: The name of the validation set to watch. By default the first.
+        report_interval: Report once in this many rounds.
+
+    Example:
+        >>> import nnboost, optuna
+        >>> trial = optuna.create_study(direction="maximize").ask()
+        >>> callbacks = [nnboost.PruningCallback(trial, "auc")]
     """
 
     order = 25  # before early stopping, which raises, so that the last round is reported too
@@ -63,17 +86,16 @@ class PruningCallback:
     ) -> None:
         if report_interval < 1:
             raise NNBoostError(f"report_interval must be at least 1, not {report_interval}")
-        self._trial = trial
-        self._metric = metric
-        self._valid_name = valid_name
+        self._trial, self._metric, self._valid_name = trial, metric, valid_name
         self._report_interval = report_interval
 
     def __call__(self, env: CallbackEnv) -> None:
+        """Report the round that `env` describes, and end the trial if it should be pruned."""
         if (env.iteration + 1) % self._report_interval:
             return
-        metric, value, maximize = _watched(env, self._metric, self._valid_name)
-        if self._trial.study.direction.name.lower() != _direction(maximize):
-            raise NNBoostError(f"{metric} needs a study with direction={_direction(maximize)!r}")
+        metric, value, direction = _watched(env, self._metric, self._valid_name)
+        if self._trial.study.direction.name.lower() != direction:
+            raise NNBoostError(f"{metric} needs a study with direction={direction!r}")
         self._trial.report(value, step=env.iteration)
         if self._trial.should_prune():
             pruned = import_extra("optuna", "optuna").TrialPruned
@@ -81,7 +103,15 @@ class PruningCallback:
 
 
 class TuneResult(NamedTuple):
-    #: Complete: `train(best_params, train_set)` gives `booster`.
+    """What `tune` returns.
+
+    Attributes:
+        best_params: The fixed and the best searched parameters, with the best number of rounds.
+            `train(best_params, train_set)` gives `booster`.
+        booster: The model fitted with them on the whole training set.
+        study: The Optuna study, with every trial.
+    """
+
     best_params: dict[str, Any]
     booster: Booster
     study: "optuna.Study"
@@ -118,14 +148,26 @@ def tune(
         timeout: Seconds after which this call starts no further trial.
         storage: The path of a SQLite file, a database URL or an Optuna storage. Calls that name
             the same storage and `study_name` resume or share one study.
-        nfold, folds: As for `cv`.
+        study_name: The study's name within `storage`.
+        nfold: The number of folds, when there is no validation set.
+        folds: A splitter, or pairs of training and test rows, in place of `nfold`. As for `cv`.
         feval: As for `train`. Set `metric="None"` to have trials judged by it.
         space: A function from a trial to parameters, in place of `suggest_params`.
-        sampler, pruner: In place of a TPE sampler seeded by `seed`, and a median pruner.
-    """
-    import_extra("optuna", "optuna")
-    import optuna
+        sampler: An Optuna sampler, in place of a TPE sampler seeded by the parameter `seed`.
+        pruner: An Optuna pruner, in place of a median pruner.
 
+    Returns:
+        A `TuneResult`: the tuple of `best_params`, the refitted `booster` and the `study`.
+
+    Example:
+        >>> import nnboost, numpy as np
+        >>> x = np.random.default_rng(0).normal(size=(100, 2))
+        >>> train, valid = nnboost.Dataset(x[:70], x[:70, 0]), nnboost.Dataset(x[70:], x[70:, 0])
+        >>> params = {"hidden_size": 16, "verbosity": -1}
+        >>> best_params, booster, study = nnboost.tune(params, train, 2, [valid], n_trials=2)
+        >>> len(study.trials), best_params["hidden_size"]
+        (2, 16)
+    """
     if not isinstance(params, Mapping):
         raise TypeError(f"params must be a dict, not {type(params).__name__}")
     for name, budget in {"n_trials": n_trials, "timeout": timeout}.items():
@@ -141,105 +183,72 @@ def tune(
     n_rounds = int(fixed.pop("num_iterations", num_boost_round))
     patience = max(int(fixed.pop("early_stopping_round", 0)), 0) or _DEFAULT_PATIENCE
     min_delta = float(fixed.pop("early_stopping_min_delta", 0))
-    judge = _Judge(train_set, _only_set(valid_sets), nfold, folds, feval)
-    # One round shows up bad input before anything is stored, and which way the metric points.
-    probe = judge.run(fixed, 1)
-    if np.isnan(probe.value):
-        raise NNBoostError(f"The metric {probe.metric} is NaN, so it cannot judge trials")
+    sets = valid_sets if isinstance(valid_sets, list | tuple) else [valid_sets]
+    if len(sets) > 1:
+        raise NNBoostError(f"tune judges trials on one validation set, but got {len(sets)}")
+    sets = [each for each in sets if each is not None]
+    folds = list(folds) if isinstance(folds, Iterator) else folds  # every trial needs them again
+
+    def curve_of(params: dict[str, Any], n_rounds: int, *callbacks: Any) -> list[_Score]:
+        curve: list[_Score] = []
+        quiet, watchers = params | {"verbosity": -1}, [lambda env: curve.append(_watched(env))]
+        options = {"feval": feval, "callbacks": [*watchers, *callbacks]}
+        if sets:
+            train(quiet, train_set, n_rounds, sets, **options)
+        else:
+            label = as_dataset(train_set)._update_params(params).construct().get_label()
+            stratified = parse(params).objective_name in _BY_CLASS and np.ndim(label) == 1
+            cv(quiet, train_set, n_rounds, folds, nfold, stratified, **options)
+        return curve
 
     def objective(trial: "optuna.Trial") -> float:
         if sampler is None:
             # Seeding by trial keeps resumed and parallel searches from repeating earlier draws.
             trial.study.sampler = seeded_sampler(settings.seed + trial.number)
         drawn: dict[str, Any] = {}
-        stopper = early_stopping(patience, True, verbose=False, min_delta=min_delta)
-        callbacks: list[Any] = [stopper]
-        if _is_turn_of_defaults(trial):
+        callbacks: list[Any] = [early_stopping(patience, True, verbose=False, min_delta=min_delta)]
+        if _is_turn_of_defaults(trial):  # the pruner gets its curve, but may not end it
             trial.set_user_attr("defaults", True)
-            callbacks.append(partial(_report, trial))
+            callbacks.append(lambda env: trial.report(_watched(env)[1], env.iteration))
         else:
             drawn = _by_main_name(space(trial)) if space else suggest_params(trial, fixed=fixed)
             callbacks.append(PruningCallback(trial))
-        best = judge.run(drawn | fixed, n_rounds, callbacks)
+        values = [value for _, value, _ in curve_of(drawn | fixed, n_rounds, *callbacks)]
+        best = int(np.argsort(np.multiply(values, sign), kind="stable")[0])  # NaN sorts last
         searched = {name: value for name, value in drawn.items() if name not in fixed}
-        trial.set_user_attr("params", searched | {"num_iterations": best.n_rounds})
-        return best.value
+        trial.set_user_attr("params", searched | {"num_iterations": best + 1})
+        return values[best]
 
-    with _quiet(optuna):
-        study = optuna.create_study(
-            storage=_open(storage),
-            study_name=study_name,
-            direction=_direction(probe.maximize),
-            sampler=sampler,
-            pruner=pruner or optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=5),
-            load_if_exists=True,
+    with quiet_optuna() as library:
+        # One round shows up bad input before anything is stored, and which way the metric points.
+        [(metric, first_value, direction)] = curve_of(fixed, 1)
+        if np.isnan(first_value):
+            raise NNBoostError(f"The metric {metric} is NaN, so it cannot judge trials")
+        sign = -1 if direction == "maximize" else 1
+        pruner = pruner or library.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=5)
+        search = {"study_name": study_name, "sampler": sampler, "pruner": pruner}
+        study = library.create_study(
+            storage=_open(storage), direction=direction, load_if_exists=True, **search
         )
-        _claim(study, fixed, probe.metric, judge.fingerprint())
-        while not _is_done(study, n_trials, deadline):
+        _claim(study, fixed, metric, _fingerprint([train_set, *sets], not sets and nfold))
+        while not _finished(study, "COMPLETE") or (
+            time.monotonic() < deadline and len(_finished(study)) < (n_trials or np.inf)
+        ):
             study.optimize(objective, n_trials=1)
             if settings.verbosity > 0:
-                logs.info(_progress(study, probe.metric))
+                logs.info(_progress(study, metric))
 
     best_params = fixed | study.best_trial.user_attrs["params"]
     return TuneResult(best_params, train(best_params, train_set), study)
 
 
-def _report(trial: "optuna.Trial", env: CallbackEnv) -> None:
-    """Give the pruner the curve of a trial that must itself run to the end."""
-    trial.report(_watched(env)[1], step=env.iteration)
-
-
-@dataclass
-class _BestRound:
-    """A callback that remembers the round at which the watched metric was best."""
-
-    metric: str = ""
-    value: float = float("nan")
-    maximize: bool = False
-    n_rounds: int = 0
-    order = 20
-
-    def __call__(self, env: CallbackEnv) -> None:
-        self.metric, value, self.maximize = _watched(env)
-        if np.isnan(self.value) or (value > self.value if self.maximize else value < self.value):
-            self.value, self.n_rounds = value, env.iteration + 1
-
-
-@dataclass
-class _Judge:
-    """Scores parameters on the validation set or, with none, by cross-validation."""
-
-    train_set: Any
-    valid_set: Any
-    nfold: int
-    folds: Any
-    feval: Any
-
-    def __post_init__(self) -> None:
-        if isinstance(self.folds, Iterator):
-            self.folds = list(self.folds)  # every trial needs them again
-
-    def run(self, params: dict[str, Any], n_rounds: int, callbacks: Any = ()) -> _BestRound:
-        best = _BestRound()
-        quiet = params | {"verbosity": -1}
-        options: dict[str, Any] = {"feval": self.feval, "callbacks": [best, *callbacks]}
-        if self.valid_set is not None:
-            train(quiet, self.train_set, n_rounds, valid_sets=[self.valid_set], **options)
-        else:
-            label = as_dataset(self.train_set)._update_params(params).construct().get_label()
-            stratified = parse(params).objective_name in _BY_CLASS and np.ndim(label) == 1
-            cv(quiet, self.train_set, n_rounds, self.folds, self.nfold, stratified, **options)
-        return best
-
-    def fingerprint(self) -> str:
-        """Tells data sets apart by their columns' names and their labels."""
-        digest = hashlib.sha256(repr(self.valid_set is None and self.nfold).encode())
-        for given_set in (self.train_set, self.valid_set):
-            if given_set is not None:
-                dataset = as_dataset(given_set).construct()
-                digest.update(repr(dataset.get_feature_name()).encode())
-                digest.update(np.asarray(dataset.get_label(), dtype=float).tobytes())
-        return digest.hexdigest()[:16]
+def _fingerprint(sets: list[Any], nfold: int) -> str:
+    """A hash that tells data sets apart by their columns' names and their labels."""
+    digest = hashlib.sha256(repr(nfold).encode())
+    for dataset in (as_dataset(each).construct() for each in sets):
+        digest.update(repr(dataset.get_feature_name()).encode())
+        digest.update(np.asarray(dataset.get_label(), dtype=float).tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _by_main_name(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -248,53 +257,34 @@ def _by_main_name(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in known.items() if value is not None}
 
 
-def _only_set(valid_sets: Any) -> Any:
-    sets = valid_sets if isinstance(valid_sets, list | tuple) else [valid_sets]
-    if len(sets) > 1:
-        raise NNBoostError(f"tune judges trials on one validation set, but got {len(sets)}")
-    return sets[0] if sets else None
-
-
-def _watched(
-    env: CallbackEnv, metric: str | None = None, valid_name: str | None = None
-) -> tuple[str, float, bool]:
-    """The name, value and direction of the first validation result that matches."""
+def _watched(env: CallbackEnv, metric: str | None = None, valid_name: str | None = None) -> _Score:
+    """The first validation result that matches."""
     results = env.evaluation_result_list or []
     training = ("training", "train") if valid_name is None else ()
     for set_name, name, value, maximize, *_ in results:
         is_wanted = metric in (None, name) and valid_name in (None, set_name)
         if is_wanted and set_name not in training:
-            return name, float(value), bool(maximize)
+            return name, float(value), "maximize" if maximize else "minimize"
     found = ", ".join(f"{entry[1]} on {entry[0]}" for entry in results) or "nothing"
     wanted = f"{metric or 'a metric'} on {valid_name or 'a validation set'}"
     raise NNBoostError(f"Tuning needs {wanted}, but training reports {found}")
 
 
-def _direction(maximize: bool) -> Literal["maximize", "minimize"]:
-    return "maximize" if maximize else "minimize"
-
-
-def _trials(study: "optuna.Study", *states: str) -> "list[optuna.trial.FrozenTrial]":
-    return [trial for trial in study.get_trials(deepcopy=False) if trial.state.name in states]
+def _finished(study: "optuna.Study", *states: str) -> "list[optuna.trial.FrozenTrial]":
+    trials = study.get_trials(deepcopy=False)
+    return [each for each in trials if each.state.name in (states or ("COMPLETE", "PRUNED"))]
 
 
 def _is_turn_of_defaults(trial: "optuna.Trial") -> bool:
     """The defaults go first, and again if their trial was killed while others have finished."""
-    finished = _trials(trial.study, "COMPLETE", "PRUNED")
+    finished = _finished(trial.study)
     has_lost_them = bool(finished) and not any("defaults" in each.user_attrs for each in finished)
     return trial.number == 0 or has_lost_them
 
 
-def _is_done(study: "optuna.Study", n_trials: int | None, deadline: float) -> bool:
-    if not _trials(study, "COMPLETE"):
-        return False
-    n_finished = len(_trials(study, "COMPLETE", "PRUNED"))
-    return time.monotonic() >= deadline or (n_trials is not None and n_finished >= n_trials)
-
-
 def _progress(study: "optuna.Study", metric: str) -> str:
-    n_finished = len(_trials(study, "COMPLETE", "PRUNED"))
-    if not _trials(study, "COMPLETE"):
+    n_finished = len(_finished(study))
+    if not _finished(study, "COMPLETE"):
         return f"Trials finished: {n_finished}"
     best = study.best_trial
     source = "the defaults" if "defaults" in best.user_attrs else f"trial {best.number}"
@@ -337,13 +327,3 @@ def _claim(study: "optuna.Study", fixed: dict[str, Any], metric: str, data: str)
             f"The stored study {study.study_name!r} differs from this one in its "
             f"{' and '.join(changed)}: choose another study name or storage"
         )
-
-
-@contextmanager
-def _quiet(optuna: Any) -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)

@@ -12,6 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 import nnboost
 from nnboost._data.task import infer_task
 from nnboost.cli import main
+from nnboost.leaderboard.workers import Workers, attempt
 
 PARAMS = {"hidden_size": 16, "num_members": 2, "num_threads": 1, "verbosity": -1}
 SMALL = "-p hidden_size=16 -p num_members=2 --threads 1 --rounds 3"
@@ -171,8 +172,9 @@ def test_tune_prints_parameters_that_train_takes(run):
     assert run("predict again houses.csv") == run("predict tuned houses.csv")
 
 
-def test_compare_prints_a_table_and_writes_the_report(run):
+def test_compare_prints_a_table_and_writes_the_report(run, monkeypatch):
     pytest.importorskip("lightgbm")
+    monkeypatch.setattr(Workers, "perform", lambda _, job: attempt(job))  # no process to start
     options = "--contenders lightgbm --folds 1 --rounds 3 --threads 1 -p lightgbm.num_leaves=3"
     printed = run(f"compare houses.csv --target price --time area --out report {options}")
     assert "regression, 200 rows, 2 features, one time-ordered split" in printed

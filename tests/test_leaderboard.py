@@ -2,10 +2,12 @@
 
 import json
 import re
+import runpy
+import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,8 @@ import pytest
 from browser import chromium
 
 import nnboost
+from nnboost.leaderboard.contenders import NAMES
+from nnboost.leaderboard.workers import Workers, attempt
 
 pytest.importorskip("lightgbm")
 pytest.importorskip("optuna")
@@ -43,13 +47,27 @@ def compare_two_sets(out):
 
 @pytest.fixture(scope="module")
 def board(tmp_path_factory):
-    return compare_two_sets(tmp_path_factory.mktemp("report"))
+    """Only the blend, which needs both kinds of library, pays for a process of its own."""
+    perform = Workers.perform
+
+    def choose(workers, job):
+        return perform(workers, job) if job.contender == "blend" else attempt(job)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Workers, "perform", choose)
+        return compare_two_sets(tmp_path_factory.mktemp("report"))
 
 
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as browser:
         yield browser
+
+
+@pytest.fixture
+def runs_in_process(monkeypatch):
+    """For tests that are not about the workers, each of which takes seconds to start."""
+    monkeypatch.setattr(Workers, "perform", lambda _, job: attempt(job))
 
 
 def finished_runs(out):
@@ -83,7 +101,7 @@ def test_the_json_and_csv_hold_the_table_and_names_stay_text(board):
     assert json.loads(spreadsheet["params"][0]) == best["params"]
 
 
-def test_a_second_call_redoes_only_what_is_missing(board):
+def test_a_second_call_redoes_only_what_is_missing(board, runs_in_process):
     before = finished_runs(board.report.parent)
     damaged = min(name for name in before if name.startswith("lightgbm"))
     (board.report.parent / "runs" / damaged).write_text('{"scores":')
@@ -93,20 +111,43 @@ def test_a_second_call_redoes_only_what_is_missing(board):
     pd.testing.assert_series_equal(again.table["score"], board.table["score"])
 
 
-def test_a_killed_script_with_no_main_guard_resumes_and_new_data_starts_afresh(tmp_path):
+def test_a_killed_script_with_no_main_guard_resumes_and_new_data_starts_afresh(
+    tmp_path, runs_in_process
+):
     table().to_parquet(tmp_path / "data.parquet")
-    options = QUICK | {"folds": 8, "contenders": ["lightgbm"], "out": str(tmp_path)}
+    options = QUICK | {"folds": 2, "contenders": ["lightgbm"], "out": str(tmp_path)}
     script = tmp_path / "script.py"
-    script.write_text(f"import nnboost\nnnboost.compare('data.parquet', {TARGET!r}, **{options})")
-    with subprocess.Popen([sys.executable, script], cwd=tmp_path) as process:
-        while not finished_runs(tmp_path) and process.poll() is None:
-            time.sleep(0.005)
-        process.kill()
+    # The script kills itself as its second run is stored, so that the moment is always the same.
+    script.write_text(f"""
+import os, signal, nnboost
+from nnboost.leaderboard import runner
+store = runner._store
+def store_once(*run):
+    runner._store = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+    return store(*run)
+runner._store = store_once
+nnboost.compare("data.parquet", {TARGET!r}, **{options})
+""")
+    assert subprocess.run([sys.executable, script], cwd=tmp_path).returncode == -signal.SIGTERM
     before = finished_runs(tmp_path)
-    assert 0 < len(before) < 8
+    assert len(before) == 1
     nnboost.compare({"same": tmp_path / "data.parquet", "new": table(seed=1)}, TARGET, **options)
     assert finished_runs(tmp_path).items() > before.items()
-    assert len(finished_runs(tmp_path)) == 16
+    assert len(finished_runs(tmp_path)) == 4
+
+
+def test_torch_and_each_tree_library_have_processes_of_their_own(monkeypatch):
+    started = []
+
+    def start(workers, key, threads):
+        started.append(key)
+        return workers._running.setdefault(key, (Mock(), Mock(**{"recv.return_value": "No"})))
+
+    monkeypatch.setattr(Workers, "_start", start)
+    workers = Workers(None)
+    for name in NAMES:
+        workers.perform(Mock(contender=name))
+    assert started == ["nnboost", "lightgbm", "xgboost", "catboost", "blend"]
 
 
 def test_a_library_that_crashes_or_is_absent_is_a_row_that_says_so(tmp_path, monkeypatch):
@@ -142,6 +183,11 @@ def test_the_page_shows_the_results_and_runs_none_of_the_users_text(board, brows
 def test_the_page_answers_clicks_and_fits_a_phone(board, browser):
     browser.open(board.report, width=390)
     assert browser.evaluate("document.documentElement.scrollWidth") <= 390
+    heights = (
+        "[...document.querySelectorAll('#set-1 svg text')].map(e => e.getBoundingClientRect())"
+    )
+    assert min(browser.evaluate(f"{heights}.map(box => box.height)")) > 9
+    assert "Seconds to fit" in browser.evaluate("document.querySelector('.charts').textContent")
     browser.click(".ratios a[href='#set-2']")
     browser.click("#set-2 .legend [data-entry='LightGBM']")
     lit = "[...document.querySelectorAll('#set-2 .series:not(.dimmed)')].map(e => e.dataset.entry)"
@@ -152,7 +198,9 @@ def test_the_page_answers_clicks_and_fits_a_phone(board, browser):
     assert browser.errors() == []
 
 
-def test_the_benchmark_reads_a_folder_and_prints_markdown(tmp_path):
+def test_the_benchmark_reads_a_folder_and_prints_markdown(
+    tmp_path, monkeypatch, capsys, runs_in_process
+):
     frame = table().rename(columns={TARGET: "target"})
     frame.to_parquet(tmp_path / "plain.parquet")
     grades = (frame["target"] > 0).astype(int)
@@ -160,10 +208,11 @@ def test_the_benchmark_reads_a_folder_and_prints_markdown(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps({"plain": {"creators": "its makers"}}))
     script = Path(__file__).parents[1] / "benchmarks" / "leaderboard.py"
     options = "--contenders lightgbm --folds 1 --rounds 3 --threads 1 --out report"
-    command = [sys.executable, script, ".", *options.split()]
-    printed = subprocess.run(
-        command, cwd=tmp_path, capture_output=True, text=True, check=True
-    ).stdout
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(script.parent)
+    monkeypatch.setattr(sys, "argv", [str(script), ".", *options.split()])
+    runpy.run_path(str(script), run_name="__main__")
+    printed = capsys.readouterr().out
     assert "| LightGBM | 1.0 | 2 | 2 | 1.000 |" in printed
     assert "| ranked (ndcg) | **" in printed
     assert "- plain: its makers" in printed

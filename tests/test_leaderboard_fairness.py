@@ -9,17 +9,16 @@ import pytest
 from sklearn import metrics
 
 import nnboost
-from nnboost._data.task import pose
-from nnboost.leaderboard.arena import Arena, Facts
-from nnboost.leaderboard.contenders import Referee, library_of, make_contender
-from nnboost.leaderboard.job import Budget, Job, Outcome, Rules, Saved
-from nnboost.leaderboard.page import _snippet
+from nnboost._data.task import make_task
+from nnboost.leaderboard.contenders import Fit, library_of, make_contender
+from nnboost.leaderboard.data import BenchmarkData, DataSummary
+from nnboost.leaderboard.job import Budget, FinishedRun, Job, Outcome, Rules
+from nnboost.leaderboard.results import _snippet
 from nnboost.leaderboard.run import perform
-from nnboost.leaderboard.schedule import _read
 from nnboost.leaderboard.scoring import METRICS, jackknife, noise_margin
 from nnboost.leaderboard.splits import make_splits, sample_rows
 from nnboost.leaderboard.standings import Entry, Overall, Standings
-from nnboost.leaderboard.verdict import judge_overall, judge_set
+from nnboost.leaderboard.verdict import overall_verdict, set_verdict
 
 SMALL = {"hidden_size": 16, "num_members": 2}
 
@@ -41,16 +40,16 @@ def awkward_table(n_rows=300, seed=0):
     return table, signal.to_numpy()
 
 
-def problem_for(task):
+def task_for(task):
     table, signal = awkward_table()
     grade = np.digitize(signal, [0, 1])
     target = {"regression": signal, "binary": np.where(signal > 0, "yes", "no")}.get(task, grade)
-    return pose(table, target, task=task, query="owner" if task == "ranking" else None)
+    return make_task(table, target, task=task, query="owner" if task == "ranking" else None)
 
 
 def fold_for(task, metric):
-    problem = problem_for(task)
-    return Arena(
+    problem = task_for(task)
+    return BenchmarkData(
         "x", problem, Rules(task, len(problem.classes), metric, 4, 2, None, 1, 0), 1, None
     ).fold(0)
 
@@ -70,7 +69,7 @@ def fold_for(task, metric):
 def test_no_row_group_or_moment_is_in_two_parts(roles, max_rows, n_folds):
     table, signal = awkward_table(seed=n_folds)
     table["day"] = table["owner"] // 2
-    problem = pose(table, np.digitize(signal, [0, 1]), **roles)
+    problem = make_task(table, np.digitize(signal, [0, 1]), **roles)
     rows = sample_rows(problem, max_rows, seed=1)
     splits = make_splits(problem, rows, n_folds, seed=1)
     tested = np.concatenate([split.test for split in splits])
@@ -124,9 +123,10 @@ def test_scores_equal_scikit_learns():
 )
 def test_every_library_stops_on_the_score_that_it_is_ranked_by(name, task, metric):
     pytest.importorskip(library_of(name))
-    fold, contender = fold_for(task, metric), make_contender(name)
-    fitted = contender.fit(fold, SMALL if name == "gbnn" else {}, Referee(fold.rules, np.inf))
-    predicted = contender.predictor(fitted.model, fold.rules)(fold.valid.features)
+    fold = fold_for(task, metric)
+    contender = make_contender(name, fold.rules)
+    fitted = contender.fit(fold.train, fold.valid, SMALL if name == "gbnn" else {})
+    predicted = contender.predict(fitted.model, fold.valid)
     score = METRICS[metric].compute(fold.valid.label, predicted, fold.valid.query)
     best = min(fitted.history, key=METRICS[metric].loss)
     # CatBoost puts the least relevant of tied rows first, where the others keep the rows' order.
@@ -135,19 +135,18 @@ def test_every_library_stops_on_the_score_that_it_is_ranked_by(name, task, metri
     )
 
 
-def test_the_referee_ends_a_fit_when_patience_or_time_runs_out():
+def test_a_fit_ends_when_patience_or_time_runs_out():
     rules = Rules("binary", 2, "auc", 100, 2, None, 1, 0)
-    patient, hurried = Referee(rules, np.inf), Referee(rules, -np.inf)
-    assert [patient.is_over(auc) for auc in (0.6, 0.8, 0.7, 0.8)] == [False, False, False, True]
+    patient, hurried = Fit(rules, {}), Fit(rules, {}, deadline=-np.inf)
+    assert [patient.should_stop(auc) for auc in (0.6, 0.8, 0.7, 0.8)] == [False, False, False, True]
     assert (patient.best_round, patient.out_of_time) == (2, False)
-    assert (hurried.is_over(0.6), hurried.out_of_time) == (True, True)
+    assert (hurried.should_stop(0.6), hurried.out_of_time) == (True, True)
 
 
 def run(name, fold, folder, **options):
     params = SMALL if name == "gbnn" else {}
-    job = Job(name, fold, params, folder / "outcome", folder / f"model{len(options)}", **options)
-    perform(job)
-    return Saved(name, _read(job.outcome_path), job.model_path)
+    job = Job(name, fold, params, folder / f"model{len(options)}", **options)
+    return FinishedRun(name, perform(job), job.model_path)
 
 
 @pytest.mark.parametrize("name", ["gbnn", "lightgbm", "xgboost", "catboost"])
@@ -156,9 +155,9 @@ def test_tuning_ignores_test_rows_and_its_pasted_parameters_give_its_model(name,
     pytest.importorskip("optuna")
     fold = fold_for("regression", "rmse")
     defaults = run(name, fold, tmp_path)
-    tuned = run(name, fold, tmp_path, tuning=(Budget(3, None), defaults))
+    tuned = run(name, fold, tmp_path, budget=Budget(3, None), earlier=[defaults])
     spoiled = replace(fold, test=replace(fold.test, label=-fold.test.label))
-    blind = run(name, spoiled, tmp_path, tuning=(Budget(3, None), defaults))
+    blind = run(name, spoiled, tmp_path, budget=Budget(3, None), earlier=[defaults])
     assert (tuned.outcome.params, tuned.outcome.rounds) == (
         blind.outcome.params,
         blind.outcome.rounds,
@@ -166,18 +165,12 @@ def test_tuning_ignores_test_rows_and_its_pasted_parameters_give_its_model(name,
     assert tuned.outcome.trials == 3
     assert tuned.outcome.valid_score <= defaults.outcome.valid_score
 
-    contender, train = make_contender(name), fold.train
-    build = {"xgboost": "_matrix", "catboost": "_pool"}.get(name)
-    train_set = (
-        getattr(contender, build)(train.features, fold.rules, label=train.label)
-        if build
-        else contender.dataset(train, fold.rules)
-    )
-    scope = {library.__name__: library, "train_set": train_set}
+    contender = make_contender(name, fold.rules)
+    scope = {library.__name__: library, "train_set": contender.dataset(fold.train)}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path)  # CatBoost leaves a folder of logs
         exec(_snippet(Entry(name, True, [tuned])), scope)
-    predicted = contender.predictor(scope["booster"], fold.rules)(fold.test.features)
+    predicted = contender.predict(scope["booster"], fold.test)
     rmse = metrics.root_mean_squared_error(fold.test.label, predicted)
     assert rmse == pytest.approx(tuned.outcome.scores["rmse"], rel=1e-3)
 
@@ -185,7 +178,7 @@ def test_tuning_ignores_test_rows_and_its_pasted_parameters_give_its_model(name,
 @pytest.mark.parametrize("name", ["gbnn", "lightgbm", "xgboost", "catboost"])
 def test_a_parameter_fixed_under_an_alias_is_not_searched(name):
     pytest.importorskip(library_of(name))
-    assert make_contender(name).main_names({"eta": 0.1}) == {"learning_rate"}
+    assert make_contender(name, None).main_names({"eta": 0.1}) == {"learning_rate"}
 
 
 def test_equally_good_models_are_called_different_about_one_time_in_twenty():
@@ -202,28 +195,28 @@ def test_equally_good_models_are_called_different_about_one_time_in_twenty():
 def standings(name="x", metric="rmse", **scores):
     def saved(score):
         outcome = Outcome({metric: score}, [score] * 2, score, [], {}, 1, 1.0, 1.0, 1, False)
-        return Saved("", outcome, Path())
+        return FinishedRun("", outcome, Path())
 
     entries = [
         Entry(contender, False, [saved(score) for score in folds], None if folds else "It broke")
         for contender, folds in scores.items()
     ]
-    return Standings(Facts(name, "y", "regression", metric, 100, 2, "random", 2), entries)
+    return Standings(DataSummary(name, "y", "regression", metric, 100, 2, "random", 2), entries)
 
 
 def test_the_verdict_names_a_winner_only_beyond_the_noise():
-    clear = judge_set(standings(gbnn=[0.89, 1.81], lightgbm=[1.0, 2.0]))
+    clear = set_verdict(standings(gbnn=[0.89, 1.81], lightgbm=[1.0, 2.0]))
     assert str(clear) == (
         "nnboost gbnn wins.\nnnboost gbnn is 10.0% better than LightGBM in RMSE, "
         "which is beyond the noise (±5.3%)."
     )
-    close = judge_set(standings(gbnn=[0.8, 1.1], lightgbm=[1.0, 1.0]))
+    close = set_verdict(standings(gbnn=[0.8, 1.1], lightgbm=[1.0, 1.0]))
     assert close.headline == "No clear winner: nnboost gbnn leads LightGBM within the noise"
-    both = judge_set(standings(gbnn=[0.8, 1.1], blend=[1.0, 1.0], lightgbm=[2.0, 2.0]))
+    both = set_verdict(standings(gbnn=[0.8, 1.1], blend=[1.0, 1.0], lightgbm=[2.0, 2.0]))
     assert both.headline == "nnboost gbnn beats the trees, and leads Blend within the noise"
-    by_auc = judge_set(standings(metric="auc", gbnn=[0.8, 0.8], lightgbm=[0.9, 0.9]))
+    by_auc = set_verdict(standings(metric="auc", gbnn=[0.8, 0.8], lightgbm=[0.9, 0.9]))
     assert by_auc.headline == "LightGBM wins"
-    assert judge_set(standings(gbnn=[])).headline == "No contender finished"
+    assert set_verdict(standings(gbnn=[])).headline == "No contender finished"
 
 
 def test_over_several_sets_a_failure_ranks_last_and_few_wins_prove_nothing():
@@ -236,8 +229,8 @@ def test_over_several_sets_a_failure_ranks_last_and_few_wins_prove_nothing():
     }
     assert mixed.table["wins"].tolist() == [1, 1, 0]
     assert mixed.table.loc["XGBoost", "loss_ratio"] == pytest.approx(np.sqrt(1.5 * 4))
-    assert judge_overall(Overall(sets[:5])).headline.startswith("No clear winner")
-    assert judge_overall(Overall(sets)).headline == "nnboost gbnn wins over 6 data sets"
+    assert overall_verdict(Overall(sets[:5])).headline.startswith("No clear winner")
+    assert overall_verdict(Overall(sets)).headline == "nnboost gbnn wins over 6 data sets"
 
 
 @pytest.mark.parametrize(

@@ -84,15 +84,21 @@ def test_the_defaults_run_again_if_their_trial_died(tmp_path):
 
 
 def test_two_processes_share_a_new_study_and_load_no_lightgbm(tmp_path):
-    script = f"""
-import sys, numpy as np, nnboost
+    search = f"""
 x = np.random.default_rng(0).normal(size=(100, 2))
-data = nnboost.Dataset(x, x[:, 0])
-nnboost.tune({SMALL}, data, 1, nfold=2, n_trials=4, storage="study.db")
+data, storage = nnboost.Dataset(x, x[:, 0]), {str(tmp_path / "study.db")!r}
+nnboost.tune({SMALL}, data, 1, nfold=2, n_trials=4, storage=storage)
+"""
+    script = f"""
+import sys, numpy as np, optuna.storages, sklearn.model_selection, nnboost.tuning
+print(flush=True)
+{search}
 assert "lightgbm" not in sys.modules
 """
-    processes = [subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) for _ in range(2)]
-    assert [process.wait() for process in processes] == [0, 0]
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as other:
+        other.stdout.readline()  # it has done its imports, so the two start together
+        exec(search)
+    assert other.returncode == 0
     study = optuna.load_study(study_name="nnboost", storage=f"sqlite:///{tmp_path}/study.db")
     drawn = [str(trial.params) for trial in finished(study) if trial.params]
     assert len(finished(study)) in (4, 5)

@@ -22,11 +22,14 @@ _MAX_RELEVANCE = 30
 
 
 @dataclass(frozen=True)
-class Problem:
+class Task:
+    """A table split into features, labels and the other roles, and what is to be predicted."""
+
     features: Any  # a pandas frame or a CSR matrix
     #: Numbers, or positions in `classes`.
     label: np.ndarray
-    task: str
+    #: One of `TASKS`.
+    kind: str
     classes: list[Any]
     target_name: str
     #: Of the whole table, features or not.
@@ -39,18 +42,16 @@ class Problem:
     @property
     def text_columns(self) -> list[str]:
         """The features that hold labels."""
-        if sparse.issparse(self.features):
-            return []
-        types = self.features.dtypes.items()
+        types = () if sparse.issparse(self.features) else self.features.dtypes.items()
         return [name for name, dtype in types if dtype.kind in "OSU"]
 
     def describe(self) -> str:
-        kind = {"binary": "binary classification", "multiclass": f"{len(self.classes)} classes"}
+        words = {"binary": "binary classification", "multiclass": f"{len(self.classes)} classes"}
         n_rows, n_features = self.features.shape
-        return f"{n_rows:,} rows, {n_features:,} features, {kind.get(self.task, self.task)}"
+        return f"{n_rows:,} rows, {n_features:,} features, {words.get(self.kind, self.kind)}"
 
 
-def pose(
+def make_task(
     table: Any,
     target: Any,
     *,
@@ -62,7 +63,7 @@ def pose(
     weight: Any = None,
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
-) -> Problem:
+) -> Task:
     """Give columns their roles. Each is a column's name or an array with a value for every row.
 
     `classes` are those of the training rows, when these are validation rows.
@@ -87,7 +88,7 @@ def pose(
     task = task or infer_task(values)
     label, classes = _read_label(values, task, classes)
     unused = [role for role in (target, group, weight) if _is_name(role)]
-    return Problem(
+    return Task(
         _features(table, [*unused, *drop], categorical),
         label,
         task,
@@ -100,8 +101,8 @@ def pose(
     )
 
 
-def pose_file(path: str | os.PathLike[str], target: Any, **roles: Any) -> Problem:
-    """`pose` for a file. LibSVM files bring their own target, and perhaps queries."""
+def read_task(path: str | os.PathLike[str], target: Any, **roles: Any) -> Task:
+    """`make_task` for a file. LibSVM files bring their own target, and perhaps queries."""
     file = open_table(path)
     # What is not a feature or a number may hold anything, and is read as it was typed.
     text = [*roles.get("categorical", ()), *roles.get("drop", ())]
@@ -112,7 +113,7 @@ def pose_file(path: str | os.PathLike[str], target: Any, **roles: Any) -> Proble
         if roles.get("query") is None and roles.get("group") is None:
             role = "query" if roles.get("task") in (None, "ranking") else "group"
             roles[role] = _queries_beside(path) if file.query is None else file.query
-    return pose(table, target, **roles)
+    return make_task(table, target, **roles)
 
 
 def _queries_beside(path: str | os.PathLike[str]) -> np.ndarray | None:

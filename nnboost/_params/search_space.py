@@ -1,6 +1,7 @@
 """What Optuna may vary. Nothing here imports torch, so the tree contenders can share it."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Range:
-    """Whole numbers if both ends are `int`, otherwise real ones."""
+    """An interval to search: whole numbers if both ends are `int`, otherwise real ones."""
 
     low: float
     high: float
@@ -55,3 +56,15 @@ def seeded_sampler(seed: int) -> "optuna.samplers.BaseSampler":
     # would leave a multivariate TPE nothing that all trials share.
     samplers = import_extra("optuna", "optuna").samplers
     return samplers.TPESampler(seed=seed % 2**32, n_startup_trials=6, multivariate=False)
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[Any]:
+    """Give the `optuna` module, which logs only errors until the block ends."""
+    optuna = import_extra("optuna", "optuna")
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield optuna
+    finally:
+        optuna.logging.set_verbosity(level)

@@ -5,7 +5,6 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from nnboost.cli.arguments import build_parser
 from nnboost.errors import NNBoostError
@@ -14,13 +13,20 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status. A user's mistake is one line on standard error."""
+    """Run a command. A user's mistake is one line on standard error.
+
+    Args:
+        argv: The words after `nnboost`. By default those of this process.
+
+    Returns:
+        The exit status.
+    """
     args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # the locale's may not hold the user's labels
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             from nnboost.cli import commands  # only now, so that --help answers at once
 
             getattr(commands, args.command)(args)
@@ -36,10 +42,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     else:
         return 0
     return 1
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say("warning", message)
 
 
 def _say(kind: str, message: object) -> None:

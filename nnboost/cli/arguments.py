@@ -3,12 +3,19 @@
 import argparse
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from nnboost import __version__
 
 _FILES = "CSV, TSV, parquet or LibSVM"
+_EXAMPLES = {
+    "train": "houses.csv --target price --out houses.nnb",
+    "predict": "houses.nnb new.csv --out prices.csv",
+    "tune": "houses.csv --target price --trials 30 --storage study.db --out houses.nnb",
+    "compare": "houses.csv --target price --trials 20 --out report",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,27 +27,18 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="nnboost", description="Gradient boosting with neural learners.")
     parser.add_argument("--version", action="version", version=f"nnboost {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, declare, summary, example in (
-        ("train", _train, "fit a model and save it", "houses.csv --target price --out houses.nnb"),
-        ("predict", _predict, "predict each row of a file", "houses.nnb new.csv --out prices.csv"),
-        (
-            "tune",
-            _tune,
-            "search for better parameters, and print them as JSON",
-            "houses.csv --target price --trials 30 --storage study.db --out houses.nnb",
-        ),
-        (
-            "compare",
-            _compare,
-            "rank nnboost, LightGBM, XGBoost, CatBoost and a blend on your data",
-            "houses.csv --target price --trials 20 --out report",
-        ),
+    for declare, summary in (
+        (_train, "fit a model and save it"),
+        (_predict, "predict each row of a file"),
+        (_tune, "search for better parameters, and print them as JSON"),
+        (_compare, "rank nnboost, LightGBM, XGBoost, CatBoost and a blend on your data"),
     ):
+        name = declare.__name__.lstrip("_")
         command = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog=f"example:\n  nnboost {name} {example}",
+            epilog=f"example:\n  nnboost {name} {_EXAMPLES[name]}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         declare(command)
@@ -52,24 +50,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _train(parser: argparse.ArgumentParser) -> None:
     _training(parser, rounds="100, or up to 1000 with --valid")
-    parser.add_argument(
-        "-o",
-        "--out",
-        "--model",
-        type=Path,
-        default="model.nnb",
-        metavar="FILE",
-        help="where to save the model (default: %(default)s)",
-    )
+    _out(parser, "where to save the model (default: %(default)s)", "--model", default="model.nnb")
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, help="a saved model")
     add("data", type=Path, help=f"a {_FILES} file; columns are matched by name")
-    add(
-        "-o", "--out", type=Path, metavar="FILE", help="a CSV, TSV or parquet file (default: print)"
-    )
+    _out(parser, "a CSV, TSV or parquet file (default: print)")
     _columns(parser, "--keep", "columns to copy beside the predictions, such as an id")
     add("--keep-empty-rows", action="store_true", help="give an empty row for each in the data")
     add("--raw-score", action="store_true", help="give scores before the objective's link")
@@ -77,8 +65,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 def _tune(parser: argparse.ArgumentParser) -> None:
     _training(parser, rounds="up to 1000")
-    add = parser.add_argument
-    add("-o", "--out", "--model", type=Path, metavar="FILE", help="save the best model here")
+    _out(parser, "save the best model here", "--model")
     add = parser.add_argument_group("search").add_argument
     add("--trials", type=_count, metavar="N", help="trials in all (default: 20 without --timeout)")
     add("--timeout", type=_seconds, metavar="SECONDS", help="start no trial after this long")
@@ -88,16 +75,9 @@ def _tune(parser: argparse.ArgumentParser) -> None:
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("data", type=Path, nargs="+", help=f"one or more {_FILES} files")
-    add(
-        "-o",
-        "--out",
-        type=Path,
-        default="report",
-        metavar="FOLDER",
-        help="for index.html, JSON and CSV; the same folder resumes (default: %(default)s)",
-    )
+    parser.add_argument("data", type=Path, nargs="+", help=f"one or more {_FILES} files")
+    meaning = "for index.html, JSON and CSV; the same folder resumes (default: %(default)s)"
+    _out(parser, meaning, default="report", metavar="FOLDER")
     _roles(parser)
 
     add = parser.add_argument_group("splits").add_argument
@@ -109,12 +89,8 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 
     contest = parser.add_argument_group("contest")
     add = contest.add_argument
-    add(
-        "--contenders",
-        nargs="+",
-        metavar="NAME",
-        help="some of gbnn, grownet, resfgb, lightgbm, xgboost, catboost, blend (default: all)",
-    )
+    names = "gbnn, grownet, resfgb, lightgbm, xgboost, catboost, blend"
+    add("--contenders", nargs="+", metavar="NAME", help=f"some of {names} (default: all)")
     add("--metric", help="rmse or mae; logloss, auc or error; ndcg (default: the task's first)")
     add("--trials", type=int, default=0, metavar="N", help="also tune, with N trials in each fold")
     add("--timeout", type=_seconds, metavar="SECONDS", help="also tune, for this long in each fold")
@@ -139,36 +115,26 @@ def _roles(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("columns")
     add = group.add_argument
     add("-t", "--target", metavar="COLUMN", help="the column to predict; LibSVM has its own")
-    add(
-        "--task",
-        choices=("regression", "binary", "multiclass", "ranking"),
-        help="default: inferred from the target",
-    )
+    tasks = ("regression", "binary", "multiclass", "ranking")
+    add("--task", choices=tasks, help="default: inferred from the target")
     add("--query", metavar="COLUMN", help="the column of query ids, which means ranking")
     _columns(group, "--drop", "columns to leave out")
     _columns(group, "--categorical", "columns to read as categories though they hold numbers")
     return group
 
 
-def _columns(group: Any, option: str, meaning: str) -> None:
-    group.add_argument(
-        option, nargs="+", action="extend", default=[], metavar="COLUMN", help=meaning
-    )
+def _out(parser: Any, meaning: str, *aliases: str, metavar: str = "FILE", **more: str) -> None:
+    parser.add_argument("-o", "--out", *aliases, type=Path, metavar=metavar, help=meaning, **more)
+
+
+def _columns(group: Any, flag: str, meaning: str) -> None:
+    group.add_argument(flag, nargs="+", action="extend", default=[], metavar="COLUMN", help=meaning)
 
 
 def _parameters(group: Any, meaning: str) -> None:
-    group.add_argument(
-        "-p",
-        "--param",
-        type=_assignment,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help=meaning,
-    )
-    group.add_argument(
-        "--params", metavar="JSON", help="parameters as a JSON object, or a file that holds one"
-    )
+    add, repeated = group.add_argument, {"action": "append", "default": []}
+    add("-p", "--param", type=_assignment, metavar="NAME=VALUE", help=meaning, **repeated)
+    add("--params", metavar="JSON", help="parameters as a JSON object, or a file that holds one")
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -183,11 +149,9 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 def _positive(kind: type, wanted: str) -> Callable[[str], Any]:
     def convert(text: str) -> Any:
-        try:
+        with suppress(ValueError):
             if 0 < kind(text) < float("inf"):
                 return kind(text)
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
 
     return convert

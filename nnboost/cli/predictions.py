@@ -8,18 +8,8 @@ import numpy as np
 import pandas as pd
 
 from nnboost._data.readers import TableFile, open_table
-from nnboost._data.task import Problem, find_columns
+from nnboost._data.task import find_columns
 from nnboost.errors import NNBoostError
-
-
-def notes_on(problem: Problem) -> dict[str, Any]:
-    """What a model must remember of its training file for `predict_file`."""
-    return {
-        "classes": problem.classes,
-        "columns": problem.column_names,
-        "target": problem.target_name,
-        "text_columns": problem.text_columns,
-    }
 
 
 def predict_file(booster: Any, args: Namespace) -> pd.DataFrame:

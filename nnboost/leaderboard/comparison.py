@@ -2,30 +2,22 @@
 
 import os
 import platform
-import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from joblib import cpu_count
-from tqdm import tqdm
 
-from nnboost._data.task import Problem, pose, pose_file
+from nnboost._data.task import make_task, read_task
 from nnboost._utils.files import write_atomically
 from nnboost.errors import NNBoostError, import_extra, nearest
-from nnboost.leaderboard import formats
-from nnboost.leaderboard.arena import Arena
 from nnboost.leaderboard.contenders import BLEND, METHODS, NAMES, TREES, library_of
+from nnboost.leaderboard.data import BenchmarkData
 from nnboost.leaderboard.job import Budget, Rules
-from nnboost.leaderboard.page import as_html
-from nnboost.leaderboard.processes import Workers
-from nnboost.leaderboard.results import Leaderboard, as_csv, as_json
-from nnboost.leaderboard.schedule import Schedule, version_of
+from nnboost.leaderboard.results import Leaderboard, as_csv, as_html, as_json
+from nnboost.leaderboard.runner import Runner, version_of
 from nnboost.leaderboard.scoring import METRICS_BY_TASK
-from nnboost.leaderboard.standings import Entry, Standings
 
 _OUTPUTS = {"results.json": as_json, "results.csv": as_csv, "index.html": as_html}
 _MAX_DEFAULT_THREADS = 8  # more slow every library down on tables of ordinary size
@@ -87,15 +79,26 @@ def compare(
         trials: Also tune each contender in each fold, with this many trials.
         timeout: Also tune each contender in each fold, for at most this many seconds.
         fit_timeout: End any one fit after this many seconds, at its best round so far.
-        num_boost_round, early_stopping_rounds, threads, seed: The same for every contender.
+        num_boost_round: The most rounds of any fit.
+        early_stopping_rounds: End a fit after this many rounds without a better validation score.
+        threads: The threads of every contender. By default the physical cores, up to 8.
+        seed: Decides the sample, the splits, the tuning and each library's own draws.
         verbose: Show progress on standard error.
+
+    Returns:
+        A `Leaderboard`, with the `verdict`, a `table` of scores and the path of the `report`.
+        A contender that fails or is not installed has a row that says why.
+
+    Example:
+        >>> import nnboost
+        >>> board = nnboost.compare("houses.csv", "price", out="report")  # doctest: +SKIP
+        >>> board.table[["contender", "score", "within_noise"]]  # doctest: +SKIP
     """
     _require_at_least(0, trials=trials, seed=seed)
     _require_at_least(1, folds=folds, max_rows=max_rows, threads=threads)
     _require_at_least(1, num_boost_round=num_boost_round, early_stopping=early_stopping_rounds)
     _require_at_least(1e-3, timeout=timeout, fit_timeout=fit_timeout)
-    names = _choose(contenders)
-    params_by_contender = _share_out(params or {})
+    names, shares = _choose(contenders), _share_out(params or {})
     budget = Budget(trials or None, timeout and float(timeout)) if trials or timeout else None
     if budget:
         import_extra("optuna", "optuna")
@@ -103,66 +106,46 @@ def compare(
     sets = _name_sets(data)
     folder = None if out is None else _check_folder(Path(out), sets)
 
-    roles = {"target": target, "task": task, "query": query, "group": group, "time": time}
-    roles |= {"drop": drop, "categorical": categorical}
+    roles: dict[str, Any] = {
+        "target": target,
+        "task": task,
+        "query": query,
+        "group": group,
+        "time": time,
+    }
+    roles |= {"drop": drop, "categorical": categorical, "metric": metric}
     stopping = (num_boost_round, early_stopping_rounds, fit_timeout and float(fit_timeout))
-    arenas = []
+    prepared = []
     for name, source in sets.items():
-        with _blaming(name if len(sets) > 1 else None):
-            problem = _pose(source, {role: _own(value, name) for role, value in roles.items()})
-            chosen = _choose_metric(_own(metric, name), problem)
-            rules = Rules(problem.task, len(problem.classes), chosen, *stopping, threads, seed)
-            arenas.append(Arena(name, problem, rules, folds, max_rows))
+        own: Any = {key: x.get(name) if isinstance(x, Mapping) else x for key, x in roles.items()}
+        own |= {role: _listed(own[role] or ()) for role in ("drop", "categorical")}
+        wanted = own.pop("metric")
+        try:
+            found = (read_task if _is_path(source) else make_task)(source, **own)
+            chosen = _choose_metric(wanted, found.kind)
+            rules = Rules(found.kind, len(found.classes), chosen, *stopping, threads, seed)
+            prepared.append(BenchmarkData(name, found, rules, folds, max_rows))
+        except NNBoostError as error:
+            if len(sets) == 1:
+                raise
+            raise NNBoostError(f"{name}: {error}") from error
 
-    n_runs = len(arenas) * len(names) * folds * (2 if budget else 1)
     with tempfile.TemporaryDirectory(prefix="nnboost-") as scratch:
         runs = (folder or Path(scratch)).absolute() / "runs"
-        runs.mkdir(parents=True, exist_ok=True)
-        with (
-            closing(Workers(Path(scratch), runs / "log.txt", threads)) as workers,
-            closing(_Progress(n_runs, verbose)) as progress,
-        ):
-            schedule = Schedule(names, params_by_contender, budget, runs, workers)
-            standings = [
-                Standings(arena.facts, schedule.run(arena, partial(progress.report, name)))
-                for name, arena in zip(sets, arenas, strict=True)
-            ]
+        runner = Runner({name: shares.get(name, {}) for name in names}, budget, runs)
+        standings = runner.run(prepared, verbose)
 
-    settings = {
-        "trials": trials,
-        "timeout": timeout,
-        "fit_timeout": fit_timeout,
-        "num_boost_round": num_boost_round,
-        "early_stopping_rounds": early_stopping_rounds,
-        "threads": threads,
-        "seed": seed,
-        "machine": f"{platform.system()} {platform.machine()}",
-        "versions": {library_of(name): version_of(name) for name in names},
-    }
+    settings: dict[str, Any] = {"trials": trials, "timeout": timeout, "fit_timeout": fit_timeout}
+    settings |= {"num_boost_round": num_boost_round, "early_stopping_rounds": early_stopping_rounds}
+    settings |= {"threads": threads, "seed": seed}
+    settings["machine"] = f"{platform.system()} {platform.machine()}"
+    settings["versions"] = {library_of(name): version_of(name) for name in names}
     board = Leaderboard(standings, settings, folder and folder / "index.html")
     if folder is not None:
         texts = {file_name: render(board) for file_name, render in _OUTPUTS.items()}
         for file_name, text in texts.items():
             write_atomically(folder / file_name, text.encode())
     return board
-
-
-class _Progress:
-    """A bar in a terminal, and a line for each run elsewhere."""
-
-    def __init__(self, n_runs: int, verbose: bool) -> None:
-        self._n_runs, self._n_done, self._verbose = n_runs, 0, verbose
-        self._bar = tqdm(total=n_runs, unit="run", leave=False, disable=None if verbose else True)
-
-    def report(self, data_name: str, entry: Entry, n_settled: int, news: str) -> None:
-        self._n_done += n_settled
-        self._bar.update(n_settled)
-        if self._verbose:
-            line = f"[{self._n_done}/{self._n_runs}] {data_name}, {entry.title}: {news}"
-            self._bar.write(formats.printable(line), file=sys.stderr)
-
-    def close(self) -> None:
-        self._bar.close()
 
 
 def _require_at_least(least: float, **values: float | None) -> None:
@@ -225,31 +208,9 @@ def _listed(names: Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
-def _own(value: Any, name: str) -> Any:
-    """A data set's share of an argument that may be a dict by name."""
-    return value.get(name) if isinstance(value, Mapping) else value
-
-
-def _pose(source: Any, roles: dict[str, Any]) -> Problem:
-    roles |= {role: _listed(roles[role] or ()) for role in ("drop", "categorical")}
-    return (pose_file if _is_path(source) else pose)(source, **roles)
-
-
-def _choose_metric(metric: str | None, problem: Problem) -> str:
-    allowed = METRICS_BY_TASK[problem.task]
+def _choose_metric(metric: str | None, task: str) -> str:
+    allowed = METRICS_BY_TASK[task]
     if metric is not None and metric.lower() not in allowed:
-        raise NNBoostError(
-            f"The metric {metric!r} does not suit a {problem.task} task: "
-            f"choose {' or '.join(allowed)}"
-        )
+        hint = " or ".join(allowed)
+        raise NNBoostError(f"The metric {metric!r} does not suit a {task} task: choose {hint}")
     return (metric or allowed[0]).lower()
-
-
-@contextmanager
-def _blaming(data_name: str | None) -> Iterator[None]:
-    try:
-        yield
-    except NNBoostError as error:
-        if data_name is None:
-            raise
-        raise NNBoostError(f"{data_name}: {error}") from error

@@ -1,9 +1,10 @@
 """How each library is fitted, asked to predict and saved. Libraries load only when used."""
 
+import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,19 +14,41 @@ import pandas as pd
 
 from nnboost._params import main_name
 from nnboost._params.search_space import METHOD_SPACES, Range, Space
-from nnboost.leaderboard.job import Fold, Part, Rules
+from nnboost.leaderboard.job import Part, Rules
 from nnboost.leaderboard.scoring import METRICS, NDCG_AT
 
 METHODS = tuple(METHOD_SPACES)
 TREES = ("lightgbm", "xgboost", "catboost")
 BLEND = "blend"
 NAMES = (*METHODS, *TREES, BLEND)
-TITLES = {
-    **{method: f"nnboost {method}" for method in METHODS},
-    "lightgbm": "LightGBM",
-    "xgboost": "XGBoost",
-    "catboost": "CatBoost",
-    BLEND: "Blend",
+TITLES = {method: f"nnboost {method}" for method in METHODS}
+TITLES |= {"lightgbm": "LightGBM", "xgboost": "XGBoost", "catboost": "CatBoost", BLEND: "Blend"}
+SPACES: Mapping[str, Space] = {
+    **METHOD_SPACES,
+    "lightgbm": {
+        "learning_rate": Range(0.02, 0.2, log=True),
+        "num_leaves": Range(4, 256, log=True),
+        "min_data_in_leaf": Range(2, 100, log=True),
+        "feature_fraction": Range(0.3, 1.0),
+        "bagging_fraction": Range(0.6, 1.0),
+        "bagging_freq": (1,),
+        "lambda_l2": Range(1e-3, 30.0, log=True),
+    },
+    "xgboost": {
+        "learning_rate": Range(0.02, 0.3, log=True),
+        "max_depth": Range(2, 10),
+        "min_child_weight": Range(0.1, 30.0, log=True),
+        "colsample_bytree": Range(0.3, 1.0),
+        "subsample": Range(0.6, 1.0),
+        "reg_lambda": Range(1e-3, 30.0, log=True),
+    },
+    "catboost": {
+        "learning_rate": Range(0.03, 0.3, log=True),
+        "depth": Range(3, 8),
+        "l2_leaf_reg": Range(0.5, 30.0, log=True),
+        "random_strength": Range(0.1, 10.0, log=True),
+        "rsm": Range(0.4, 1.0),
+    },
 }
 
 
@@ -33,57 +56,70 @@ def library_of(contender: str) -> str:
     return contender if contender in TREES else "nnboost"
 
 
-@dataclass(frozen=True)
-class Fitted:
-    model: Any
-    #: All that is needed to fit it again, but for the rounds.
+@dataclass
+class Fit:
+    """One fit as it goes. The same rule ends it in every library: patience or time runs out."""
+
+    rules: Rules
+    #: All that is needed to fit the model again, but for the rounds.
     params: dict[str, Any]
-    rounds: int
+    deadline: float = math.inf
+    start: float = field(default_factory=time.monotonic)
     #: The validation score after each round.
-    history: Sequence[float]
-    out_of_time: bool
+    history: list[float] = field(default_factory=list)
+    best_round: int = 1
+    out_of_time: bool = False
 
-
-class Referee:
-    """Ends a fit, by the same rule for every library: patience runs out, or time does."""
-
-    def __init__(self, rules: Rules, deadline: float) -> None:
-        self._loss = METRICS[rules.metric].loss
-        self._patience = rules.early_stopping_rounds
-        self._deadline = deadline
-        self.history: list[float] = []
-        self.best_round = 1
-        self.out_of_time = False
-
-    def is_over(self, score: float) -> bool:
-        """Take a round's validation score."""
+    def should_stop(self, score: float) -> bool:
+        """Record a round's validation score, and say whether it was the last."""
         self.history.append(float(score))
-        if self._loss(score) < self._loss(self.history[self.best_round - 1]):
+        loss = METRICS[self.rules.metric].loss
+        if loss(score) < loss(self.history[self.best_round - 1]):
             self.best_round = len(self.history)
-        if len(self.history) - self.best_round >= self._patience:
+        if len(self.history) - self.best_round >= self.rules.early_stopping_rounds:
             return True
-        self.out_of_time = time.monotonic() >= self._deadline
+        deadline = min(self.deadline, self.start + (self.rules.fit_timeout or math.inf))
+        self.out_of_time = time.monotonic() >= deadline
         return self.out_of_time
 
-    def result(self, model: Any, params: dict[str, Any]) -> Fitted:
-        return Fitted(model, params, self.best_round, self.history, self.out_of_time)
+    def finish(self, model: Any) -> "Fit":
+        self.model, self.seconds = model, time.monotonic() - self.start
+        return self
 
 
 class Contender(ABC):
-    space: Space
-    #: The library's other spellings of the names in `space`.
-    aliases: Mapping[str, str] = {}
+    """One library behind the calls that a comparison makes."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    #: The library's other spellings of the names in its search space.
+    aliases: Mapping[str, str] = {}
+    seed_name = "seed"
+
+    def __init__(self, name: str, rules: Rules) -> None:
+        self.name, self.rules = name, rules
         self.library = import_module(library_of(name))
 
-    @abstractmethod
-    def fit(self, fold: Fold, params: Mapping[str, Any], referee: Referee) -> Fitted: ...
+    def fit(
+        self, train: Part, valid: Part, params: dict[str, Any], deadline: float = math.inf
+    ) -> Fit:
+        fit = Fit(
+            self.rules, self.base_params() | {self.seed_name: self.rules.seed} | params, deadline
+        )
+        return fit.finish(self.train(train, valid, fit))
 
     @abstractmethod
-    def predictor(self, model: Any, rules: Rules) -> Callable[[Any], np.ndarray]:
-        """A function from features to values, probabilities or ranking scores."""
+    def base_params(self) -> dict[str, Any]:
+        """The objective and metric in the library's words."""
+
+    @abstractmethod
+    def dataset(self, part: Part) -> Any: ...
+
+    @abstractmethod
+    def train(self, train: Part, valid: Part, fit: Fit) -> Any:
+        """Return the model at its best round."""
+
+    @abstractmethod
+    def predict(self, model: Any, part: Part) -> np.ndarray:
+        """Values, probabilities or ranking scores."""
 
     def save(self, model: Any, path: Path) -> None:
         model.save_model(str(path))
@@ -92,120 +128,85 @@ class Contender(ABC):
         return self.library.Booster(model_file=str(path))
 
     def main_names(self, params: Mapping[str, Any]) -> set[str]:
-        """The names in `space` that `params` already settles."""
+        """The names in the search space that `params` already settles."""
         return {self.aliases.get(name, name) for name in params}
 
 
 class LightGBM(Contender):
-    space: Space = {  # noqa: RUF012 (a Mapping)
-        "learning_rate": Range(0.02, 0.2, log=True),
-        "num_leaves": Range(4, 256, log=True),
-        "min_data_in_leaf": Range(2, 100, log=True),
-        "feature_fraction": Range(0.3, 1.0),
-        "bagging_fraction": Range(0.6, 1.0),
-        "bagging_freq": (1,),
-        "lambda_l2": Range(1e-3, 30.0, log=True),
-    }
+    """LightGBM, and nnboost's methods and blend, which take the same calls."""
+
     aliases: Mapping[str, str] = {
         **dict.fromkeys(("num_leaf", "max_leaves", "max_leaf", "max_leaf_nodes"), "num_leaves"),
-        **dict.fromkeys(
-            ("min_data_per_leaf", "min_data", "min_child_samples", "min_samples_leaf"),
-            "min_data_in_leaf",
-        ),
+        **dict.fromkeys(("min_data_per_leaf", "min_data"), "min_data_in_leaf"),
+        **dict.fromkeys(("min_child_samples", "min_samples_leaf"), "min_data_in_leaf"),
     }
 
-    def base_params(self, rules: Rules) -> dict[str, Any]:
-        prefix = "multi" if rules.task == "multiclass" else "binary"
-        is_by_class = rules.metric in ("logloss", "error")
-        params: dict[str, Any] = {
-            "objective": "lambdarank" if rules.task == "ranking" else rules.task,
-            "metric": f"{prefix}_{rules.metric}" if is_by_class else rules.metric,
+    def base_params(self) -> dict[str, Any]:
+        task, metric = self.rules.task, self.rules.metric
+        if metric in ("logloss", "error"):
+            metric = f"{'multi' if task == 'multiclass' else 'binary'}_{metric}"
+        by_task: dict[str, dict[str, Any]] = {
+            "multiclass": {"num_class": self.rules.n_classes},
+            "ranking": {"objective": "lambdarank", "eval_at": [NDCG_AT]},
         }
-        if rules.task == "multiclass":
-            params["num_class"] = rules.n_classes
-        if rules.task == "ranking":
-            params["eval_at"] = [NDCG_AT]
-        return params | {"seed": rules.seed}
+        method = {"boosting": self.name} if self.name in METHODS else {}
+        return method | {"objective": task, "metric": metric} | by_task.get(task, {})
 
-    def dataset(self, part: Part, rules: Rules, reference: Any = None) -> Any:
-        group = part.query_sizes if rules.task == "ranking" else None
+    def dataset(self, part: Part, reference: Any = None) -> Any:
+        group = np.bincount(part.query) if self.rules.task == "ranking" else None
         return self.library.Dataset(part.features, part.label, reference, group=group)
 
-    def fit(self, fold: Fold, params: Mapping[str, Any], referee: Referee) -> Fitted:
-        rules, results = fold.rules, []
-
+    def train(self, train: Part, valid: Part, fit: Fit) -> Any:
         def watch(env: Any) -> None:
-            results.append(env.evaluation_result_list)
-            is_last = env.iteration + 1 == env.end_iteration
-            if referee.is_over(results[-1][0][2]) or is_last:
-                best = referee.best_round - 1
-                raise self.library.EarlyStopException(best, results[best])
+            results = env.evaluation_result_list
+            if fit.should_stop(results[0][2]) or env.iteration + 1 == env.end_iteration:
+                raise self.library.EarlyStopException(fit.best_round - 1, results)
 
-        params = {**self.base_params(rules), **params}
-        train_set = self.dataset(fold.train, rules)
-        booster = self.library.train(
-            params | {"num_threads": rules.threads, "verbosity": -1},
-            train_set,
-            rules.num_boost_round,
-            valid_sets=[self.dataset(fold.valid, rules, train_set)],
-            callbacks=[watch],
-        )
-        return referee.result(booster, params)
+        params = fit.params | {"num_threads": self.rules.threads, "verbosity": -1}
+        train_set, n_rounds = self.dataset(train), self.rules.num_boost_round
+        valid_sets = [self.dataset(valid, train_set)]
+        return self.library.train(params, train_set, n_rounds, valid_sets, callbacks=[watch])
 
-    def predictor(self, model: Any, rules: Rules) -> Callable[[Any], np.ndarray]:
-        return lambda features: model.predict(features, num_threads=rules.threads)
+    def predict(self, model: Any, part: Part) -> np.ndarray:
+        return model.predict(part.features, num_threads=self.rules.threads)
 
     def main_names(self, params: Mapping[str, Any]) -> set[str]:
         return {main_name(name) for name in super().main_names(params)}
 
 
-class NNBoost(LightGBM):
-    """The same calls as LightGBM's."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.space = METHOD_SPACES.get(name, {})
-
-    def base_params(self, rules: Rules) -> dict[str, Any]:
-        return {"boosting": self.name} | super().base_params(rules)
-
-
 class XGBoost(Contender):
-    space: Space = {  # noqa: RUF012 (a Mapping)
-        "learning_rate": Range(0.02, 0.3, log=True),
-        "max_depth": Range(2, 10),
-        "min_child_weight": Range(0.1, 30.0, log=True),
-        "colsample_bytree": Range(0.3, 1.0),
-        "subsample": Range(0.6, 1.0),
-        "reg_lambda": Range(1e-3, 30.0, log=True),
-    }
     aliases: Mapping[str, str] = {"eta": "learning_rate", "lambda": "reg_lambda"}
 
-    def fit(self, fold: Fold, params: Mapping[str, Any], referee: Referee) -> Fitted:
-        rules = fold.rules
+    def base_params(self) -> dict[str, Any]:
+        metric, n_classes = self.rules.metric, self.rules.n_classes
+        objective, metric, more = {
+            "regression": ("reg:squarederror", metric, {}),
+            "binary": ("binary:logistic", metric, {}),
+            "multiclass": ("multi:softprob", f"m{metric}", {"num_class": n_classes}),
+            "ranking": ("rank:ndcg", f"ndcg@{NDCG_AT}", {}),
+        }[self.rules.task]
+        return {"objective": objective, "eval_metric": metric, **more}
 
+    def dataset(self, part: Part, labelled: bool = True) -> Any:
+        qid = part.query if self.rules.task == "ranking" else None
+        fields = {"label": part.label, "qid": qid} if labelled else {}
+        return self.library.DMatrix(
+            part.features, enable_categorical=True, nthread=self.rules.threads, **fields
+        )
+
+    def train(self, train: Part, valid: Part, fit: Fit) -> Any:
         class Watch(self.library.callback.TrainingCallback):  # type: ignore[name-defined]
             def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-                return referee.is_over(next(iter(evals_log["valid"].values()))[-1])
+                return fit.should_stop(next(iter(evals_log["valid"].values()))[-1])
 
-        def matrix(part: Part) -> Any:
-            qid = part.query if rules.task == "ranking" else None
-            return self._matrix(part.features, rules, label=part.label, qid=qid)
+        params = fit.params | {"nthread": self.rules.threads, "verbosity": 0}
+        options = {"evals": [(self.dataset(valid), "valid")], "callbacks": [Watch()]}
+        train_set, n_rounds = self.dataset(train), self.rules.num_boost_round
+        booster = self.library.train(params, train_set, n_rounds, verbose_eval=False, **options)
+        return booster[: fit.best_round]
 
-        params = {**self._base_params(rules), **params}
-        booster = self.library.train(
-            params | {"nthread": rules.threads, "verbosity": 0},
-            matrix(fold.train),
-            rules.num_boost_round,
-            evals=[(matrix(fold.valid), "valid")],
-            callbacks=[Watch()],
-            verbose_eval=False,
-        )
-        return referee.result(booster[: referee.best_round], params)
-
-    def predictor(self, model: Any, rules: Rules) -> Callable[[Any], np.ndarray]:
-        model.set_param({"nthread": rules.threads})
-        return lambda features: model.predict(self._matrix(features, rules))
+    def predict(self, model: Any, part: Part) -> np.ndarray:
+        return model.predict(self.dataset(part, labelled=False))
 
     def save(self, model: Any, path: Path) -> None:
         path.write_bytes(model.save_raw("ubj"))
@@ -213,109 +214,60 @@ class XGBoost(Contender):
     def load(self, path: Path) -> Any:
         return self.library.Booster(model_file=bytearray(path.read_bytes()))
 
-    def _matrix(self, features: Any, rules: Rules, **fields: Any) -> Any:
-        return self.library.DMatrix(
-            features, enable_categorical=True, nthread=rules.threads, **fields
-        )
-
-    @staticmethod
-    def _base_params(rules: Rules) -> dict[str, Any]:
-        objective = {
-            "regression": "reg:squarederror",
-            "binary": "binary:logistic",
-            "multiclass": "multi:softprob",
-            "ranking": "rank:ndcg",
-        }[rules.task]
-        params: dict[str, Any] = {"objective": objective, "eval_metric": rules.metric}
-        if rules.task == "multiclass":
-            params |= {"eval_metric": f"m{rules.metric}", "num_class": rules.n_classes}
-        if rules.task == "ranking":
-            params["eval_metric"] = f"ndcg@{NDCG_AT}"
-        return params | {"seed": rules.seed}
-
 
 class CatBoost(Contender):
-    space: Space = {  # noqa: RUF012 (a Mapping)
-        "learning_rate": Range(0.03, 0.3, log=True),
-        "depth": Range(3, 8),
-        "l2_leaf_reg": Range(0.5, 30.0, log=True),
-        "random_strength": Range(0.1, 10.0, log=True),
-        "rsm": Range(0.4, 1.0),
-    }
     aliases: Mapping[str, str] = {
         "eta": "learning_rate",
         "max_depth": "depth",
         "reg_lambda": "l2_leaf_reg",
         "colsample_bylevel": "rsm",
     }
+    seed_name = "random_seed"
 
-    def fit(self, fold: Fold, params: Mapping[str, Any], referee: Referee) -> Fitted:
-        rules = fold.rules
-        params = {**self._base_params(rules), **params}
-        metric = params["eval_metric"].partition(":")[0]
+    def base_params(self) -> dict[str, Any]:
+        loss, more = {
+            "regression": ("RMSE", {}),
+            "binary": ("Logloss", {}),
+            "multiclass": ("MultiClass", {"classes_count": self.rules.n_classes}),
+            "ranking": ("YetiRank", {}),
+        }[self.rules.task]
+        others = {"mae": "MAE", "auc": "AUC", "error": "ZeroOneLoss"}
+        metric = (others | {"ndcg": f"NDCG:top={NDCG_AT};type=Exp"}).get(self.rules.metric, loss)
+        return {"loss_function": loss, "eval_metric": metric, **more}
+
+    def dataset(self, part: Part, labelled: bool = True) -> Any:
+        features, group_id = part.features, part.query if self.rules.task == "ranking" else None
+        fields: dict[str, Any] = {"label": part.label, "group_id": group_id} if labelled else {}
+        if isinstance(features, pd.DataFrame):
+            # CatBoost refuses a missing category, so it gets the codes, where that is −1.
+            codes = {name: features[name].cat.codes for name in features.select_dtypes("category")}
+            features, fields["cat_features"] = features.assign(**codes), list(codes)
+        return self.library.Pool(features, thread_count=self.rules.threads, **fields)
+
+    def train(self, train: Part, valid: Part, fit: Fit) -> Any:
+        metric = fit.params["eval_metric"].partition(":")[0]
 
         class Watch:
             def after_iteration(self, info: Any) -> bool:
                 scores = info.metrics["validation"]
                 name = next(name for name in scores if name.partition(":")[0] == metric)
-                return not referee.is_over(scores[name][-1])
-
-        def pool(part: Part) -> Any:
-            group_id = part.query if rules.task == "ranking" else None
-            return self._pool(part.features, rules, label=part.label, group_id=group_id)
+                return not fit.should_stop(scores[name][-1])
 
         quiet = {"logging_level": "Silent", "allow_writing_files": False}
-        limits = {"iterations": rules.num_boost_round, "thread_count": rules.threads}
-        model = self.library.CatBoost(params | limits | quiet)
-        model.fit(pool(fold.train), eval_set=pool(fold.valid), callbacks=[Watch()])
+        limits = {"iterations": self.rules.num_boost_round, "thread_count": self.rules.threads}
+        model = self.library.CatBoost(fit.params | limits | quiet)
+        model.fit(self.dataset(train), eval_set=self.dataset(valid), callbacks=[Watch()])
         # CatBoost derives its default rate from the most rounds, so a refit has to be told it.
-        return referee.result(model, params | {"learning_rate": round(model.learning_rate_, 6)})
+        fit.params["learning_rate"] = round(model.learning_rate_, 6)
+        return model
 
-    def predictor(self, model: Any, rules: Rules) -> Callable[[Any], np.ndarray]:
-        kind = "Probability" if rules.n_classes else "RawFormulaVal"
-
-        def predict(features: Any) -> np.ndarray:
-            predicted = model.predict(self._pool(features, rules), kind, thread_count=rules.threads)
-            return predicted[:, 1] if rules.task == "binary" else predicted
-
-        return predict
-
-    def _pool(self, features: Any, rules: Rules, **fields: Any) -> Any:
-        if isinstance(features, pd.DataFrame):
-            # CatBoost refuses a missing category, so it gets the codes, where that is −1.
-            codes = {
-                name: each.cat.codes for name, each in features.select_dtypes("category").items()
-            }
-            features, fields["cat_features"] = features.assign(**codes), list(codes)
-        return self.library.Pool(features, thread_count=rules.threads, **fields)
-
-    @staticmethod
-    def _base_params(rules: Rules) -> dict[str, Any]:
-        loss = {
-            "regression": "RMSE",
-            "binary": "Logloss",
-            "multiclass": "MultiClass",
-            "ranking": "YetiRank",
-        }[rules.task]
-        others = {
-            "mae": "MAE",
-            "auc": "AUC",
-            "error": "ZeroOneLoss",
-            "ndcg": f"NDCG:top={NDCG_AT};type=Exp",
-        }
-        params: dict[str, Any] = {
-            "loss_function": loss,
-            "eval_metric": others.get(rules.metric, loss),
-        }
-        if rules.task == "multiclass":
-            params["classes_count"] = rules.n_classes
-        return params | {"random_seed": rules.seed}
+    def predict(self, model: Any, part: Part) -> np.ndarray:
+        kind = "Probability" if self.rules.n_classes else "RawFormulaVal"
+        pool = self.dataset(part, labelled=False)
+        predicted = model.predict(pool, kind, thread_count=self.rules.threads)
+        return predicted[:, 1] if self.rules.task == "binary" else predicted
 
 
-def make_contender(name: str) -> Contender:
-    trees: dict[str, type[Contender]] = {
-        "lightgbm": LightGBM,
-        "xgboost": XGBoost,
-        "catboost": CatBoost,
-    }
-    return trees.get(name, NNBoost)(name)
+def make_contender(name: str, rules: Rules) -> Contender:
+    kinds: dict[str, Any] = {"xgboost": XGBoost, "catboost": CatBoost}
+    return kinds.get(name, LightGBM)(name, rules)

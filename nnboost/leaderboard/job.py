@@ -1,6 +1,7 @@
 """What a run is asked to do, and what it reports."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,8 @@ class Part:
 
     features: Any  # a frame of floats and categories, or a CSR matrix
     label: np.ndarray
-    #: Rising query ids. Outside ranking they are all zero.
+    #: Query ids that count up from 0. Outside ranking they are all zero.
     query: np.ndarray
-
-    @property
-    def query_sizes(self) -> np.ndarray:
-        return np.unique(self.query, return_counts=True)[1]
 
     def take(self, rows: np.ndarray) -> "Part":
         """Some rows, of which each query's are adjacent."""
@@ -30,7 +27,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Rules:
-    """What is the same for every contender on a data set."""
+    """The settings that all contenders share on a data set. Its `repr` names stored runs."""
 
     task: str
     n_classes: int
@@ -44,6 +41,8 @@ class Rules:
 
 @dataclass(frozen=True)
 class Fold:
+    """The three parts of one split, and the block of each test row for the jackknife."""
+
     rules: Rules
     train: Part
     valid: Part
@@ -53,7 +52,7 @@ class Fold:
 
 @dataclass(frozen=True)
 class Budget:
-    """For tuning one contender on one fold."""
+    """The limits on tuning one contender in one fold. Its `repr` names stored runs."""
 
     trials: int | None
     timeout: float | None
@@ -61,6 +60,8 @@ class Budget:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What one run measured. Its fields are those of a stored run's JSON."""
+
     #: Every metric of the task, on test rows.
     scores: dict[str, float]
     #: The main metric with each block of test rows left out.
@@ -80,8 +81,8 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Saved:
-    """A finished run that another builds on."""
+class FinishedRun:
+    """A run's outcome, and where its model is."""
 
     contender: str
     outcome: Outcome
@@ -90,12 +91,15 @@ class Saved:
 
 @dataclass(frozen=True)
 class Job:
+    """The request for one run: one contender on one fold, tuned if there is a budget."""
+
     contender: str
     fold: Fold
     params: dict[str, Any]
-    outcome_path: Path
     model_path: Path
-    #: To tune: the budget, and the run at the defaults, which is the first trial.
-    tuning: tuple[Budget, Saved] | None = None
-    #: To blend: the runs whose models are weighted.
-    ingredients: list[Saved] = field(default_factory=list)
+    budget: Budget | None = None
+    #: The run at the defaults, which is tuning's first trial, or the runs that a blend weights.
+    earlier: Sequence[FinishedRun] = ()
+
+
+Saved = FinishedRun  # its name in pickles of version 0.1

@@ -1,157 +1,109 @@
 """One run, inside its process: fit, tune or blend on validation rows, then score on test rows."""
 
-import json
 import math
+import shutil
 import time
-from dataclasses import asdict, replace
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nnboost._params.search_space import seeded_sampler, suggest
-from nnboost._utils.files import write_atomically
+import nnboost
+from nnboost._params.search_space import quiet_optuna, seeded_sampler, suggest
 from nnboost.errors import NNBoostError
-from nnboost.leaderboard.contenders import (
-    BLEND,
-    Contender,
-    Fitted,
-    NNBoost,
-    Referee,
-    make_contender,
-)
-from nnboost.leaderboard.job import Budget, Fold, Job, Outcome, Part, Saved
+from nnboost.leaderboard.contenders import BLEND, SPACES, Contender, Fit, make_contender
+from nnboost.leaderboard.job import Budget, Job, Outcome, Part
 from nnboost.leaderboard.scoring import METRICS, METRICS_BY_TASK, jackknife
 
 _CURVE_POINTS = 60
 _WARM_UP_ROWS = 100
 
 
-def perform(job: Job) -> None:
-    """Leave the model and then the outcome on disk, so an outcome always has its model."""
-    contender = make_contender(job.contender)
+def perform(job: Job) -> Outcome:
+    """Make a run, and leave its model at the job's path."""
+    contender = make_contender(job.contender, job.fold.rules)
     if job.contender == BLEND:
-        outcome = _blend(job)
-    else:
-        _warm_up(contender, job)
-        if job.tuning is None:
-            outcome = _measure(contender, job, *_fit(contender, job.fold, job.params))
-        else:
-            outcome = _tune(contender, job, *job.tuning)
-    write_atomically(job.outcome_path, json.dumps(asdict(outcome), default=_plain).encode())
+        return _blend(contender, job)
+    _warm_up(job)
+    if job.budget:
+        return _tune(contender, job, job.budget)
+    return _measure(contender, job, contender.fit(job.fold.train, job.fold.valid, job.params))
 
 
-def _warm_up(contender: Contender, job: Job) -> None:
+def _warm_up(job: Job) -> None:
     """Fit one round on a few rows, so that what a library loads on first use is not timed."""
-    train = job.fold.train
+    train, rules = job.fold.train, replace(job.fold.rules, num_boost_round=1)
     _, one_of_each = np.unique(train.label, return_index=True)
     rows = np.union1d(np.arange(len(train.label))[:_WARM_UP_ROWS], one_of_each[:_WARM_UP_ROWS])
-    few = train.take(rows)
-    rules = replace(job.fold.rules, num_boost_round=1)
-    try:
-        _fit(contender, Fold(rules, few, few, few, rows), job.params)
-    except Exception as error:  # so few rows may be degenerate; a real fault recurs in the real fit
-        print(f"The warm-up failed: {error}")
+    with suppress(Exception):  # so few rows may be degenerate; a real fault recurs in the real fit
+        make_contender(job.contender, rules).fit(train.take(rows), train.take(rows), job.params)
 
 
-def _fit(
-    contender: Contender, fold: Fold, params: dict[str, Any], deadline: float = math.inf
-) -> tuple[Fitted, float]:
-    start = time.monotonic()
-    deadline = min(deadline, start + (fold.rules.fit_timeout or math.inf))
-    fitted = contender.fit(fold, params, Referee(fold.rules, deadline))
-    return fitted, time.monotonic() - start
-
-
-def _tune(contender: Contender, job: Job, budget: Budget, defaults: Saved) -> Outcome:
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    rules = job.fold.rules
-    loss = METRICS[rules.metric].loss
-    fixed = contender.main_names(job.params)
-    study = optuna.create_study(sampler=seeded_sampler(rules.seed))
-    study.add_trial(optuna.trial.create_trial(value=loss(defaults.outcome.valid_score)))
-    best: tuple[Fitted, float] | None = None
-    start = time.monotonic()
-    deadline = start + (budget.timeout or math.inf)
-    while len(study.trials) < (budget.trials or math.inf) and time.monotonic() < deadline:
-        trial = study.ask()
-        params = suggest(trial, contender.space, fixed) | job.params
-        fitted, seconds = _fit(contender, job.fold, params, deadline)
-        trial_loss = loss(_score(contender, fitted.model, job.fold, job.fold.valid))
-        if trial_loss < study.best_value:
-            best = fitted, seconds
-        study.tell(trial, trial_loss)
+def _tune(contender: Contender, job: Job, budget: Budget) -> Outcome:
+    [defaults], fold, best = job.earlier, job.fold, None
+    loss, fixed = METRICS[fold.rules.metric].loss, contender.main_names(job.params)
+    with quiet_optuna() as optuna:
+        study = optuna.create_study(sampler=seeded_sampler(fold.rules.seed))
+        study.add_trial(optuna.trial.create_trial(value=loss(defaults.outcome.valid_score)))
+        start = time.monotonic()
+        deadline = start + (budget.timeout or math.inf)
+        while len(study.trials) < (budget.trials or math.inf) and time.monotonic() < deadline:
+            trial = study.ask()
+            params = suggest(trial, SPACES[job.contender], fixed) | job.params
+            fit = contender.fit(fold.train, fold.valid, params, deadline)
+            trial_loss = loss(_score(contender, fit.model, fold.valid))
+            best = fit if trial_loss < study.best_value else best
+            study.tell(trial, trial_loss)
     tuning_seconds = time.monotonic() - start
 
     if best is None:
-        write_atomically(job.model_path, defaults.model_path.read_bytes())
-    outcome = defaults.outcome if best is None else _measure(contender, job, *best)
+        shutil.copyfile(defaults.model_path, job.model_path)
+    outcome = defaults.outcome if best is None else _measure(contender, job, best)
     return replace(outcome, trials=len(study.trials), tuning_seconds=tuning_seconds)
 
 
-def _blend(job: Job) -> Outcome:
-    from nnboost.blending import blend
-
-    blender, parts = NNBoost(BLEND), job.ingredients
-    models = [make_contender(part.contender).load(part.model_path) for part in parts]
-    start = time.monotonic()
-    model = blend(models, blender.dataset(job.fold.valid, job.fold.rules))
-    seconds = time.monotonic() - start + sum(part.outcome.fit_seconds for part in parts)
-    params = {"models": [part.contender for part in parts]}
-    fitted = Fitted(model, params, 0, [], any(part.outcome.out_of_time for part in parts))
+def _blend(blender: Contender, job: Job) -> Outcome:
+    rules, parts, blend = job.fold.rules, job.earlier, nnboost.blend  # its import is not timed
+    models = [make_contender(part.contender, rules).load(part.model_path) for part in parts]
+    fit = Fit(rules, {"models": [part.contender for part in parts]}, best_round=0)
+    fit.finish(blend(models, blender.dataset(job.fold.valid)))
+    fit.seconds += sum(part.outcome.fit_seconds for part in parts)
     return replace(
-        _measure(blender, job, fitted, seconds),
+        _measure(blender, job, fit),
+        out_of_time=any(part.outcome.out_of_time for part in parts),
         trials=sum(part.outcome.trials for part in parts),
         tuning_seconds=sum(part.outcome.tuning_seconds for part in parts),
     )
 
 
-def _score(contender: Contender, model: Any, fold: Fold, part: Part) -> float:
-    predicted = contender.predictor(model, fold.rules)(part.features).astype(float)
-    return METRICS[fold.rules.metric].compute(part.label, predicted, part.query)
+def _score(contender: Contender, model: Any, part: Part) -> float:
+    predicted = contender.predict(model, part).astype(float)
+    return METRICS[contender.rules.metric].compute(part.label, predicted, part.query)
 
 
-def _measure(contender: Contender, job: Job, fitted: Fitted, fit_seconds: float) -> Outcome:
-    fold, rules, test = job.fold, job.fold.rules, job.fold.test
-    valid_score = _score(contender, fitted.model, fold, fold.valid)  # which warms prediction up
-    predict = contender.predictor(fitted.model, rules)
+def _measure(contender: Contender, job: Job, fit: Fit) -> Outcome:
+    rules, test = job.fold.rules, job.fold.test
+    valid_score = _score(contender, fit.model, job.fold.valid)  # which warms prediction up
     timings: list[float] = []
     while len(timings) < 3 and sum(timings) < 0.1:
         start = time.perf_counter()
-        predicted = predict(test.features)
+        predicted = contender.predict(fit.model, test)
         timings.append(time.perf_counter() - start)
     if not (np.isfinite(predicted).all() and math.isfinite(valid_score)):
         raise NNBoostError("Some predictions are not finite")
+    contender.save(fit.model, job.model_path)
     answers = (test.label, predicted.astype(float), test.query)
+    shown = {fit.best_round, *np.geomspace(1, len(fit.history) or 1, _CURVE_POINTS).round()}
     return Outcome(
         scores={name: METRICS[name].compute(*answers) for name in METRICS_BY_TASK[rules.task]},
-        jackknife=jackknife(METRICS[rules.metric], *answers, fold.test_blocks),
+        jackknife=jackknife(METRICS[rules.metric], *answers, job.fold.test_blocks),
         valid_score=valid_score,
-        curve=_thinned(fitted),
-        params=fitted.params,
-        rounds=fitted.rounds,
-        fit_seconds=fit_seconds,
+        curve=[(n, y) for n, y in enumerate(fit.history, 1) if n in shown and math.isfinite(y)],
+        params=fit.params,
+        rounds=fit.best_round,
+        fit_seconds=fit.seconds,
         predict_seconds_per_1000_rows=1000 * min(timings) / len(test.label),
-        model_bytes=_save(contender, fitted.model, job.model_path),
-        out_of_time=fitted.out_of_time,
+        model_bytes=job.model_path.stat().st_size,
+        out_of_time=fit.out_of_time,
     )
-
-
-def _save(contender: Contender, model: Any, path: Path) -> int:
-    contender.save(model, path)
-    return path.stat().st_size
-
-
-def _thinned(fitted: Fitted) -> list[tuple[int, float]]:
-    if not fitted.history:
-        return []
-    spaced = np.geomspace(1, len(fitted.history), _CURVE_POINTS).round().astype(int).tolist()
-    curve = [(n, fitted.history[n - 1]) for n in sorted({*spaced, fitted.rounds})]
-    return [(n, score) for n, score in curve if math.isfinite(score)]
-
-
-def _plain(value: Any) -> Any:
-    """Users' parameters may be numpy's values."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -11,7 +11,9 @@ _SMALLEST_PROBABILITY = 1e-7  # about where float32 libraries round to zero
 
 
 @dataclass(frozen=True)
-class Metric:
+class BenchmarkMetric:
+    """A score of predictions, whichever library made them."""
+
     title: str
     #: Takes labels, predictions and query ids, which are sorted and only matter in ranking.
     compute: Callable[[np.ndarray, np.ndarray, np.ndarray], float]
@@ -20,6 +22,9 @@ class Metric:
     def loss(self, score: float) -> float:
         """The distance from a perfect score, so lower is better for every metric."""
         return 1 - score if self.maximize else score
+
+
+Metric = BenchmarkMetric  # its name in pickles of version 0.1, which name the functions below too
 
 
 def _rmse(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
@@ -67,13 +72,13 @@ def _ndcg(label: np.ndarray, predicted: np.ndarray, query: np.ndarray) -> float:
     return float(ratio.mean())
 
 
-METRICS: Mapping[str, Metric] = {
-    "rmse": Metric("RMSE", _rmse),
-    "mae": Metric("MAE", _mae),
-    "logloss": Metric("log loss", _log_loss),
-    "error": Metric("error rate", _error),
-    "auc": Metric("AUC", _auc, maximize=True),
-    "ndcg": Metric(f"NDCG@{NDCG_AT}", _ndcg, maximize=True),
+METRICS: Mapping[str, BenchmarkMetric] = {
+    "rmse": BenchmarkMetric("RMSE", _rmse),
+    "mae": BenchmarkMetric("MAE", _mae),
+    "logloss": BenchmarkMetric("log loss", _log_loss),
+    "error": BenchmarkMetric("error rate", _error),
+    "auc": BenchmarkMetric("AUC", _auc, maximize=True),
+    "ndcg": BenchmarkMetric(f"NDCG@{NDCG_AT}", _ndcg, maximize=True),
 }
 #: The first is the default.
 METRICS_BY_TASK: Mapping[str, tuple[str, ...]] = {
@@ -85,7 +90,11 @@ METRICS_BY_TASK: Mapping[str, tuple[str, ...]] = {
 
 
 def jackknife(
-    metric: Metric, label: np.ndarray, predicted: np.ndarray, query: np.ndarray, block: np.ndarray
+    metric: BenchmarkMetric,
+    label: np.ndarray,
+    predicted: np.ndarray,
+    query: np.ndarray,
+    block: np.ndarray,
 ) -> list[float]:
     """The score with each block of test rows left out in turn."""
     kept = [block != each for each in np.unique(block)]

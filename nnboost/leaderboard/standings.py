@@ -1,15 +1,16 @@
 """From runs to places: means, spreads, gaps and whether they exceed the noise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from nnboost.leaderboard.arena import Facts
+from nnboost._pages import formats
 from nnboost.leaderboard.contenders import TITLES, TREES
-from nnboost.leaderboard.job import Outcome, Saved
+from nnboost.leaderboard.data import DataSummary
+from nnboost.leaderboard.job import FinishedRun, Outcome
 from nnboost.leaderboard.scoring import METRICS, noise_margin
 
 
@@ -19,12 +20,16 @@ class Entry:
 
     contender: str
     tuned: bool
-    runs: list[Saved] = field(default_factory=list)
+    runs: list[FinishedRun] = field(default_factory=list)
     failure: str | None = None
 
     @property
     def title(self) -> str:
         return TITLES[self.contender] + (" (tuned)" if self.tuned else "")
+
+    @property
+    def css_classes(self) -> str:
+        return self.contender + (" tuned" if self.tuned else "")
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -56,7 +61,7 @@ class Gap:
 class Standings:
     """The entries on one data set, best first."""
 
-    def __init__(self, facts: Facts, entries: Sequence[Entry]) -> None:
+    def __init__(self, facts: DataSummary, entries: Sequence[Entry]) -> None:
         self.facts = facts
         self.metric = METRICS[facts.metric]
         self.entries = list(entries)
@@ -71,6 +76,9 @@ class Standings:
     def score(self, entry: Entry) -> float:
         return float(entry.scores(self.facts.metric).mean())
 
+    def format(self, score: float) -> str:
+        return formats.aligned(score, self.score(self.ranked[0]))
+
     def loss(self, entry: Entry) -> float:
         return self.metric.loss(self.score(entry))
 
@@ -84,25 +92,29 @@ class Standings:
         left_out = entry.outcomes[0].jackknife
         return float(np.sqrt((len(left_out) - 1) * np.var(left_out)))
 
-    def gap(self, entry: Entry, other: Entry) -> Gap:
+    def gap(self, entry: Entry, other: Entry | None = None) -> Gap:
+        """How far an entry is behind another, by default the best."""
+        other = other or self.ranked[0]
         gaps = entry.scores(self.facts.metric) - other.scores(self.facts.metric)
         first, second = ([each.jackknife for each in side.outcomes] for side in (entry, other))
         scale = self.score(max(entry, other, key=self.loss)) or 1.0
         size = self.loss(entry) - self.loss(other)
         return Gap(size / scale, noise_margin(gaps.tolist(), first, second) / scale)
 
+    def longest_gap(self) -> float:
+        return max((max(gap.size, gap.margin) for gap in map(self.gap, self.ranked)), default=0)
+
 
 class Overall:
     """The entries over several data sets. One that failed on a set comes last there."""
 
     def __init__(self, sets: Sequence[Standings]) -> None:
-        losses = {
-            each.facts.name: {entry.title: each.loss(entry) for entry in each.ranked}
-            for each in sets
-            if each.ranked
-        }
+        def by_set(figure: Callable[[Standings, Entry], float]) -> pd.DataFrame:
+            columns = {s.facts.name: {e.title: figure(s, e) for e in s.ranked} for s in sets}
+            return pd.DataFrame(columns, dtype=float).dropna(axis=1, how="all")
+
         #: A row for each entry and a column for each data set.
-        self.losses = pd.DataFrame(losses, dtype=float)
+        self.losses = by_set(Standings.loss)
         self.entries = {entry.title: entry for each in sets for entry in each.entries}
         everywhere = list(self.losses.dropna().index)
         trees = [TITLES[tree] for tree in TREES if TITLES[tree] in everywhere]
@@ -110,19 +122,12 @@ class Overall:
         self.reference = next(iter(trees + everywhere), None)
         divisor = np.nan if self.reference is None else self.losses.loc[self.reference]
         self.ratios = (self.losses / divisor).replace([0, np.inf], np.nan)
-        seconds = pd.DataFrame(
-            {
-                each.facts.name: {entry.title: entry.mean("fit_seconds") for entry in each.ranked}
-                for each in sets
-            },
-            dtype=float,
-        )
         columns = {
             "mean_rank": self.losses.rank(na_option="bottom").mean(axis=1),
             "wins": self.losses.eq(self.losses.min()).sum(axis=1),
             "sets": self.losses.notna().sum(axis=1),
             "loss_ratio": np.exp(np.log(self.ratios).mean(axis=1)),
-            "fit_seconds": seconds.sum(axis=1),
+            "fit_seconds": by_set(lambda _, entry: entry.mean("fit_seconds")).sum(axis=1),
         }
         self.table = pd.DataFrame(columns).sort_values(["mean_rank", "loss_ratio"], kind="stable")
         self.table.attrs["reference"] = self.reference

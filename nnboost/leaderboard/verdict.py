@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nnboost._pages.formats import percent
 from nnboost.leaderboard.contenders import BLEND, METHODS, TITLES, TREES
-from nnboost.leaderboard.formats import percent
 from nnboost.leaderboard.standings import Entry, Overall, Standings
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A headline, and the sentences that support it."""
+
     headline: str
     findings: Sequence[str] = ()
 
@@ -21,7 +23,7 @@ _MOST_FINDINGS = 4
 _NOTHING_RAN = Verdict("No contender finished")
 
 
-def judge_set(standings: Standings) -> Verdict:
+def set_verdict(standings: Standings) -> Verdict:
     if not standings.ranked:
         return _NOTHING_RAN
     leader = standings.ranked[0]
@@ -57,7 +59,7 @@ def _compare(standings: Standings, *pair: Entry) -> str:
     )
 
 
-def judge_overall(overall: Overall) -> Verdict:
+def overall_verdict(overall: Overall) -> Verdict:
     if overall.table.empty:
         return _NOTHING_RAN
     titles, n_sets = list(overall.table.index), overall.losses.shape[1]
@@ -76,7 +78,8 @@ def judge_overall(overall: Overall) -> Verdict:
     ]
     pairs = [(leader, rival)]
     for tuned in (False, True):
-        ours, trees = (_first(overall, names, tuned) for names in (METHODS, TREES))
+        wanted = ([Entry(name, tuned).title for name in names] for names in (METHODS, TREES))
+        ours, trees = (next((each for each in side if each in titles), None) for side in wanted)
         if ours and trees and {ours, trees} != {leader, rival}:
             pairs.append((ours, trees))
     for title, other in pairs:
@@ -86,8 +89,3 @@ def judge_overall(overall: Overall) -> Verdict:
             f"{'within' if is_noise else 'beyond'} the noise."
         )
     return Verdict(headline, findings)
-
-
-def _first(overall: Overall, contenders: Sequence[str], tuned: bool) -> str | None:
-    titles = (Entry(contender, tuned).title for contender in contenders)
-    return next((title for title in titles if title in overall.table.index), None)

@@ -1,15 +1,11 @@
-"""Figures as people read them, the same in the terminal and on the page."""
+"""Figures as people read them, the same in a terminal and on a page."""
 
 import math
 
-from nnboost.leaderboard.arena import Facts
-from nnboost.leaderboard.standings import Standings
 
-
-def score(value: float, standings: Standings) -> str:
-    """To the decimal place that gives the best score four digits, so that a column lines up."""
-    best = abs(standings.score(standings.ranked[0])) or 1.0
-    decimals = 3 - math.floor(math.log10(best))
+def aligned(value: float, reference: float) -> str:
+    """To the decimal place that gives `reference` four digits, so that a column lines up."""
+    decimals = 3 - math.floor(math.log10(abs(reference) or 1.0))
     return f"{value:,.{max(decimals, 0)}f}" if -9 < decimals < 9 else f"{value:.3e}"
 
 
@@ -37,14 +33,6 @@ def duration(seconds: float) -> str:
 
 def size(n_bytes: float) -> str:
     return f"{_short(n_bytes / 1e6)} MB" if n_bytes >= 1e6 else f"{_short(n_bytes / 1e3)} kB"
-
-
-def summary(facts: Facts) -> str:
-    folds = (
-        f"{facts.n_folds} {facts.split} folds" if facts.n_folds > 1 else f"one {facts.split} split"
-    )
-    task = facts.task + (" classification" if facts.task in ("binary", "multiclass") else "")
-    return f"{task}, {facts.n_rows:,} rows, {facts.n_features:,} features, {folds}"
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,128 @@
+"""Which runs a comparison needs, in what order, and which of them are already on disk."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from nnboost import __version__
+from nnboost._pages.formats import printable
+from nnboost._utils.files import write_atomically
+from nnboost.leaderboard.contenders import BLEND, METHODS, library_of
+from nnboost.leaderboard.data import BenchmarkData
+from nnboost.leaderboard.job import Budget, FinishedRun, Job, Outcome
+from nnboost.leaderboard.standings import Entry, Standings
+from nnboost.leaderboard.workers import Workers
+
+
+@dataclass
+class Runner:
+    """Makes every run of a comparison. Runs take turns, so that each is timed alone."""
+
+    #: The contenders in order, each with its fixed parameters.
+    params: Mapping[str, dict[str, Any]]
+    budget: Budget | None
+    folder: Path
+
+    def __post_init__(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._workers = Workers(self.folder / "log.txt")
+
+    def run(self, sets: Sequence[BenchmarkData], verbose: bool) -> list[Standings]:
+        """With `verbose`, show a line for each run and, in a terminal, a bar."""
+        stages = (False, True) if self.budget else (False,)
+        entries = [
+            [Entry(name, tuned) for tuned, name in product(stages, self.params)] for _ in sets
+        ]
+        n_runs, n_done = len(entries[0]) * sum(data.summary.n_folds for data in sets), 0
+        bar = tqdm(total=n_runs, unit="run", leave=False, disable=None if verbose else True)
+        with closing(self._workers), bar:
+            for data, own in zip(sets, entries, strict=True):
+                for entry in own:
+                    for n_settled, news in self._fill(entry, data, _builds_on(entry, own)):
+                        n_done += n_settled
+                        bar.update(n_settled)
+                        if verbose:
+                            line = f"[{n_done}/{n_runs}] {data.summary.name}, {entry.title}: {news}"
+                            bar.write(printable(line), file=sys.stderr)
+        return [Standings(data.summary, own) for data, own in zip(sets, entries, strict=True)]
+
+    def _fill(
+        self, entry: Entry, data: BenchmarkData, builds_on: list[Entry]
+    ) -> Iterator[tuple[int, str]]:
+        """Give an entry its runs or its failure, and yield how many are settled and how."""
+        name, params, n_folds = entry.contender, self.params[entry.contender], data.summary.n_folds
+        budget = self.budget if entry.tuned else None
+        entry.failure = _obstacle(entry, builds_on)
+        while not entry.failure and (index := len(entry.runs)) < n_folds:
+            earlier = [each.runs[index] for each in builds_on]
+            # A run's files are named after all that decides it, so a stale one is never reused.
+            decisive = [data.fingerprint, index, sorted(params.items()), budget, version_of(name)]
+            decisive.append([each.model_path.name for each in earlier])
+            digest = hashlib.sha256(repr(decisive).encode()).hexdigest()
+            path = self.folder / f"{name}-{digest[:20]}.model"
+            outcome = stored = _read(path)
+            if outcome is None:
+                job = Job(name, data.fold(index), params, path, budget, earlier)
+                if isinstance(result := self._workers.perform(job), str):
+                    entry.failure = result
+                    break
+                outcome = _store(result, path)
+            entry.runs.append(FinishedRun(name, outcome, path))
+            seconds = outcome.tuning_seconds if entry.tuned else outcome.fit_seconds
+            took, metric = (
+                "from an earlier run" if stored else f"{seconds:.1f} s",
+                data.rules.metric,
+            )
+            yield 1, f"fold {index + 1}, {metric} {outcome.scores[metric]:.5g} ({took})"
+        if entry.failure:
+            yield n_folds - len(entry.runs), entry.failure
+
+
+def version_of(contender: str) -> str | None:
+    if (library := library_of(contender)) == "nnboost":
+        return __version__
+    found = (metadata.distributions(name=name) for name in (library, f"{library}-cpu"))
+    return next((each.version for distributions in found for each in distributions), None)
+
+
+def _builds_on(entry: Entry, entries: Sequence[Entry]) -> list[Entry]:
+    """Tuning starts from the defaults. A blend takes one nnboost method, LightGBM and XGBoost."""
+    if entry.contender != BLEND:
+        return [each for each in entries if each.contender == entry.contender][: entry.tuned]
+    ran = [each for each in entries if each.tuned == entry.tuned and not each.failure]
+    networks = [each for each in ran if each.contender in METHODS]
+    return networks[:1] + [each for each in ran if each.contender in ("lightgbm", "xgboost")]
+
+
+def _obstacle(entry: Entry, builds_on: list[Entry]) -> str | None:
+    if entry.contender == BLEND and len(builds_on) < 2:
+        return "It needs two of an nnboost method, LightGBM and XGBoost"
+    if find_spec(library := library_of(entry.contender)) is None:
+        return f"{library} is not installed: the extra nnboost[{library}] brings it"
+    return builds_on[0].failure if builds_on else None
+
+
+def _store(outcome: Outcome, model_path: Path) -> Outcome:
+    """Write an outcome beside its model, and return it as a later call will read it."""
+    text = json.dumps(asdict(outcome), default=lambda x: getattr(x, "tolist", x.__str__)())
+    write_atomically(model_path.with_suffix(".json"), text.encode())
+    return Outcome(**json.loads(text))
+
+
+def _read(model_path: Path) -> Outcome | None:
+    """A missing or damaged result is only a run still to do."""
+    try:
+        outcome = Outcome(**json.loads(model_path.with_suffix(".json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+    return outcome if model_path.exists() else None
