@@ -14,7 +14,7 @@ import torch
 from common import markdown, timed
 
 import nnboost
-from nnboost._boosting.recipe import RoundConfig
+from nnboost._boosting.config import RoundConfig
 from nnboost._learners.backend import Backend
 from nnboost._params import parse
 
@@ -44,7 +44,7 @@ def measure(
         "Prediction, rows/s": f"{len(y) / timed(booster.predict, x)[1]:,.0f}",
     }
     if params["boosting"] == "gbnn":
-        widths = booster._predictor.model.terms[0].model.chains[0][0].network.widths
+        widths = booster._predictor.model.terms[0].model.members[0].steps[0].network.widths
         sizes = [d_in * d_out for d_in, d_out in pairwise(widths)]
         operations = 6 * sum(sizes) - 2 * sizes[0]  # the inputs need no gradient
         figures["Matrix share"] = (

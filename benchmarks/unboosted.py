@@ -10,16 +10,21 @@ import torch
 from common import Split
 
 import nnboost
-from nnboost._boosting.recipe import RoundConfig
+from nnboost._boosting.config import RoundConfig
 from nnboost._data.schema import Schema
-from nnboost._encoding import EncodingTarget, fit_encoder
-from nnboost._learners.backend import Backend, Peers
+from nnboost._encoding.cells import TableCells
+from nnboost._encoding.encoder import read_features
+from nnboost._encoding.fitting import fit_encoder
+from nnboost._encoding.target import EncodingTarget
+from nnboost._learners.backend import CPU, Backend
 from nnboost._learners.descent import Descent, Limits
 from nnboost._learners.fitting import Schedule, take
-from nnboost._learners.network import Network
+from nnboost._learners.learner import Perceptron, stacked
+from nnboost._model.network import Network
 from nnboost._objectives import make_objective
 from nnboost._objectives.base import Targets
 from nnboost._params import parse
+from nnboost._utils.peers import Peers
 
 N_CHECKS = 24
 
@@ -44,34 +49,34 @@ class Unboosted:
         self._objective = objective = make_objective(params, targets)
         self._start, n_outputs = objective.starting_score(), objective.n_outputs
         self._unit = float(targets.label.std()) if params.objective == "regression" else 1.0
-        recipe = RoundConfig.of(params, n_rows, n_outputs, follows_a_fit=False)
-        n_members, dtype = len(recipe.members), self._backend.fitting_dtype
+        config = RoundConfig.of(params, n_rows, n_outputs, follows_a_fit=False)
+        n_members, dtype = len(config.members), self._backend.fitting_dtype
 
         dataset = split.train.dataset(nnboost).construct()
         self._schema = Schema.fit(dataset)
         gradient, _ = objective.derivatives(self._start.expand(n_rows, -1), targets)
-        signal = EncodingTarget.of(
-            gradient, targets.weight, np.zeros((n_members, n_rows), bool), Peers()
+        target = EncodingTarget.of(
+            gradient.numpy(), targets.weight.numpy(), np.zeros((n_members, n_rows), bool), Peers()
         )
-        styles = [member.style for member in recipe.members]
-        self._encoder, readings = fit_encoder(
-            self._schema.read(dataset), signal, styles, fingerprint="", seed=0, peers=Peers()
+        styles = [member.style for member in config.members]
+        self._encoder, features = fit_encoder(
+            self._schema.read(dataset), target, styles, fingerprint="", seed=0, peers=Peers()
         )
-        inputs = torch.cat([self._encoder.expand(readings, m) for m in range(n_members)]).to(dtype)
+        inputs = self._expanded(features).flatten(0, 1).to(dtype)
         valid_inputs, valid_targets = self._inputs(split.valid.table), _targets(split.valid.label)
 
         rng = np.random.default_rng(params.seed)
-        widths = (self._encoder.width, *recipe.hidden_widths, n_outputs)
-        start = Network.stack([Network.random(widths, "silu", rng) for _ in range(n_members)])
-        descent = Descent(start, Limits(), recipe.weight_decay, dtype, Peers())
-        dropout = torch.tensor([member.dropout for member in recipe.members])[:, None, None]
-        masks = (torch.rand(n_members, 4 * recipe.batch_size, widths[0]) > dropout) / (1 - dropout)
+        widths = (self._encoder.width, *config.hidden_widths, n_outputs)
+        start = stacked([Perceptron().new(widths, "silu", rng) for _ in range(n_members)], CPU)
+        descent = Descent(start, Limits(), config.weight_decay, dtype, Peers())
+        dropout = torch.tensor([member.dropout for member in config.members])[:, None, None]
+        masks = (torch.rand(n_members, 4 * config.batch_size, widths[0]) > dropout) / (1 - dropout)
         masks, offsets = masks.to(dtype), torch.arange(n_members)[:, None] * n_rows
-        n_steps, best = round(recipe.n_steps * recipe.max_rounds), np.inf
-        rates = Schedule(n_steps, recipe.batch_size, recipe.rate, 0).rates().tolist()
+        n_steps, best = round(config.n_steps * config.max_rounds), np.inf
+        rates = Schedule(n_steps, config.batch_size, config.rate).rates().tolist()
         for step, rate in enumerate(rates):
-            rows = torch.from_numpy(rng.integers(n_rows, size=(n_members, recipe.batch_size)))
-            mask = masks.narrow(1, int(rng.integers(3 * recipe.batch_size)), recipe.batch_size)
+            rows = torch.from_numpy(rng.integers(n_rows, size=(n_members, config.batch_size)))
+            mask = masks.narrow(1, int(rng.integers(3 * config.batch_size)), config.batch_size)
             batch_targets = targets.take(rows.flatten())
 
             def slope(
@@ -90,13 +95,16 @@ class Unboosted:
                     best, self._network = loss, descent.network.map(torch.clone)
 
     def _inputs(self, table: pd.DataFrame) -> torch.Tensor:
-        readings = self._encoder.reader.read(self._schema.read(table), slice(0, len(table)))
-        return torch.stack(
-            [self._encoder.expand(readings, m) for m in range(self._encoder.n_members)]
+        cells = TableCells(self._schema.read(table), slice(None))
+        return self._expanded(read_features(self._encoder.blocks, cells))
+
+    def _expanded(self, features: np.ndarray) -> torch.Tensor:
+        return torch.tensor(
+            np.stack([each.transform(features) for each in self._encoder.expansions])
         )
 
     def _scores(self, network: Network, inputs: torch.Tensor) -> torch.Tensor:
-        return self._start + self._unit * network.forward(inputs)[0].double().mean(0)
+        return self._start + self._unit * network.dense().forward(inputs)[0].double().mean(0)
 
 
 def _targets(label: np.ndarray) -> Targets:

@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 
 from nnboost._data.schema import Schema
 from nnboost._data.translation import shared_schema
-from nnboost._explain import Summary
 from nnboost._learners.backend import Backend
 from nnboost._metrics import make_metrics
 from nnboost._model.predictor import Predictor
+from nnboost._model.summary import Summary
 from nnboost._model.trees import Trees, schema_of
 from nnboost._model.weighted_sum import Term, WeightedSum
-from nnboost._objectives import Objective, make_objective
+from nnboost._objectives import make_objective, restore_objective
 from nnboost._params import parse
 from nnboost._training.evaluation import Evaluator
 from nnboost._training.labelled_rows import LabelledRows
+from nnboost._utils.hardware import Hardware
 from nnboost.booster import Booster
 from nnboost.callback import EvalResult
 from nnboost.dataset import Dataset, as_dataset, is_dataset
@@ -51,7 +52,8 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
         raise NNBoostError("blend needs at least one model")
     dataset = as_dataset(valid_set).construct()
     boosters = [member for member in members if isinstance(member, Booster)]
-    backend = boosters[0]._backend if boosters else Backend()
+    hardware = boosters[0]._hardware if boosters else Hardware()
+    backend = Backend.named(hardware.device, hardware.n_threads)
 
     with backend.active():
         reference = _reference_schema(members, dataset)
@@ -75,10 +77,10 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
             for each, w in zip(sums, weights.tolist(), strict=True)
             for term in each.times(w).terms
         )
-        summary = Summary.of(rows.columns, backend)
+        summary = Summary.of(rows.columns, backend.peers)
 
     blended = Booster._of(
-        replace(lead, model=model, schema=schema, summary=summary, earlier={}), backend
+        replace(lead, model=model, schema=schema, summary=summary, earlier={}), hardware
     )
     blended._notes = (boosters[0]._notes if boosters else {}) | {"blend_weights": weights.tolist()}
     return blended
@@ -114,8 +116,8 @@ def _predictor_of(
     schema = schema_of(member, reference, rows.columns.is_sparse)
     model = WeightedSum((Term(member.library, Trees(member, member.n_rounds)),), member.n_outputs)
     params = parse(member.objective)
-    objective = make_objective(params, rows.targets)
-    return Predictor(model, schema, objective, Summary.of(rows.columns, backend), params)
+    objective = make_objective(params, rows.targets).state()
+    return Predictor(model, schema, objective, Summary.of(rows.columns, backend.peers), params)
 
 
 def _unfitness_to_lead(predictor: Predictor) -> tuple[bool, bool]:
@@ -125,18 +127,14 @@ def _unfitness_to_lead(predictor: Predictor) -> tuple[bool, bool]:
 
 
 def _check_link(position: int, predictor: Predictor, lead: Predictor) -> None:
-    def probe(objective: Objective) -> torch.Tensor:
-        scores = torch.linspace(-2, 3, 4 * objective.n_outputs, dtype=torch.float64)
-        return objective.link(scores.reshape(4, -1))
-
-    has_same_width = (
-        predictor.model.n_outputs == predictor.objective.n_outputs == lead.model.n_outputs
-    )
-    if not (has_same_width and torch.allclose(probe(predictor.objective), probe(lead.objective))):
+    n_outputs = lead.model.n_outputs
+    probe = np.linspace(-2, 3, 4 * n_outputs).reshape(4, -1)
+    widths = {predictor.model.n_outputs, len(predictor.objective["learned"]["start"]), n_outputs}
+    if len(widths) > 1 or not np.allclose(predictor.link(probe), lead.link(probe)):
         raise NNBoostError(
-            f"Model {position} has objective={predictor.objective.name!r} with "
+            f"Model {position} has objective={predictor.link.name!r} with "
             f"{predictor.model.n_outputs} outputs, whose raw scores do not mean the same as those "
-            f"of objective={lead.objective.name!r} with {lead.model.n_outputs}"
+            f"of objective={lead.link.name!r} with {lead.model.n_outputs}"
         )
 
 
@@ -145,18 +143,19 @@ def _measurer(
 ) -> Callable[[NDArray[np.float64]], list[EvalResult]]:
     """A function from weights to the metrics of the blend."""
     # The objective's own metric is smoother than a user's may be, such as an error rate.
-    has_own_metric = lead.objective.default_metric is not None
+    objective = restore_objective(lead.params, lead.objective)
+    has_own_metric = objective.default_metric is not None
     params = lead.params.model_copy(update={"metric": ()}) if has_own_metric else lead.params
-    metrics = make_metrics(params, lead.objective)
+    metrics = make_metrics(params, objective)
     if not metrics:
         raise NNBoostError("blend needs a metric: train a custom objective with one in its params")
-    gauge = Evaluator(rows, lead.objective, metrics, backend)
-    scores = torch.stack([each.scores(rows.columns, backend) for each in sums], dim=-1)
+    evaluator = Evaluator(rows, objective, metrics, backend)
+    scores = np.stack([each.scores(rows.columns, backend.hardware) for each in sums], axis=-1)
     offset = rows.offset(lead.model.n_outputs)
 
     def measure(weights: NDArray[np.float64]) -> list[EvalResult]:
-        blended = scores @ torch.from_numpy(weights)
-        return gauge.measure("valid", blended if offset is None else blended + offset)
+        blended = torch.from_numpy(scores @ weights)
+        return evaluator.measure("valid", blended if offset is None else blended + offset)
 
     return measure
 

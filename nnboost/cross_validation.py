@@ -8,11 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnboost._learners.backend import Peers
 from nnboost._params import overridden
 from nnboost._training.rounds import in_order, run_rounds, settle
-from nnboost._training.state import Training
 from nnboost._utils import files
+from nnboost._utils.peers import Peers
 from nnboost.booster import Booster, starting_point
 from nnboost.callback import Callback, EvalResult, Feval
 from nnboost.dataset import Dataset, as_dataset, is_dataset
@@ -23,7 +22,15 @@ Preprocess = Callable[[Dataset, Dataset, dict[str, Any]], tuple[Any, Any, dict[s
 
 
 class CVBooster:
-    """The boosters of all folds. A Booster's method called here gives a list of its results."""
+    """The boosters of all folds. A Booster's method called here gives a list of its results.
+
+    Args:
+        model_file: A file from `save_model`. Without one, there are no boosters yet.
+
+    Attributes:
+        boosters (list[Booster]): One for each fold.
+        best_iteration (int): The round that early stopping chose, or −1.
+    """
 
     _train_data_name = "train"
 
@@ -46,7 +53,16 @@ class CVBooster:
         start_iteration: int = 0,
         importance_type: str = "split",
     ) -> str:
-        """JSON that holds `best_iteration` and each booster's string."""
+        """Give all the boosters as text.
+
+        Args:
+            num_iteration: Rounds to keep, as in `Booster.save_model`.
+            start_iteration: Rounds to leave out first, as in `Booster.save_model`.
+            importance_type: Has no effect.
+
+        Returns:
+            JSON that holds `best_iteration` and each booster's string.
+        """
         strings = [
             booster.model_to_string(num_iteration, start_iteration, importance_type)
             for booster in self.boosters
@@ -54,7 +70,14 @@ class CVBooster:
         return json.dumps({"boosters": strings, "best_iteration": self.best_iteration})
 
     def model_from_string(self, model_str: str) -> Self:
-        """Replace the boosters with those of a string from `model_to_string`."""
+        """Replace the boosters with saved ones.
+
+        Args:
+            model_str: A string from `model_to_string`.
+
+        Returns:
+            This object.
+        """
         self._load(model_str, "The string")
         return self
 
@@ -65,7 +88,17 @@ class CVBooster:
         start_iteration: int = 0,
         importance_type: str = "split",
     ) -> Self:
-        """Write `model_to_string` to a file, atomically."""
+        """Write `model_to_string` to a file. A failed write leaves an earlier file whole.
+
+        Args:
+            filename: Where to write.
+            num_iteration: Rounds to keep, as in `Booster.save_model`.
+            start_iteration: Rounds to leave out first, as in `Booster.save_model`.
+            importance_type: Has no effect.
+
+        Returns:
+            This object.
+        """
         text = self.model_to_string(num_iteration, start_iteration, importance_type)
         files.write_atomically(filename, text.encode())
         return self
@@ -100,18 +133,35 @@ def cv(
     """Cross-validate, as `lightgbm.cv` does and with its folds. Each fold fits its own encoder.
 
     Args:
-        params, train_set, num_boost_round, feval, init_model, callbacks: As in `train`.
+        params: As in `train`.
+        train_set: The rows to split, as in `train`.
+        num_boost_round: Rounds to add in each fold.
         folds: Pairs of training and test rows, or a scikit-learn splitter. It beats `nfold`.
-        nfold, stratified, shuffle, seed: How to make the folds. Queries are never split.
+        nfold: The number of folds. Queries are never split.
+        stratified: Give each fold the same share of each class.
+        shuffle: Shuffle the rows before splitting them.
         metrics: Replaces the metrics in `params`.
+        feval: As in `train`.
+        init_model: As in `train`.
         fpreproc: Maps each fold's `(train_set, valid_set, params)` to the three that are used.
+        seed: Decides the shuffle.
+        callbacks: As in `train`.
         eval_train_metric: Measure each fold's training rows too, under the name `train`.
         return_cvbooster: Add the folds' boosters to the result, under the key `cvbooster`.
 
     Returns:
         A list by round under keys such as `valid l2-mean` and `valid l2-stdv`, cut at the best
         round if a callback stopped the run.
+
+    Example:
+        >>> import numpy as np, nnboost
+        >>> X = np.random.default_rng(0).normal(size=(200, 3))
+        >>> params = {"objective": "binary", "verbosity": -1}
+        >>> list(nnboost.cv(params, nnboost.Dataset(X, X[:, 0] > 0), 2, nfold=2))
+        ['valid binary_logloss-mean', 'valid binary_logloss-stdv']
     """
+    from nnboost._training.state import TrainingState
+
     if not is_dataset(train_set):
         raise TypeError(
             f"cv() only accepts Dataset object, train_set has type '{type(train_set).__name__}'."
@@ -135,7 +185,7 @@ def cv(
             dict(settled),
         )
         fold_train, fold_test, fold_params = fpreproc(*fold) if fpreproc else fold
-        training = Training(fold_params, fold_train, start, Peers())
+        training = TrainingState(fold_params, fold_train, start, Peers())
         booster = Booster._in_training(training)
         if eval_train_metric:
             booster.add_valid(fold_train, "train")

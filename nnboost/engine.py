@@ -4,10 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from nnboost._training.checkpoints import SavedRun
-from nnboost._training.process_group import find_peers, together
 from nnboost._training.rounds import in_order, run_rounds, settle
-from nnboost._training.state import Training
 from nnboost.booster import Booster, starting_point
 from nnboost.callback import Callback, Checkpoint, EvalResult, Feval
 from nnboost.cross_validation import CVBooster, cv
@@ -44,7 +41,20 @@ def train(
     Returns:
         The booster, cut back to its best round if a callback stopped the run. After Ctrl-C, the
         `KeyboardInterrupt` has the finished rounds as its attribute `booster`.
+
+    Example:
+        >>> import numpy as np, nnboost
+        >>> X = np.random.default_rng(0).normal(size=(300, 3))
+        >>> y = X[:, 0] * X[:, 1]
+        >>> train_set = nnboost.Dataset(X[:200], y[:200])
+        >>> valid_set = nnboost.Dataset(X[200:], y[200:])
+        >>> booster = nnboost.train({"metric": "l1", "verbosity": -1}, train_set, 3, [valid_set])
+        >>> list(booster.best_score["valid_0"])
+        ['l1']
     """
+    from nnboost._training.process_group import find_peers
+    from nnboost._training.state import TrainingState
+
     if not is_dataset(train_set):
         raise TypeError(
             f"train() only accepts Dataset object, train_set has type '{type(train_set).__name__}'."
@@ -54,8 +64,8 @@ def train(
     callbacks = in_order(callbacks, parsed)
     peers = find_peers(parsed.distributed)
 
-    with together(peers):
-        training = Training(settled, train_set, starting_point(init_model), peers)
+    with peers.together():
+        training = TrainingState(settled, train_set, starting_point(init_model), peers)
         booster = Booster._in_training(training)
         watches_training = False
         for name, dataset in named_sets:
@@ -123,10 +133,13 @@ def _resume(
     booster: Booster, set_names: list[str], rounds: range, callbacks: list[Callback]
 ) -> tuple[list[Callback], list[list[EvalResult]]]:
     """Bind a checkpoint callback to this run, and return the results of the rounds it holds."""
+    from nnboost._training.checkpoints import SavedRun
+
     checkpoints = [callback for callback in callbacks if isinstance(callback, Checkpoint)]
     if not checkpoints:
         return callbacks, []
     if len(checkpoints) > 1:
         raise NNBoostError("train takes one checkpoint callback at most")
-    run = SavedRun(checkpoints[0], booster, set_names, rounds, callbacks)
-    return [run if callback is checkpoints[0] else callback for callback in callbacks], run.resume()
+    run = SavedRun(checkpoints[0], booster._active(), set_names, rounds, callbacks)
+    bound = [run if callback is checkpoints[0] else callback for callback in callbacks]
+    return bound, run.resume(booster.reset_parameter)

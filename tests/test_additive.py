@@ -9,13 +9,14 @@ from small_tasks import dataset, small, table
 
 import nnboost
 from nnboost._boosting import newton
+from nnboost._boosting.config import RoundConfig
 from nnboost._boosting.holdouts import N_FOLDS, Holdouts
-from nnboost._boosting.recipe import RoundConfig
-from nnboost._learners.backend import Backend, Peers
+from nnboost._learners.backend import Backend
 from nnboost._objectives import make_objective
 from nnboost._objectives.base import Targets
 from nnboost._params import parse
 from nnboost._params.learning import LearningParams
+from nnboost._utils.peers import Peers
 
 
 def predictions(n_rounds=3, **params):
@@ -34,13 +35,14 @@ def draw(kind, targets):
 @pytest.mark.parametrize("chunk_values", [1 << 21, 16])
 def test_the_target_is_the_damped_newton_step_plus_the_relearned_score(chunk_values, monkeypatch):
     monkeypatch.setattr(newton, "_CHUNK_VALUES", chunk_values)
+    monkeypatch.setattr("nnboost._utils.arrays._CHUNK_VALUES", chunk_values)
     rng = np.random.default_rng(0)
     g, own = rng.normal(size=(2, 50, 2)) * [1, 1e6]
     h, is_seen = rng.random((50, 2)), np.arange(50) >= 10
     position = newton.Derivatives(*map(torch.from_numpy, (own, g, h)))
     weight, pull = torch.empty(2, 50, 2)
     ones, relearned = torch.ones(50, dtype=torch.float64), (0.3, position.scores)
-    unit = newton.write_lesson(
+    unit = newton.write_targets(
         position, relearned, ones, torch.from_numpy(is_seen), parse({}), Peers(), weight, pull
     )
     damped = h[10:] + newton.DAMPING * h[10:].mean(0)
@@ -58,8 +60,8 @@ def test_random_holdouts_share_out_a_rare_class():
 
 def test_blocks_are_contiguous_and_the_latest_is_used():
     holdouts = draw("blocks", targets_of(np.arange(400) % 7))
-    assert all((np.diff(holdouts.held_rows(member)) == 1).all() for member in range(4))
-    assert holdouts.held_rows(0)[-1] == 399
+    assert all((np.diff(np.flatnonzero(is_held)) == 1).all() for is_held in holdouts.is_held)
+    assert holdouts.is_held[0, 399]
 
 
 @pytest.mark.parametrize("kind", ["random", "blocks"])

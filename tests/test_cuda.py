@@ -64,7 +64,7 @@ def test_the_steps_of_a_fit_never_wait_for_the_host(boosting, monkeypatch):
 @pytest.mark.parametrize("boosting", METHODS)
 def test_rows_that_do_not_fit_are_streamed_from_the_host(boosting, monkeypatch):
     resident = train(boosting=boosting).predict(FRAME)
-    monkeypatch.setattr("nnboost._encoding.rows.DEVICE_SHARE", 0)
+    monkeypatch.setattr("nnboost._learners.inputs.DEVICE_SHARE", 0)
     streamed = train(boosting=boosting).predict(FRAME)
     assert np.std(streamed - LABEL) == pytest.approx(np.std(resident - LABEL), rel=0.1)
 

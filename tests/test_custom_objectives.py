@@ -12,7 +12,7 @@ from objective_cases import (
 )
 
 from nnboost import NNBoostError, TorchLoss
-from nnboost._objectives import make_objective
+from nnboost._objectives import make_objective, restore_objective
 from nnboost._params.objective import ObjectiveParams
 
 
@@ -62,7 +62,7 @@ def test_unusable_hessians_are_replaced_with_a_warning(given, used):
 def test_a_loaded_torch_loss_keeps_its_outputs():
     loss = TorchLoss(lambda scores, y: (scores - y[:, None]) ** 2, num_outputs=4)
     state = objective_for(draw_targets("real"), objective=loss).state()
-    assert make_objective(ObjectiveParams(objective="custom"), None, state=state).n_outputs == 4
+    assert restore_objective(ObjectiveParams(objective="custom"), state).n_outputs == 4
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,13 @@ from simulated_gpu import SimulatedGpu
 from small_tasks import METHODS, dataset, small, table
 
 import nnboost
-from nnboost._learners import backend
 from nnboost._learners.backend import Backend
 
 FRAME, _ = table()
 
 
 def simulate(name, monkeypatch):
-    monkeypatch.setattr(backend, "_find_device", torch.device)
+    monkeypatch.setattr("nnboost._utils.hardware._find_device", str)
     monkeypatch.setattr(Backend, "device_bytes", lambda _: 1 << 33)
     monkeypatch.setattr(Backend, "has_fast_bfloat16", False)
     return SimulatedGpu(torch.device(name))
@@ -31,7 +30,7 @@ def test_a_device_gives_the_cpus_model_with_rows_kept_or_streamed(
         return np.append(booster.predict(FRAME), booster.best_score["valid_0"]["l2"])
 
     gpu, on_cpu = simulate(device, monkeypatch), outcome("cpu")
-    monkeypatch.setattr("nnboost._encoding.rows.DEVICE_SHARE", share)
+    monkeypatch.setattr("nnboost._learners.inputs.DEVICE_SHARE", share)
     with gpu:
         np.testing.assert_allclose(outcome(device), on_cpu, atol=0.02)
     assert gpu.n_results > 100

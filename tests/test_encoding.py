@@ -10,8 +10,15 @@ from small_tasks import small
 
 import nnboost
 from nnboost._data.schema import Schema
-from nnboost._encoding import EncodedRows, EncodingTarget, Style, fit_encoder, rows, selection
-from nnboost._learners.backend import Backend, Peers
+from nnboost._encoding import cells, selection
+from nnboost._encoding.block import Style
+from nnboost._encoding.encoder import read_features
+from nnboost._encoding.fitting import fit_encoder
+from nnboost._encoding.target import EncodingTarget
+from nnboost._learners import inputs as rows
+from nnboost._learners.backend import Backend
+from nnboost._learners.inputs import EncodedRows
+from nnboost._utils.peers import Peers
 
 RICH = Style(bins=8, thresholds=4, waves=3, focus=0.3)
 
@@ -21,16 +28,16 @@ def encode(table, label, styles=(RICH, RICH)):
     dataset = nnboost.Dataset(table, label).construct()
     columns = Schema.fit(dataset).read(dataset)
     is_held = np.arange(len(label)) * 4 // len(label) == np.arange(len(styles))[:, None]
-    gradient = -torch.tensor(label, dtype=torch.float64)[:, None]
-    signal = EncodingTarget.of(gradient, torch.ones(len(label)), is_held, Peers())
-    encoder, readings = fit_encoder(columns, signal, styles, fingerprint="", seed=0, peers=Peers())
-    return encoder, readings, columns
+    gradient = -np.asarray(label, float)[:, None]
+    target = EncodingTarget.of(gradient, np.ones(len(label)), is_held, Peers())
+    encoder, features = fit_encoder(columns, target, styles, fingerprint="", seed=0, peers=Peers())
+    return encoder, features, columns
 
 
 def test_a_threshold_lands_on_the_jump():
     x = np.random.default_rng(0).integers(100, size=(800, 3)).astype(float)
-    encoder, readings, _ = encode(x, 1.0 * (x[:, 1] > 62), [Style(thresholds=1)])
-    step = encoder.expansions[0].parts(readings)[1]
+    encoder, features, _ = encode(x, 1.0 * (x[:, 1] > 62), [Style(thresholds=1)])
+    step = encoder.expansions[0].blocks[-1].transform(features)
     np.testing.assert_allclose(step[:, 0], x[:, 1] > 62, atol=1e-5)
 
 
@@ -38,10 +45,12 @@ def test_a_rows_own_label_is_not_in_its_level_statistic():
     rng = np.random.default_rng(0)
     label = rng.normal(size=4000)
     frame = pd.DataFrame({"id": rng.integers(1500, size=4000).astype(str)})
-    encoder, readings, columns = encode(frame, label)
-    statistic = encoder.reader.first_summary
-    at_prediction = encoder.reader.read(columns, slice(0, 4000))[:, statistic]
-    assert abs(np.corrcoef(readings[1000:, statistic], label[1000:])[0, 1]) < 0.08
+    encoder, features, columns = encode(frame, label)
+    statistic = -2
+    at_prediction = read_features(encoder.blocks, cells.TableCells(columns, slice(None)))[
+        :, statistic
+    ]
+    assert abs(np.corrcoef(features[1000:, statistic], label[1000:])[0, 1]) < 0.08
     assert np.corrcoef(at_prediction[1000:], label[1000:])[0, 1] > 0.4
 
 
@@ -53,11 +62,11 @@ def test_held_out_labels_do_not_reach_a_members_inputs():
     label = np.sin(3 * frame.x.to_numpy()) + rng.normal(size=800)
     shuffled = np.r_[rng.permutation(label[:200]), label[200:]]
     first, second = (
-        [encoder.expand(readings, member) for member in (0, 1)]
-        for encoder, readings, _ in (encode(frame, label), encode(frame, shuffled))
+        [encoder.expansions[member].transform(features) for member in (0, 1)]
+        for encoder, features, _ in (encode(frame, label), encode(frame, shuffled))
     )
     torch.testing.assert_close(first[0], second[0], atol=1e-4, rtol=0)
-    assert not torch.allclose(first[1], second[1], atol=0.01)
+    assert not np.allclose(first[1], second[1], atol=0.01)
 
 
 @pytest.mark.parametrize("change", [lambda x: x + 1e9, lambda x: x * 1e-20, lambda x: x * 1e25])
@@ -66,7 +75,8 @@ def test_a_columns_origin_and_unit_do_not_matter(change):
     x = rng.integers(1000, size=(400, 2)) / 16
     label = x[:, 0] + rng.normal(size=400)
     inputs = [
-        e.expand(readings, 0) for e, readings, _ in (encode(x, label), encode(change(x), label))
+        e.expansions[0].transform(features)
+        for e, features, _ in (encode(x, label), encode(change(x), label))
     ]
     torch.testing.assert_close(*inputs, atol=1e-3, rtol=0)
 
@@ -76,18 +86,18 @@ def test_extreme_values_leave_the_other_rows_their_resolution():
     x = rng.normal(size=(400, 1))
     label = x[:, 0].copy()
     x[:4, 0] = np.inf, -np.inf, 1e300, np.nan
-    encoder, readings, _ = encode(x, label)
-    inputs = encoder.expand(readings, 0)
-    assert inputs.abs().max() < 10
+    encoder, features, _ = encode(x, label)
+    inputs = encoder.expansions[0].transform(features)
+    assert abs(inputs).max() < 10
     assert np.corrcoef(inputs[4:, 0], label[4:])[0, 1] > 0.99
 
 
 def test_inputs_are_the_same_whether_kept_or_made_again(monkeypatch):
     rng = np.random.default_rng(0)
-    encoder, readings, _ = encode(rng.normal(size=(301, 3)), rng.normal(size=301))
-    kept = EncodedRows(encoder, readings, Backend())
+    encoder, features, _ = encode(rng.normal(size=(301, 3)), rng.normal(size=301))
+    kept = EncodedRows(encoder, features, Backend())
     monkeypatch.setattr(rows, "HOST_CACHE_BYTES", 0)
-    redone = EncodedRows(encoder, readings, Backend())
+    redone = EncodedRows(encoder, features, Backend())
     order = torch.from_numpy(rng.integers(301, size=(3, 2, 16)))
     torch.testing.assert_close(kept.batches([1, 0], order), redone.batches([1, 0], order))
     [(_, first)], [(_, second)] = kept.chunks(1), redone.chunks(1)
@@ -96,7 +106,7 @@ def test_inputs_are_the_same_whether_kept_or_made_again(monkeypatch):
 
 @pytest.mark.parametrize("is_sparse", [True, False])
 def test_leftover_columns_score_about_as_well_as_a_ridge_regression(is_sparse, monkeypatch):
-    monkeypatch.setattr(selection, "MAX_DIRECT", 8)
+    monkeypatch.setattr(cells, "MAX_DIRECT", 8)
     monkeypatch.setattr(selection, "N_SELECTED", 4)
     rng = np.random.default_rng(0)
     x = 1.0 * (rng.random((2400, 200)) < 0.1)
@@ -118,9 +128,7 @@ def test_the_hour_of_a_timestamp_is_learned_beyond_the_training_dates():
     assert ((booster.predict(frame[1000:]) > 0.5) == label[1000:]).mean() > 0.93
 
 
-def test_the_gradient_of_a_weightless_row_is_not_in_the_signal():
-    gradient = torch.tensor([[1.0], [-1.0], [5.0]], dtype=torch.float64)
-    signal = EncodingTarget.of(
-        gradient, torch.tensor([1.0, 1.0, 0.0]), np.zeros((1, 3), bool), Peers()
-    )
-    np.testing.assert_allclose(signal.pull[:, 0], [-1, 1, 0])
+def test_the_gradient_of_a_weightless_row_is_not_in_the_target():
+    gradient = np.array([[1.0], [-1.0], [5.0]])
+    target = EncodingTarget.of(gradient, np.array([1.0, 1.0, 0.0]), np.zeros((1, 3), bool), Peers())
+    np.testing.assert_allclose(target.weighted[:, 0], [-1, 1, 0])

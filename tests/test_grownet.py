@@ -7,7 +7,9 @@ from small_tasks import dataset, small, table
 
 import nnboost
 from nnboost._boosting.additive.corrective import whole_query_batches
-from nnboost._learners.network import Network
+from nnboost._encoding.cells import TableCells
+from nnboost._encoding.encoder import read_features
+from nnboost._model.network import Perceptrons
 
 PAPER = {
     "boosting": "grownet",
@@ -27,7 +29,7 @@ def train(n_rounds, data=None, **params):
 
 
 def chain(booster):
-    return booster._predictor.model.terms[0].model.chains[0]
+    return booster._predictor.model.terms[0].model.members[0].steps
 
 
 def training_loss(booster):
@@ -39,7 +41,7 @@ def training_loss(booster):
 def test_a_corrective_step_changes_the_networks_in_its_window(window, n_unchanged):
     before, after = (chain(train(n_rounds, corrective_window=window)) for n_rounds in (3, 4))
     is_same = [
-        torch.equal(old.network.weights[0], new.network.weights[0])
+        np.array_equal(old.network.weights[0], new.network.weights[0])
         for old, new in zip(before, after[:3], strict=True)
     ]
     assert is_same == [True] * n_unchanged + [False] * (3 - n_unchanged)
@@ -56,23 +58,23 @@ def test_a_corrective_step_lowers_the_training_loss():
 
 def test_only_learned_boost_rates_move():
     first = chain(train(1, corrective_interval=0))[0].gain
-    assert torch.equal(chain(train(2, boost_rate="fixed"))[0].gain, first)
-    assert not torch.equal(chain(train(2, boost_rate="learned"))[0].gain, first)
+    assert np.array_equal(chain(train(2, boost_rate="fixed"))[0].gain, first)
+    assert not np.array_equal(chain(train(2, boost_rate="learned"))[0].gain, first)
 
 
 def test_the_score_is_the_papers_sum_over_stacked_networks():
     booster, (frame, label) = train(3), table()
     encoder = booster._predictor.model.terms[0].model.encoder
-    readings = encoder.reader.read(booster._predictor.schema.read(frame), slice(0, len(frame)))
-    inputs = encoder.expand(readings, 0).double().numpy()
+    cells = TableCells(booster._predictor.schema.read(frame), slice(None))
+    inputs = encoder.expansions[0].transform(read_features(encoder.blocks, cells))
     score, hidden = label.mean(), np.zeros((len(frame), 16))
     for learner in chain(booster):
-        network = learner.network.map(lambda tensor: tensor[0].double().numpy())
+        network = learner.network.map(lambda tensor: tensor[0].astype(float))
         hidden = np.hstack([inputs, hidden / np.sqrt(1 + hidden**2 / 9)]) * network.scale.T
         for weight, bias in zip(network.weights[:-1], network.biases, strict=False):
             hidden = hidden @ weight + bias
             hidden /= 1 + np.exp(-hidden)
-        score = score + float(learner.gain) * (hidden @ network.weights[-1] + network.biases[-1])
+        score = score + learner.gain * (hidden @ network.weights[-1] + network.biases[-1])
     np.testing.assert_allclose(booster.predict(frame), score[:, 0], atol=1e-5)
 
 
@@ -90,8 +92,10 @@ def test_each_switch_changes_a_multiclass_model_that_still_learns(switch):
 
 
 def test_a_round_costs_the_same_however_many_came_before(monkeypatch):
-    calls, infer, counts = [], Network.infer, []
-    monkeypatch.setattr(Network, "infer", lambda *arguments: calls.append(1) or infer(*arguments))
+    calls, infer, counts = [], Perceptrons.forward, []
+    monkeypatch.setattr(
+        Perceptrons, "forward", lambda *arguments: calls.append(1) or infer(*arguments)
+    )
     nnboost.train(
         small(**PAPER | {"corrective_window": 2, "corrective_interval": 2, "batch_size": 240}),
         dataset(),

@@ -62,7 +62,7 @@ def test_a_bad_file_says_what_is_wrong(booster, tmp_path):
     for bad, message in [
         (content[:-10], "truncated"),
         (content[:-1] + bytes([content[-1] ^ 1]), "altered"),
-        (content.replace(b'format\\":1', b'format\\":9', 1), "newer"),
+        (content.replace(b'format\\":2', b'format\\":9', 1), "newer"),
         (b"tree\nversion=v4\nnum_class=1\n", "LightGBM's"),
         (files.pack("model", {}, {}), "corrupt"),
     ]:
@@ -105,3 +105,21 @@ def test_a_false_header_with_a_true_checksum_is_refused_or_harmless(booster):
             assert len(predictions) == len(FRAME)
             assert not np.isnan(predictions).any()
     assert n_refused > 100
+
+
+def test_every_array_of_the_networks_is_checked(booster):
+    header, arrays = files.unpack("model", bytes_of(booster))
+    names = [name for name in arrays if ".members.0." in name]
+    assert len(names) > 10
+    for name in names:
+        for damaged in (arrays[name] * np.nan, arrays[name] > 0):
+            with pytest.raises(NNBoostError, match="corrupt"):
+                load(files.pack("model", header, arrays | {name: damaged}))
+
+
+@pytest.mark.parametrize("change", [{"name": "poisson"}, {"learned": {"start": [0.0, 1.0]}}])
+def test_the_state_of_another_objective_is_refused(booster, change):
+    header, arrays = files.unpack("model", bytes_of(booster))
+    header["objective"] |= change
+    with pytest.raises(NNBoostError, match="does not fit its objective"):
+        load(files.pack("model", header, arrays))

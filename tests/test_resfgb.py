@@ -12,9 +12,8 @@ from small_tasks import dataset, small, table
 
 import nnboost
 from nnboost import NNBoostError
+from nnboost._boosting.fitter import LearnerFitter
 from nnboost._boosting.resfgb import embedding, head
-from nnboost._boosting.resfgb.model import ResFGBModel
-from nnboost._boosting.teacher import LearnerFitter
 from nnboost._params import details
 from nnboost._params.learning import LearningParams
 from nnboost._params.resfgb import ResFGBParams
@@ -53,7 +52,7 @@ def model_of(booster):
 
 
 def tower_of(booster):
-    return model_of(booster).towers[0]
+    return model_of(booster).members[0]
 
 
 @pytest.fixture
@@ -62,7 +61,7 @@ def seen_rows(monkeypatch):
     rounds, fit = [], LearnerFitter.fit
 
     def recording(self, *arguments):
-        rounds.append(arguments[-1][0])
+        rounds.append(arguments[-1].rows[0])
         return fit(self, *arguments)
 
     monkeypatch.setattr(LearnerFitter, "fit", recording)
@@ -90,10 +89,10 @@ def test_a_layer_is_the_papers_formula(objective, n_splits, seen_rows, monkeypat
     if objective == "multiclass":
         del settings["hinge_margin"]
     before, after = (classify(n, learning_rate=0.7, **settings) for n in (1, 2))
-    phi, w, rows = before.transform(X), tower_of(before).head.weight.numpy(), seen_rows[-1]
+    phi, w, rows = before.transform(X), tower_of(before).head.weight, seen_rows[-1]
 
-    network = tower_of(after).layers[1].network.map(torch.Tensor.double)
-    outputs = network.forward(torch.from_numpy(phi))[0][0].numpy()
+    network = tower_of(after).layers[1].network.dense()
+    outputs = network.forward(phi)[0][0]
     unit = (embedded[-1] * outputs[rows]).sum(0) / np.square(outputs[rows]).sum(0)
     iota = (outputs * unit) @ np.linalg.svd(w, full_matrices=False)[0].T  # as d coordinates
     slopes = GRADIENTS[objective](before.predict(X, raw_score=True)) @ w.T
@@ -126,7 +125,7 @@ def test_the_objective_falls_in_every_round_under_a_small_eta(head_rounds):
     def risk(k):
         loss = -np.log(booster.predict(X, num_iteration=k)[np.arange(len(X)), CLASSES])
         w = tower_of(booster).cut(k).head.weight
-        return np.average(loss, weights=WEIGHT) + 0.01 / 2 * float(w.square().sum())
+        return np.average(loss, weights=WEIGHT) + 0.01 / 2 * np.square(w).sum()
 
     assert all(later < earlier - 1e-4 for earlier, later in pairwise(map(risk, range(1, 7))))
 
@@ -321,16 +320,3 @@ def test_what_cannot_be_is_refused():
     ]:
         with pytest.raises(NNBoostError, match=message):
             train(1, **params)
-
-
-def test_a_model_whose_parts_do_not_fit_is_refused():
-    header, tensors = model_of(train(2)).state()
-    ours = [name for name in tensors if not name.startswith("encoder")]
-    assert len(ours) > 10
-    for name in ours:
-        for damaged in (tensors[name][1:], tensors[name] * np.nan):
-            with pytest.raises(NNBoostError, match="corrupt"):
-                ResFGBModel.from_state((header, tensors | {name: damaged}))
-    for change in ({"n_rounds": 1}, {"towers": header["towers"][:1]}):
-        with pytest.raises(NNBoostError, match="corrupt"):
-            ResFGBModel.from_state((header | change, tensors))

@@ -40,7 +40,7 @@ def mapped(values, path):
 @pytest.mark.parametrize("boosting", METHODS)
 @pytest.mark.parametrize("cache_bytes", [0, 1 << 30])
 def test_a_memory_map_gives_the_model_of_its_array(boosting, cache_bytes, tmp_path, monkeypatch):
-    monkeypatch.setattr("nnboost._encoding.rows.HOST_CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr("nnboost._learners.inputs.HOST_CACHE_BYTES", cache_bytes)
     frame, label = table()
     values = frame.assign(colour=np.arange(len(frame)) % 7).to_numpy()
 
@@ -54,7 +54,7 @@ def test_a_memory_map_gives_the_model_of_its_array(boosting, cache_bytes, tmp_pa
 
 
 def test_a_memory_map_is_not_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr("nnboost._encoding.rows.HOST_CACHE_BYTES", 0)
+    monkeypatch.setattr("nnboost._learners.inputs.HOST_CACHE_BYTES", 0)
     monkeypatch.setattr("nnboost._encoding.fitting._SAMPLE_VALUES", 0)
     values = mapped(np.random.default_rng(0).random((60_000, 100), np.float32), tmp_path)
     params = small(encoding="plain", epochs_per_round=0.05, num_members=1)
@@ -82,6 +82,7 @@ def test_working_in_chunks_changes_nothing(boosting, monkeypatch):
 
     whole = run()
     monkeypatch.setattr("nnboost._boosting.newton._CHUNK_VALUES", 100)
+    monkeypatch.setattr("nnboost._utils.arrays._CHUNK_VALUES", 100)
     assert_allclose(run(), whole, atol=1e-3)
 
 

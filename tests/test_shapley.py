@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from scipy import sparse
 
 from nnboost import NNBoostError
 from nnboost import _explain as explain
-from nnboost._learners.backend import Backend
+from nnboost._model.summary import Summary
+from nnboost._utils.peers import Peers
 
 
 class Table:
@@ -41,13 +41,13 @@ def scorer(formula):
         is_sparse = columns.is_sparse
         numbers = columns.sparse_numbers(rows).toarray() if is_sparse else columns.numbers(rows)
         cells[:, layout.numeric], cells[:, layout.categorical] = numbers, columns.codes(rows)
-        return torch.from_numpy(formula(cells).reshape(len(cells), -1))
+        return formula(cells).reshape(len(cells), -1)
 
     return score
 
 
 def explained(formula, table, like=None):
-    summary = explain.Summary.of(table, Backend())
+    summary = Summary.of(table, Peers())
     return explain.contributions(scorer(formula), table, summary, like), summary.baseline
 
 
@@ -79,7 +79,7 @@ def test_pairwise_interactions_get_the_values_of_the_definition(rng):
 @pytest.mark.parametrize("n_columns", [1, 7, 64, 65, 128, 700])
 def test_rows_add_up_and_do_not_depend_on_their_batch(rng, n_columns):
     weights, cells = rng.normal(size=(n_columns, 3)), rng.normal(size=(9, n_columns))
-    summary = explain.Summary.of(Table(cells), Backend())
+    summary = Summary.of(Table(cells), Peers())
     score = scorer(lambda x: np.tanh(x @ weights / np.sqrt(n_columns)))
     found = explain.contributions(score, Table(cells), summary)
     np.testing.assert_allclose(found.reshape(9, 3, -1).sum(axis=2), score(Table(cells)))
@@ -111,7 +111,7 @@ def test_a_wide_table_costs_few_scores_and_its_strong_columns_are_found(rng):
 def test_a_column_that_was_constant_gets_nothing_in_a_wide_table(rng):
     cells = rng.normal(size=(20, 600))
     training = np.where(np.arange(600) < 10, 1.0, cells)
-    summary = explain.Summary.of(Table(training), Backend())
+    summary = Summary.of(Table(training), Peers())
     found = explain.contributions(scorer(lambda x: x[:, 10:].sum(1)), Table(cells[:3]), summary)
     assert not found[:, :10].any()
 
@@ -129,7 +129,7 @@ def test_sparse_rows_give_the_dense_values_as_sparse_matrices(rng, kind):
 
 def test_importances_of_a_linear_formula(rng):
     cells = rng.normal(size=(3000, 4))
-    summary = explain.Summary.of(Table(cells), Backend())
+    summary = Summary.of(Table(cells), Peers())
     score = scorer(lambda x: x @ [3.0, 1.0, 0.0, -2.0])
     split, gain = (explain.importance(score, summary, kind) for kind in ("split", "gain"))
     assert (split.dtype, gain.dtype) == (np.int32, np.float64)
@@ -141,9 +141,9 @@ def test_importances_of_a_linear_formula(rng):
 
 def test_the_baseline_is_typical_and_the_summary_ignores_which_values_share_a_row(rng):
     cells = np.array([[1, 2, 3, 4, 100], [4, 4, 0, 1, 2], [np.nan] * 3 + [1, 2]]).T
-    summary = explain.Summary.of(Table(cells, categorical=(1,)), Backend())
+    summary = Summary.of(Table(cells, categorical=(1,)), Peers())
     np.testing.assert_array_equal(summary.baseline, [3, 4, np.nan])
-    shuffled = explain.Summary.of(Table(rng.permuted(cells, axis=0), (1,)), Backend())
+    shuffled = Summary.of(Table(rng.permuted(cells, axis=0), (1,)), Peers())
     np.testing.assert_equal(shuffled.state(), summary.state())
 
 
@@ -161,6 +161,6 @@ def test_the_baseline_is_typical_and_the_summary_ignores_which_values_share_a_ro
 )
 def test_a_summary_that_does_not_fit_its_columns_is_refused(change):
     table = Table(np.array([[1.0, 0], [2, 1], [3, 2]]), categorical=(1,))
-    state = explain.Summary.of(table, Backend()).state()
+    state = Summary.of(table, Peers()).state()
     with pytest.raises(NNBoostError, match="summary"):
-        explain.Summary.from_state(state | change, table.layout)
+        Summary.from_state(state | change, table.layout)

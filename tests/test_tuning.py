@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnboost
-from nnboost._boosting.recipe import RoundConfig
+from nnboost._boosting.config import RoundConfig
 from nnboost._params import details, parse
 from nnboost._params.search_space import METHOD_SPACES, Range
 

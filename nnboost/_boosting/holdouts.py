@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nnboost._learners.backend import Peers, random_stream
 from nnboost._objectives.base import Objective, Targets
+from nnboost._utils.peers import Peers
+from nnboost._utils.streams import random_stream
 
 N_FOLDS = 8
 #: With fewer rows or queries than these, a fold says too little to judge by.
@@ -60,6 +61,3 @@ class Holdouts:
     def is_held(self) -> NDArray[np.bool_]:
         """Shape (members, rows)."""
         return self.folds == (np.arange(self.n_members) % N_FOLDS)[:, None]
-
-    def held_rows(self, member: int) -> NDArray[np.int64]:
-        return np.flatnonzero(self.is_held[member])

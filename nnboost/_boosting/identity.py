@@ -5,13 +5,13 @@ import json
 
 import numpy as np
 
-from nnboost._boosting.base import TrainingRows
-from nnboost._learners.backend import Peers
+from nnboost._boosting.rows import TrainingRows
 from nnboost._params import Params
 from nnboost._params.grownet import GrowNetParams
 from nnboost._params.learning import LearningParams
 from nnboost._params.objective import ObjectiveParams
 from nnboost._params.resfgb import ResFGBParams
+from nnboost._utils.peers import Peers
 
 _N_SAMPLED_ROWS = 64
 _SECTIONS = (LearningParams, GrowNetParams, ResFGBParams, ObjectiveParams)
@@ -34,6 +34,10 @@ def course(rows_fingerprint: str, params: Params) -> str:
     """Stands for all that decides what a round learns. A new course starts the learning again."""
     names = {name for section in _SECTIONS for name in section.model_fields} - _ONLY_WATCH
     changed = params.model_dump(include=names | {"seed"}, exclude_defaults=True)
+    if (
+        params.sample_splits
+    ):  # a schedule of rates must not hand out the first share again and again
+        changed["learning_rate"] = 1.0
     return _short([rows_fingerprint, params.objective_name, changed])
 
 

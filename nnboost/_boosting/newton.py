@@ -8,9 +8,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from nnboost._learners.backend import Peers
 from nnboost._objectives.base import Objective, Targets
 from nnboost._params import Params
+from nnboost._utils.arrays import value_chunks
+from nnboost._utils.peers import Peers
 
 DAMPING = Objective.damping
 #: `lambda_l1` and `lambda_l2` act as in a tree of LightGBM's default size.
@@ -69,72 +70,70 @@ class Derivatives:
         return peers.total(losses).nan_to_num(torch.inf, torch.inf, torch.inf).tolist()
 
 
-def write_lesson(
-    position: Derivatives,
+def write_targets(
+    derivatives: Derivatives,
     relearned: tuple[float, Tensor],
     row_weight: Tensor,
     is_seen: Tensor,
     params: Params,
     peers: Peers,
     weight_out: Tensor,
-    pull_out: Tensor,
+    target_out: Tensor,
 ) -> Tensor:
-    """Write the weight and pull of a fit to −g/h + share · own scores, and return its unit.
+    """Write the weights and weighted targets of a fit to −g/h + share · own scores.
 
-    Each output's target is divided by its root mean square, the unit. Weights have a mean of 1.
+    Each output's target is divided by its root mean square, which is returned as its unit.
+    Weights have a mean of 1.
     """
     share, own_scores = relearned
     seen_weight = row_weight * is_seen
     total_weight, n_rows = peers.total(torch.stack([seen_weight.sum(), is_seen.sum()])).clamp(
         min=1e-300
     )
-    mean_curvature = peers.total(is_seen.double() @ position.curvature) / total_weight
+    mean_curvature = peers.total(is_seen.double() @ derivatives.curvature) / total_weight
     leaf_share = seen_weight[:, None] * (N_LEAVES / total_weight)
 
     def parts() -> Iterator[tuple[slice, Tensor, Tensor]]:
-        for rows in value_chunks(position.scores):
+        for rows in value_chunks(derivatives.scores):
             seen, usual = is_seen[rows, None], seen_weight[rows, None] * mean_curvature
             weight = (
-                position.curvature[rows] * seen + position.damping * usual
+                derivatives.curvature[rows] * seen + derivatives.damping * usual
                 if params.second_order
                 else usual
             )
-            pull = -position.gradient[rows] * seen
+            target = -derivatives.gradient[rows] * seen
             if params.lambda_l1:
-                pull = pull.sign() * (pull.abs() - params.lambda_l1 * leaf_share[rows]).clamp(min=0)
+                target = target.sign() * (target.abs() - params.lambda_l1 * leaf_share[rows]).clamp(
+                    min=0
+                )
             if params.lambda_l2:
                 weight = weight + params.lambda_l2 * leaf_share[rows]
-            yield rows, weight, pull.addcmul_(weight, own_scores[rows], value=share)
+            yield rows, weight, target.addcmul_(weight, own_scores[rows], value=share)
 
     # Two passes, so that no whole float64 table is added to those that 1,000 classes already need.
-    kept = list(parts()) if position.scores.numel() <= _CHUNK_VALUES else None
-    sums = position.scores.new_zeros(2, position.scores.shape[1])
-    for _, weight, pull in kept or parts():
-        sums += torch.stack([weight.sum(0), (pull * (pull / weight.clamp(min=1e-300))).sum(0)])
+    kept = list(parts()) if derivatives.scores.numel() <= _CHUNK_VALUES else None
+    sums = derivatives.scores.new_zeros(2, derivatives.scores.shape[1])
+    for _, weight, target in kept or parts():
+        sums += torch.stack([weight.sum(0), (target * (target / weight.clamp(min=1e-300))).sum(0)])
     weights, energies = peers.total(sums)
     unit = (energies / weights.clamp(min=1e-300)).sqrt()
     norm = unit * (n_rows * len(unit) / energies.sum().clamp(min=1e-300)).clamp(max=1e300)
-    for rows, weight, pull in kept or parts():
-        weight_out[rows], pull_out[rows] = weight * (unit * norm), pull * norm
+    for rows, weight, target in kept or parts():
+        weight_out[rows], target_out[rows] = weight * (unit * norm), target * norm
     return unit
 
 
-def step_over_score(position: Derivatives, own_scores: Tensor, peers: Peers) -> float:
+def step_over_score(derivatives: Derivatives, own_scores: Tensor, peers: Peers) -> float:
     """The size of the Newton step as a share of a chain's scores, both weighted by curvature."""
     floor = (
-        position.damping
-        * peers.total(position.curvature.sum(0))
+        derivatives.damping
+        * peers.total(derivatives.curvature.sum(0))
         / sum(peers.gather(len(own_scores)))
     )
     sums = own_scores.new_zeros(2)
     for rows in value_chunks(own_scores):
-        curvature = position.curvature[rows]
-        step = position.gradient[rows].square() / (curvature + floor).clamp(min=1e-300)
+        curvature = derivatives.curvature[rows]
+        step = derivatives.gradient[rows].square() / (curvature + floor).clamp(min=1e-300)
         sums += torch.stack([step.sum(), (curvature * own_scores[rows].square()).sum()])
     step_energy, score_energy = peers.total(sums).tolist()
     return math.sqrt(step_energy / score_energy) if score_energy > 0 else math.inf
-
-
-def value_chunks(table: Tensor) -> Iterator[slice]:
-    size = 1 + _CHUNK_VALUES // table.shape[1]
-    return (slice(first, first + size) for first in range(0, len(table), size))

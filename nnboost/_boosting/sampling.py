@@ -3,11 +3,10 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from nnboost._learners.backend import random_stream
 from nnboost._objectives.base import Targets
 from nnboost._params import Params
+from nnboost._utils.streams import random_stream
 
 
 def bag(
@@ -28,13 +27,14 @@ def shares(targets: Targets, params: Params, member: int, rank: int) -> NDArray[
     return rng.permutation(int(unit[-1]) + 1)[unit] % params.sample_splits
 
 
-def open_inputs(origins: Tensor, params: Params, round_index: int, member: int) -> Tensor:
-    """1 for each input whose column is drawn in this round, or that has no one column; else 0."""
-    columns, position = origins.unique(return_inverse=True)
-    is_drawn = (columns < 0).numpy()
-    rng = random_stream(params.seed, "columns", round_index, member)
+def open_inputs(
+    origins: NDArray[np.int64], params: Params, round_index: int, member: int
+) -> NDArray[np.bool_]:
+    """Whether each input's column is drawn in this round, or it has no one column."""
+    columns, position = np.unique(origins, return_inverse=True)
+    is_drawn, rng = columns < 0, random_stream(params.seed, "columns", round_index, member)
     is_drawn[~is_drawn] = _drawn(int((~is_drawn).sum()), params.feature_fraction, rng)
-    return torch.from_numpy(is_drawn)[position].float()
+    return is_drawn[position]
 
 
 def _units(targets: Targets) -> NDArray[np.int64]:

@@ -1,66 +1,49 @@
-"""The second stage of encoding: one member's inputs, from a row's readings."""
+"""The second stage of encoding: one member's inputs, from a row's features."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Self
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from nnboost._encoding.scaling import soft_clip
-from nnboost._utils.records import Stored
+from nnboost._encoding.block import FeatureSample, InputBlock
+from nnboost._encoding.blocks import INPUT_BLOCKS
+from nnboost._utils.arrays import Array, Floats, floats, namespace, widened
+from nnboost._utils.records import Record
 
 
-@dataclass(frozen=True, eq=False)
-class Expansion:
-    """Inputs are, in order: smooth copies, ramps, one-hot levels, waves, and zeros to fill up."""
+class Expansion(Record):
+    """A list of input blocks. Zeros follow their inputs, up to the length of `gain`."""
 
-    #: The readings that are passed on, softly clipped.
-    smooth: Tensor
-    #: A ramp rises from 0 to 1 as its reading goes from `low` to `low + 1 / slope`.
-    ramped: Tensor
-    low: Tensor
-    slope: Tensor
-    #: A level is 1 where its reading equals `code`.
-    coded: Tensor
-    code: Tensor
-    #: Waves are cos(first ramps @ frequency + phase).
-    frequency: Tensor
-    phase: Tensor
+    blocks: tuple[InputBlock, ...]
     #: Each input is multiplied by `gain`, and `shift` then centres it.
-    gain: Tensor
-    shift: Tensor
-
-    def __call__(self, readings: Tensor) -> Tensor:
-        """Map (rows, readings) to (rows, inputs)."""
-        parts = self.parts(readings)
-        if n_spare := len(self.gain) - sum(part.shape[1] for part in parts):
-            parts.append(readings.new_zeros(readings.shape[0], n_spare))
-        return torch.cat(parts, 1).mul_(self.gain).add_(self.shift)
-
-    def parts(self, readings: Tensor) -> list[Tensor]:
-        parts = []
-        if len(self.smooth):
-            parts.append(soft_clip(readings.index_select(1, self.smooth)))
-        if len(self.ramped):
-            ramps = readings.index_select(1, self.ramped).sub_(self.low).mul_(self.slope)
-            parts.append(ramps := ramps.clamp_(0, 1))
-        if len(self.coded):
-            parts.append((readings.index_select(1, self.coded) == self.code).float())
-        if len(self.phase):
-            parts.append((ramps[:, : len(self.frequency)] @ self.frequency + self.phase).cos())
-        return parts
+    gain: Floats
+    shift: Floats
 
     @classmethod
-    def restore(cls, stored: Stored, n_readings: int) -> Self:
-        names = ("smooth", "ramped", "coded")
-        smooth, ramped, coded = (stored.positions(name, n_readings) for name in names)
-        low, slope = (stored.get(name, torch.float32, len(ramped)) for name in ("low", "slope"))
-        code = stored.get("code", torch.float32, len(coded))
-        frequency = stored.get("frequency", torch.float32, None, None)
-        n_carriers, n_waves = frequency.shape
-        phase = stored.get("phase", torch.float32, n_waves)
-        gain = stored.get("gain", torch.float32, None)
-        shift = stored.get("shift", torch.float32, len(gain))
-        stored.require(n_waves == 0 or 0 < n_carriers <= len(ramped))
-        stored.require(len(smooth) + len(ramped) + len(coded) + n_waves <= len(gain))
-        return cls(smooth, ramped, low, slope, coded, code, frequency, phase, gain, shift)
+    def fit(cls, sample: FeatureSample) -> Self:
+        """An expansion that is not yet centred."""
+        blocks, gains = zip(*(kind.fit(sample) for kind in INPUT_BLOCKS), strict=True)
+        gain = floats(np.concatenate(gains))
+        return cls(tuple(each for each in blocks if len(each.sources)), gain, np.zeros_like(gain))
+
+    def centred(self, width: int, features: NDArray[np.float32]) -> Self:
+        """The expansion with `width` inputs, each of which has a mean of zero on these rows."""
+        wide = replace(self, gain=widened(self.gain, width), shift=np.zeros(width, np.float32))
+        return replace(wide, shift=floats(-wide.transform(features).mean(0, np.float64)))
+
+    def transform(self, features: Array) -> Array:
+        """Map (rows, features) to (rows, inputs)."""
+        xp, parts = namespace(features), [block.transform(features) for block in self.blocks]
+        if n_spare := len(self.gain) - sum(part.shape[1] for part in parts):
+            shape = (features.shape[0], n_spare)
+            parts.append(xp.zeros(shape, dtype=xp.float32, device=features.device))
+        inputs = xp.concat(parts, axis=1)
+        inputs *= self.gain
+        inputs += self.shift
+        return inputs
+
+    def sources(self) -> NDArray[np.int64]:
+        """The feature behind each input, or −1 for one that mixes features or is padding."""
+        sources = [*(block.sources for block in self.blocks), np.full(len(self.gain), -1)]
+        return np.concatenate(sources)[: len(self.gain)]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
-from nnboost._encoding.signal import EncodingTarget
+from nnboost._encoding.target import EncodingTarget
 
 Values = NDArray[np.float32]
 
@@ -40,8 +40,8 @@ class Distribution:
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
-    """What one member's rows say."""
+class Stumps:
+    """What stumps find in the rows that one member sees."""
 
     #: Each column's share of the loss that stumps remove.
     relevance: NDArray[np.float64]
@@ -50,12 +50,12 @@ class Findings:
 
 
 def search(
-    values: Values, distributions: list[Distribution], signal: EncodingTarget
-) -> list[Findings]:
+    values: Values, distributions: list[Distribution], target: EncodingTarget
+) -> list[Stumps]:
     """Boost stumps on (rows, columns) for all members at once, each without its holdout."""
-    (n_rows, n_columns), n_members = values.shape, len(signal.is_held)
+    (n_rows, n_columns), n_members = values.shape, len(target.is_held)
     if n_columns == 0:
-        return [Findings(np.zeros(0), [])] * n_members
+        return [Stumps(np.zeros(0), [])] * n_members
     cuts = [each.knots(N_BINS - 16)[:-1] for each in distributions]
     edges = (each.values[cut] for each, cut in zip(distributions, cuts, strict=True))
     bins = np.stack([np.searchsorted(*pair) for pair in zip(edges, values.T, strict=True)])
@@ -69,9 +69,9 @@ def search(
         sums = tally @ amounts.reshape(n_rows, -1)
         return sums.reshape(n_columns, N_BINS, *amounts.shape[1:]).cumsum(1)
 
-    is_used = ~signal.is_held.T[:, :, None]
-    weight = (signal.weight[:, None, None] * is_used).astype(np.float32)
-    residual = (signal.pull[:, None] * is_used).astype(np.float32)
+    is_used = ~target.is_held.T[:, :, None]
+    weight = (target.weight[:, None, None] * is_used).astype(np.float32)
+    residual = (target.weighted[:, None] * is_used).astype(np.float32)
     below = sums_up_to_each_cut(weight)
     share = below / np.maximum(below[:, -1:], 1e-9)
     curvature = below * (1 - share) + _PRIOR_ROWS
@@ -79,24 +79,24 @@ def search(
 
     credit = np.zeros((n_members, n_columns, N_BINS))
     for _ in range(_N_PASSES):
-        pull = sums_up_to_each_cut(residual)
-        pull -= share * pull[:, -1:]
-        gains = (pull**2 / curvature).sum(3) * is_cut[:, :, None]
+        sums = sums_up_to_each_cut(residual)
+        sums -= share * sums[:, -1:]
+        gains = (sums**2 / curvature).sum(3) * is_cut[:, :, None]
         for member in range(n_members):
             best_cuts, best_gains = gains[..., member].argmax(1), gains[..., member].max(1)
             for column in np.argsort(-best_gains, kind="stable")[:_STUMPS_PER_PASS]:
                 # Measured anew, since the last stump may have taken what this one would.
                 place = (column, best_cuts[column], member)
                 side = (bins[column] <= place[1]).astype(np.float32) - share[place]
-                own_pull = np.einsum("r,rc->c", side, residual[:, member])
-                step = _SHRINKAGE * own_pull / curvature[place]
+                own_sum = np.einsum("r,rc->c", side, residual[:, member])
+                step = _SHRINKAGE * own_sum / curvature[place]
                 residual[:, member] -= side[:, None] * weight[:, member] * step
-                credit[member, column, place[1]] += own_pull @ step * is_cut[place[:2]]
-    return [_findings(each, cuts) for each in credit]
+                credit[member, column, place[1]] += own_sum @ step * is_cut[place[:2]]
+    return [_stumps(each, cuts) for each in credit]
 
 
-def _findings(credit: NDArray[np.float64], cuts: list[NDArray[np.int64]]) -> Findings:
+def _stumps(credit: NDArray[np.float64], cuts: list[NDArray[np.int64]]) -> Stumps:
     best = np.argsort(-credit, axis=None, kind="stable")[: np.count_nonzero(credit)]
     places = zip(*np.unravel_index(best, credit.shape), strict=True)
     thresholds = [(int(column), int(cuts[column][cut])) for column, cut in places]
-    return Findings(credit.sum(1) / max(credit.sum(), 1e-30), thresholds)
+    return Stumps(credit.sum(1) / max(credit.sum(), 1e-30), thresholds)

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nnboost._data.columns import Columns
-from nnboost._explain.patched_rows import PatchedRows
+from nnboost._data.patched_rows import PatchedRows
 from nnboost._explain.shapley import Score, shapley_values
-from nnboost._explain.summary import Summary
+from nnboost._model.summary import Summary
 from nnboost.errors import NNBoostError
 
-__all__ = ["Score", "Summary", "contributions", "importance"]
+__all__ = ["Score", "contributions", "importance"]
 
 #: "split" importances are whole numbers that add up to about this.
 _SPLIT_TOTAL = 10_000

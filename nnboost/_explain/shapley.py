@@ -12,14 +12,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from torch import Tensor
 
 from nnboost._data.columns import Columns
-from nnboost._explain.patched_rows import BLOCK_CELLS, PatchedRows
-from nnboost._learners.backend import random_stream
+from nnboost._data.patched_rows import BLOCK_CELLS, PatchedRows
+from nnboost._utils.streams import random_stream
 
-#: Raw scores of some rows: (rows, outputs), float64, on the CPU.
-Score = Callable[[Columns], Tensor]
+#: Raw scores of some rows: (rows, outputs), float64.
+Score = Callable[[Columns], NDArray[np.float64]]
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
@@ -37,7 +36,7 @@ def shapley_values(
     `varies` marks the columns that were seen to vary in training.
     """
     n_columns = len(rows.baseline)
-    bias = score(replace(rows, patches=csr_array((1, n_columns)))).numpy()[0]
+    bias = score(replace(rows, patches=csr_array((1, n_columns))))[0]
     stream = random_stream(0, "orders of the columns")
     orders = [stream.permutation(n_columns) for _ in range(np.clip(32 // n_columns, 1, 4))]
     orders += [-order for order in orders]
@@ -73,7 +72,7 @@ def _walk(
         taken = np.repeat(starts, ends - starts) + _count_up(ends - starts)
         parts = (values[taken], positions[taken], np.r_[0, np.cumsum(ends - starts)])
         partial = csr_array(parts, shape=(len(ends), patches.shape[1]))
-        return score(replace(rows, patches=partial)).numpy()
+        return score(replace(rows, patches=partial))
 
     def changes_of(ends: Integers, scores: Floats) -> Floats:
         is_first = np.diff(row_of_patch[ends - 1], prepend=-1) > 0

@@ -1,114 +1,84 @@
-"""A model outside nnboost: as a torch module, or as an ONNX file."""
+"""A model as a torch module."""
 
-import json
-import logging
-import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nnboost._boosting.base import Model
 from nnboost._data.conventions import Conventions
 from nnboost._data.schema import Schema
-from nnboost._objectives.base import Objective
-from nnboost._utils.files import write_atomically
-from nnboost.errors import NNBoostError, import_extra
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.predictor import Predictor
+from nnboost._model.weighted_sum import Term
+from nnboost._utils.records import Record
+from nnboost.errors import NNBoostError
 
-_OPSET = 18
-_INPUT_TYPES = {"float32": torch.float32, "float64": torch.float64}
-
-
-def to_torch(model: Model, schema: Schema, objective: Objective, raw_score: bool) -> nn.Module:
-    """A copy of the model that maps one matrix of all the columns to what `predict` returns."""
-    # A custom objective has no link, and its function and Dataset would stop the module pickling.
-    is_linked = not raw_score and objective.name != "custom"
-    return _Predictor(model, schema, objective if is_linked else None).eval()
+#: Rounds whose networks run as one product. More would export sooner, but take more memory a row.
+_MOST_AT_ONCE = 8
 
 
-def to_onnx(
-    model: Model,
-    schema: Schema,
-    objective: Objective,
-    raw_score: bool,
-    path: str | os.PathLike[str],
-    dtype: str = "float32",
-) -> None:
-    """Write the graph of `to_torch`, for any number of rows of the type `dtype`."""
-    if dtype not in _INPUT_TYPES:
-        raise NNBoostError(f"dtype must be 'float32' or 'float64', not {dtype!r}")
-    import_extra("onnxscript", "onnx")
-    example = torch.zeros(3, len(schema.names), dtype=_INPUT_TYPES[dtype])
-    with _quiet_exporter():
-        program = torch.onnx.export(
-            to_torch(model, schema, objective, raw_score),
-            (example,),
-            input_names=["features"],
-            output_names=["prediction"],
-            dynamic_shapes=({0: torch.export.Dim("rows")},),
-            opset_version=_OPSET,
-            custom_translation_table={torch.ops.aten.softplus.default: _softplus},
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of this installation
-    metadata = {
-        "feature_names": schema.names,
-        "vocabularies": {schema.names[i]: labels for i, labels in schema.vocabularies.items()},
-        "dates": [schema.names[schema.numeric[i]] for i in schema.dates],
-    }
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-    write_atomically(path, program.model_proto.SerializeToString())
+class PredictorModule(nn.Module):
+    """A copy of a model that maps one matrix of all the columns to what `predict` returns."""
 
-
-def _softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
-    """ONNX Runtime's own takes no float64. This form is exact, so it needs no threshold."""
-    op = import_extra("onnxscript", "onnx").opset18
-    zero, one, slope = (op.CastLike(value, x) for value in (0.0, 1.0, float(beta)))
-    tail = op.Log(op.Add(one, op.Exp(op.Neg(op.Abs(op.Mul(x, slope))))))
-    return op.Add(op.Max(x, zero), op.Div(tail, slope))
-
-
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    """The exporter reports on torch's own insides, about which our caller can do nothing."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            yield
-    finally:
-        logger.setLevel(level)
-
-
-class _Predictor(nn.Module):
-    def __init__(self, model: Model, schema: Schema, objective: Objective | None) -> None:
+    def __init__(self, predictor: Predictor, raw_score: bool) -> None:
         super().__init__()
-        self.reader = _Reader(schema)
-        self.model = deepcopy(model.module())  # training it further must not reach the booster
-        self._objective = objective
-        self._n_columns = len(schema.names)
+        terms = predictor.model.terms
+        self.terms = nn.ModuleList(map(_module_of, terms))
+        self.reader = _SchemaModule(predictor.schema)
+        self._weights = [term.weight for term in terms]
+        self._link = None if raw_score else predictor.without_data().link
+        self._shape = len(predictor.schema.names), predictor.model.n_outputs
 
     def forward(self, features: Tensor) -> Tensor:
-        if features.ndim != 2 or features.shape[1] != self._n_columns:
+        n_columns, n_outputs = self._shape
+        if features.ndim != 2 or features.shape[1] != n_columns:
             raise NNBoostError(
-                f"Expected a matrix of {self._n_columns} columns, got shape {tuple(features.shape)}"
+                f"Expected a matrix of {n_columns} columns, got shape {tuple(features.shape)}"
             )
-        scores = self.model(self.reader(features.double()))
-        if self._objective is not None:
-            scores = self._objective.link(scores)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        matrix = self.reader(features.double())
+        scores = matrix.new_zeros(matrix.shape[0], n_outputs)
+        for weight, term in zip(self._weights, self.terms, strict=True):
+            scores = scores + weight * term(matrix)
+        scores = scores if self._link is None else self._link(scores)
+        return scores[:, 0] if n_outputs == 1 else scores
 
 
-class _Reader(nn.Module):
+class RecordModule(nn.Module):
+    """Runs a callable record on a copy of its arrays. Weights and biases are the parameters."""
+
+    def __init__(self, record: Record) -> None:
+        super().__init__()
+        self._record: Any = record.map_named(self._register)
+
+    def forward(self, matrix: Tensor) -> Tensor:
+        return self._record.map_named(lambda path, _: getattr(self, _name_of(path)))(matrix)
+
+    def _register(self, path: str, array: np.ndarray) -> np.ndarray:
+        if "weight" in path or "bias" in path:
+            self.register_parameter(_name_of(path), nn.Parameter(torch.tensor(array)))
+        else:
+            self.register_buffer(_name_of(path), torch.tensor(array))
+        return np.empty(0)
+
+
+def _name_of(path: str) -> str:
+    return path[1:].replace(".", "_")
+
+
+def _module_of(term: Term) -> nn.Module:
+    if not isinstance(term.model, Ensemble):
+        raise NNBoostError(
+            f"This model holds {term.method}'s trees, which torch and ONNX cannot run"
+        )
+    if term.translation:
+        raise NNBoostError(
+            "The models in this sum read their columns differently: export them one by one"
+        )
+    return RecordModule(term.model.function(_MOST_AT_ONCE))
+
+
+class _SchemaModule(nn.Module):
     """What a schema does to the numeric columns, among which are the ordered categories."""
 
     is_numeric: Tensor
@@ -122,7 +92,9 @@ class _Reader(nn.Module):
         n_levels = [len(schema.vocabularies.get(i, ())) for i in range(len(schema.names))]
         self.register_buffer("n_levels", torch.tensor(n_levels, dtype=torch.float64))
         self._missing, self._missing_is_zero = conventions.missing, conventions.missing_is_zero
-        self.bins = _Bins(conventions, len(schema.names)) if conventions.bins else nn.Identity()
+        self.bins = (
+            _BinsModule(conventions, len(schema.names)) if conventions.bins else nn.Identity()
+        )
 
     def forward(self, features: Tensor) -> Tensor:
         is_unknown = (self.n_levels > 0) & ((features < 0) | (features >= self.n_levels))
@@ -134,7 +106,7 @@ class _Reader(nn.Module):
         return torch.where(self.is_numeric, self.bins(numbers), features)
 
 
-class _Bins(nn.Module):
+class _BinsModule(nn.Module):
     """Replaces each number by the value of its bin. ONNX has no sorted search, so it bisects."""
 
     edges: Tensor  # (bins, columns), padded with infinity

@@ -1,1 +1,1 @@
-"""Learner networks, and the one loop that fits them."""
+"""The weak learners, the one loop that fits them, and its fast paths."""

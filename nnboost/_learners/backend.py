@@ -1,41 +1,18 @@
-"""Where and how tensors are computed: device, precision, threads and random streams."""
+"""Where and how training computes: device, precision, threads and ranks."""
 
-import hashlib
-import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Self
 
-import numpy as np
 import psutil
 import torch
-from torch import Tensor
 
-from nnboost.errors import NNBoostError
+from nnboost._utils.hardware import BLAS_THREADS, Hardware, ThreadCount
+from nnboost._utils.peers import Peers
 
-T = TypeVar("T")
 CPU = torch.device("cpu")
-
-
-class Peers:
-    """The processes that train one model together. This base class is one process alone."""
-
-    rank = 0
-    size = 1
-
-    def total(self, tensor: Tensor) -> Tensor:
-        """Sum a tensor over the ranks, in place."""
-        return tensor
-
-    def gather(self, value: T) -> list[T]:
-        """Every rank's value, in rank order."""
-        return [value]
-
-    def first(self, value: T) -> T:
-        """Rank 0's value. Other processors or thread counts compute other last digits."""
-        return self.gather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
+_TORCH_THREADS = ThreadCount(torch.get_num_threads, torch.set_num_threads)
 
 
 @dataclass(frozen=True)
@@ -46,8 +23,12 @@ class Backend:
     peers: Peers = Peers()  # noqa: RUF009 (stateless)
 
     @classmethod
-    def named(cls, device: str, n_threads: int = 0, peers: Peers | None = None) -> "Backend":
-        return cls(_find_device(device), n_threads, peers or Peers())
+    def named(cls, device: str, n_threads: int = 0, peers: Peers | None = None) -> Self:
+        return cls(torch.device(Hardware.named(device).device), n_threads, peers or Peers())
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(str(self.device), self.n_threads)
 
     @property
     def score_device(self) -> torch.device:
@@ -59,11 +40,9 @@ class Backend:
         """Whether bfloat16 products run in hardware. Emulated ones are slower than float32."""
         if self.device.type == "cuda":
             return torch.cuda.get_device_capability(self.device) >= (8, 0)
-        return (
-            self.device.type == "cpu"
-            and torch.backends.mkldnn.is_available()
-            and torch.cpu._is_avx512_bf16_supported()
-        )
+        # torch has no public test for the instructions. Without its private one, float32 serves.
+        has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+        return self.device == CPU and torch.backends.mkldnn.is_available() and has_instructions
 
     @property
     def fitting_dtype(self) -> torch.dtype:
@@ -71,12 +50,11 @@ class Backend:
 
     def device_bytes(self) -> int:
         """The memory that this process could still use on a GPU, or all of the host's."""
-        if self.device.type == "cuda":
-            unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
-                self.device
-            )
-            return torch.cuda.mem_get_info(self.device)[0] + unused
-        if self.device.type == "mps":
+        cuda, device = torch.cuda, self.device
+        if device.type == "cuda":
+            unused = cuda.memory_reserved(device) - cuda.memory_allocated(device)
+            return cuda.mem_get_info(device)[0] + unused
+        if device.type == "mps":
             return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
         return int(psutil.virtual_memory().total)
 
@@ -84,75 +62,11 @@ class Backend:
     def active(self) -> Iterator[None]:
         """Apply the thread count, and shield the work from the caller's torch settings."""
         with (
-            _THREADS.set_to(self.n_threads),
+            _TORCH_THREADS.set_to(self.n_threads) if self.n_threads > 0 else nullcontext(),
+            BLAS_THREADS.set_to(1),  # numpy's idle threads would spin on torch's cores
             torch.inference_mode(False),
             torch.no_grad(),
             torch.autocast(self.device.type, enabled=False),
             nullcontext() if torch.get_default_device() == CPU else CPU,  # it slows every call
         ):
             yield
-
-
-def random_stream(seed: int, *purpose: str | int) -> np.random.Generator:
-    """A private generator for one use, such as `(seed, "batches", round)`.
-
-    It is numpy's, so every device draws the same numbers and torch's global stream is untouched.
-    """
-    digest = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
-    return np.random.default_rng(int.from_bytes(digest[:16]))
-
-
-def _find_device(name: str) -> torch.device:
-    name = name.strip().lower()
-    if name == "auto":
-        has_mps = torch.backends.mps.is_available()
-        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
-    elif name == "gpu":
-        name = "mps" if torch.backends.mps.is_available() else "cuda"
-    if name == "cpu":
-        return CPU
-    if name == "mps":
-        if not torch.backends.mps.is_available():
-            raise NNBoostError("device='mps' is not available: torch finds no Apple GPU")
-        return torch.device(name)
-    match = re.fullmatch(r"cuda(?::(\d+))?", name)
-    if match is None:
-        raise NNBoostError(f"device={name!r} is not one of cpu, cuda, cuda:N, gpu, mps or auto")
-    n_found = torch.cuda.device_count()
-    if int(match[1] or 0) >= n_found:
-        raise NNBoostError(
-            f"device={name!r} is not available: torch {torch.__version__} finds {n_found} CUDA "
-            "devices. Use device='auto' to take a GPU only where there is one"
-        )
-    return torch.device("cuda", int(match[1] or torch.cuda.current_device()))
-
-
-class _ThreadCount:
-    """Torch's thread count belongs to the process, so the last caller out restores it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._n_callers = 0
-        self._original = 0
-
-    @contextmanager
-    def set_to(self, n_threads: int) -> Iterator[None]:
-        if n_threads <= 0:
-            yield
-            return
-        with self._lock:
-            if self._n_callers == 0:
-                self._original = torch.get_num_threads()
-            self._n_callers += 1
-            # OpenMP also keeps a count for each thread, which is this caller's to restore.
-            own = torch.get_num_threads()
-            torch.set_num_threads(n_threads)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._n_callers -= 1
-                torch.set_num_threads(own if self._n_callers else self._original)
-
-
-_THREADS = _ThreadCount()

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nnboost._learners.backend import Peers
-from nnboost._learners.network import ACTIVATIONS, Network
+from nnboost._learners.fast_paths import activation_backward, adamw
+from nnboost._model.network import Network
+from nnboost._utils.peers import Peers
 
-BETAS = (0.9, 0.95)
+_ACTIVATIONS = {"silu": torch.nn.functional.silu, "relu": torch.relu}
 #: Input scales learn faster than weights, so that a useless input fades within a round.
 SCALE_SPEEDUP = 6.0
 
@@ -31,7 +32,7 @@ class Limits:
 
 
 class Descent:
-    """Networks being fitted, with their optimiser's state."""
+    """Networks being fitted, with their optimiser's state. `start` holds them as tensors."""
 
     def __init__(
         self, start: Network, limits: Limits, weight_decay: float, dtype: torch.dtype, peers: Peers
@@ -49,7 +50,7 @@ class Descent:
         self._n_steps = self._values.new_zeros(())
         n_scales = start.scale.numel()
         self._groups = [
-            [[buffer[part]] for buffer in (self._values, self._slopes, *self._moments)]
+            [buffer[part] for buffer in (self._values, self._slopes, *self._moments)]
             for part in (slice(n_scales), slice(n_scales, None))
         ]
         self._project()
@@ -61,7 +62,7 @@ class Descent:
         layer_inputs, sums = [inputs], []
         for matrix, bias in zip(weights[:-1], net.biases, strict=False):
             sums.append(torch.baddbmm(bias, layer_inputs[-1], matrix))
-            layer_inputs.append(ACTIVATIONS[net.activation](sums[-1]))
+            layer_inputs.append(_ACTIVATIONS[net.activation](sums[-1]))
         outputs = torch.baddbmm(net.biases[-1], layer_inputs[-1], weights[-1])
 
         delta = loss_slope(outputs).to(inputs.dtype)
@@ -71,10 +72,7 @@ class Descent:
             if layer == 0:
                 break
             delta = torch.bmm(delta, weights[layer].mT)
-            if net.activation == "silu":
-                delta = torch.ops.aten.silu_backward(delta, sums[layer - 1])
-            else:
-                delta = torch.ops.aten.threshold_backward(delta, sums[layer - 1], 0)
+            delta = activation_backward(delta, sums[layer - 1], net.activation)
         if self._limits.learns is not None:
             slope.weights[0].mul_(self._limits.learns)
         torch.sum(slope.weights[0] * net.weights[0], 2, keepdim=True, out=slope.scale)
@@ -86,12 +84,7 @@ class Descent:
         self._n_steps += 1
         settings = ((rate * SCALE_SPEEDUP, 0.0), (rate, self._weight_decay))
         for group, (group_rate, decay) in zip(self._groups, settings, strict=True):
-            values, slopes, means, squares = group
-            # The kernel of torch.optim.AdamW(fused=True), whose Python costs as much again.
-            torch._fused_adamw_(
-                values, slopes, means, squares, [], [self._n_steps], lr=group_rate, eps=1e-8,
-                beta1=BETAS[0], beta2=BETAS[1], weight_decay=decay, amsgrad=False, maximize=False,
-            )  # fmt: skip
+            adamw(group, self._n_steps, group_rate, decay)
         if self._limits.sparsity is not None:
             self.network.scale.sub_(self._limits.sparsity * settings[0][0])
         self._project()
@@ -104,9 +97,9 @@ class Descent:
 
 
 def _flatten(network: Network) -> Tensor:
-    return torch.cat([tensor.flatten() for tensor in network.tensors])
+    return torch.cat([tensor.flatten() for tensor in network.arrays])
 
 
 def _views(flat: Tensor, like: Network) -> Network:
-    parts = flat.split([tensor.numel() for tensor in like.tensors])
-    return like.holding([p.view(t.shape) for p, t in zip(parts, like.tensors, strict=True)])
+    parts = flat.split([tensor.numel() for tensor in like.arrays])
+    return like.holding([p.view(t.shape) for p, t in zip(parts, like.arrays, strict=True)])

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost._learners.backend import Backend
-from nnboost._learners.descent import Descent, Limits
-from nnboost._learners.network import Network
+from nnboost._learners.descent import Descent
 
 #: Maps row numbers (steps, networks, batch) to inputs (steps, networks, batch, inputs).
 InputSource = Callable[[Tensor], Tensor]
@@ -27,7 +26,6 @@ class Schedule:
     #: Rows in a step on this rank.
     batch_size: int
     rate: float
-    weight_decay: float
     #: What each row's gradient is multiplied by, so that those of all ranks add up to a mean.
     row_share: float = 1.0
 
@@ -41,48 +39,55 @@ class Schedule:
 
 @dataclass(frozen=True)
 class FitTargets:
-    """Least squares on the target pull / weight. The first axis counts the networks."""
+    """Least squares on the targets. The first axis counts the networks."""
 
     inputs: InputSource
-    #: (networks, rows, outputs)
+    #: (networks, rows, outputs). A target is kept times its weight, which may be zero.
     weight: Tensor
-    pull: Tensor
+    weighted_target: Tensor
     #: The rows that each network may see.
     rows: Sequence[NDArray[np.int64]]
-    #: The share of each network's inputs that a step drops.
-    dropout: Sequence[float]
 
 
 def fit(
-    start: Network,
-    lesson: FitTargets,
+    descent: Descent,
+    targets: FitTargets,
     schedule: Schedule,
-    limits: Limits,
+    dropout: Sequence[float],
     backend: Backend,
     streams: Sequence[np.random.Generator],
-) -> Network:
-    """Fit the networks together, each drawing its batches and dropout from its own stream."""
+) -> None:
+    """Fit the networks together, each drawing its batches and dropout from its own stream.
+
+    `dropout` is the share of each network's inputs that a step drops.
+    """
     device, dtype = backend.device, backend.fitting_dtype
-    start = start.on(device)
-    descent = Descent(start, limits, schedule.weight_decay, dtype, backend.peers)
-    n_steps, batch_shape = schedule.n_steps, (len(streams), schedule.batch_size, start.widths[0])
-    orders = [_batches(rows, schedule, rng) for rows, rng in zip(lesson.rows, streams, strict=True)]
-    order = torch.from_numpy(np.stack(orders, 1)).to(lesson.weight.device)
-    masks = _Masks(lesson.dropout, batch_shape, n_steps, streams, device, dtype)
+    n_steps, d_inputs = schedule.n_steps, descent.network.widths[0]
+    batch_shape = (len(streams), schedule.batch_size, d_inputs)
+    orders = [
+        _batches(rows, schedule, rng) for rows, rng in zip(targets.rows, streams, strict=True)
+    ]
+    order = torch.from_numpy(np.stack(orders, 1)).to(targets.weight.device)
+    masks = _Masks(dropout, batch_shape, n_steps, streams, device, dtype)
     rates = schedule.rates().tolist()
 
-    networks = torch.arange(len(streams), device=order.device)[:, None] * lesson.weight.shape[1]
+    networks = torch.arange(len(streams), device=order.device)[:, None] * targets.weight.shape[1]
     block_steps = max(1, _BLOCK_VALUES[device.type] // int(np.prod(batch_shape)))
     for first in range(0, n_steps, block_steps):
         rows = order[first : first + block_steps]
-        inputs = lesson.inputs(rows).to(device, dtype)
-        weight, pull = (
+        inputs = targets.inputs(rows).to(device, dtype)
+        weight, weighted_target = (
             take(table.flatten(0, 1), rows + networks).to(device) * schedule.row_share
-            for table in (lesson.weight, lesson.pull)
+            for table in (targets.weight, targets.weighted_target)
         )
         for i in range(len(rows)):
-            _step(descent, rates[first + i], masks.apply(first + i, inputs[i]), weight[i], pull[i])
-    return descent.network
+            _step(
+                descent,
+                rates[first + i],
+                masks.apply(first + i, inputs[i]),
+                weight[i],
+                weighted_target[i],
+            )
 
 
 def take(table: Tensor, rows: Tensor) -> Tensor:
@@ -131,6 +136,8 @@ class _Masks:
         )
 
 
-def _step(descent: Descent, rate: float, inputs: Tensor, weight: Tensor, pull: Tensor) -> None:
-    descent.differentiate(inputs, lambda outputs: (outputs * weight).sub_(pull))
+def _step(
+    descent: Descent, rate: float, inputs: Tensor, weight: Tensor, weighted_target: Tensor
+) -> None:
+    descent.differentiate(inputs, lambda outputs: (outputs * weight).sub_(weighted_target))
     descent.update(rate)

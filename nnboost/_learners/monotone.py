@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nnboost._learners.network import Network
+from nnboost._model.network import Network
 
 
 def monotone_bounds(like: Network, directions: Tensor) -> tuple[Network, Network]:

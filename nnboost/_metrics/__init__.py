@@ -10,10 +10,10 @@ from nnboost._metrics.base import Metric
 from nnboost._metrics.columnwise import Formula
 from nnboost._objectives.base import Objective, Targets, refuse_labels
 from nnboost._objectives.classification import check_classes, check_probabilities
-from nnboost._objectives.numerics import softplus
 from nnboost._objectives.queries import Queries, check_relevance, gain_table
 from nnboost._objectives.regression import quantile_levels
 from nnboost._params.objective import ObjectiveParams
+from nnboost._utils.arrays import softplus
 from nnboost.errors import NNBoostError
 
 __all__ = ["Metric", "make_metrics"]
@@ -123,7 +123,7 @@ def _of_columns(name: str, params: ObjectiveParams, objective: Objective) -> Met
     )
     need = f"one score for each label, not {objective.n_outputs}"
     _require(has_estimate, name, need, of_classes=params.num_class > 1)
-    predict: Callable[[Tensor], Tensor] = objective.estimate
+    predict: Callable[[Tensor], Tensor] = objective.link.estimate
     if name == "quantile":
         formulas = [columnwise.quantile(level) for level in quantile_levels(params)]
         if len(formulas) > 1:

@@ -4,23 +4,26 @@ import base64
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from nnboost._data.schema import Schema
-from nnboost._explain import Summary
-from nnboost._learners.backend import Backend
+from nnboost._data.translation import Translation
+from nnboost._model import format_1
+from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
-from nnboost._model.weighted_sum import WeightedSum, under
-from nnboost._objectives import make_objective
+from nnboost._model.summary import Summary
+from nnboost._model.trees import Trees
+from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._params import Params, parse
 from nnboost._params.general import DatasetParams
-from nnboost._utils import files
+from nnboost._utils import files, records
+from nnboost._utils.hardware import Hardware
 from nnboost.errors import NNBoostError
+from nnboost_adapters.tree_models import LOADERS
 
 _KIND = "model"
 #: These describe the machine and the run, so a loaded model does not inherit them.
@@ -39,14 +42,37 @@ class _MissingModelError(NNBoostError, FileNotFoundError):
     """LightGBM raises its own error here and Python another, so handlers for either catch it."""
 
 
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, strict=True)
+
+
+class _TermHeader(_Strict):
+    method: Literal["gbnn", "grownet", "resfgb", "lightgbm", "xgboost"]
+    weight: float
+    first_round: int
+    columns: dict[str, Any] | None = Field(alias="schema")
+    model: dict[str, Any]
+
+
+class _SumHeader(_Strict):
+    terms: list[_TermHeader]
+    n_outputs: PositiveInt
+
+
+class _ObjectiveHeader(_Strict):
+    name: str
+    n_labels: PositiveInt
+    learned: dict[str, list[float]]
+
+
 class _Header(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     params: dict[str, Any]
     columns: dict[str, Any]
-    objective: dict[str, Any]
-    model: dict[str, Any]
-    earlier: list[dict[str, Any]]
+    objective: _ObjectiveHeader
+    model: _SumHeader
+    earlier: list[_SumHeader]
     notes: dict[str, Any]
     run: RunRecord | None
 
@@ -71,7 +97,7 @@ def loads(content: bytes, source: str) -> tuple[Predictor, RunRecord | None]:
         raise NNBoostError(f"{source}: {error}{_hint(content[:8])}") from error
     try:
         checked = _Header.model_validate(header)
-        return _rebuild(checked, arrays), checked.run
+        return _rebuild(checked, arrays, files.format_of(content)), checked.run
     except ImportError:
         raise
     except Exception as error:
@@ -140,15 +166,23 @@ def _to_arrays(
     """The file's header and its named arrays."""
     arrays = {f"summary/{name}": array for name, array in predictor.summary.state().items()}
 
+    def store_term(prefix: str, term: Term) -> dict[str, Any]:
+        if isinstance(term.model, Trees):
+            model = term.model.store(arrays, f"{prefix}/")
+        else:
+            model = records.store(term.model, arrays, prefix)
+        schema = term.translation and term.translation.target.state()
+        placing = {name: getattr(term, name) for name in ("method", "weight", "first_round")}
+        return placing | {"schema": schema, "model": model}
+
     def store(prefix: str, model: WeightedSum) -> dict[str, Any]:
-        header, tensors = model.state()
-        arrays.update({prefix + name: tensor.numpy(force=True) for name, tensor in tensors.items()})
-        return header
+        terms = [store_term(f"{prefix}{i}", term) for i, term in enumerate(model.terms)]
+        return {"terms": terms, "n_outputs": model.n_outputs}
 
     header = {
         "params": saved_params(predictor.params),
         "columns": predictor.schema.state(),
-        "objective": predictor.objective.state(),
+        "objective": dict(predictor.objective),
         "model": store("model/", predictor.model),
         "earlier": [store(f"earlier/{i}/", m) for i, m in enumerate(predictor.earlier.values())],
         "notes": dict(predictor.notes),
@@ -157,29 +191,43 @@ def _to_arrays(
     return header, arrays
 
 
-def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]]) -> Predictor:
+def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]], file_format: int) -> Predictor:
     params, schema = parse(header.params), Schema.from_state(header.columns)
-    summary = Summary.from_state(under("summary/", arrays), schema)
-    tensors = {
-        name: torch.from_numpy(np.require(a, requirements="W")) for name, a in arrays.items()
-    }
-    backend = Backend(n_threads=1)
-    with backend.active():
-        model = WeightedSum.from_state((header.model, under("model/", tensors)), schema)
-        earlier = [
-            WeightedSum.from_state((each, under(f"earlier/{i}/", tensors)), schema)
-            for i, each in enumerate(header.earlier)
-        ]
-        objective = make_objective(params, None, state=header.objective)
-        # Scoring one row shows now, and not in service, that columns, model and link agree.
-        row = schema.from_matrix(summary.baseline[None])
-        for each in (model, *earlier):
-            if each.n_outputs != objective.n_outputs:
-                raise NNBoostError("The model and its objective differ in their outputs")
-            if not each.scores(row, backend).isfinite().all():
-                raise NNBoostError("The model's scores are not finite")
+    of_summary = {name.removeprefix("summary/"): array for name, array in arrays.items()}
+    summary, objective = Summary.from_state(of_summary, schema), header.objective
+
+    def restore_term(prefix: str, term: _TermHeader) -> Term:
+        saved = term.model
+        if term.method not in LOADERS and file_format == 1:
+            saved = records.store(format_1.read_ensemble(saved, arrays, prefix), arrays, prefix)
+        if term.method in LOADERS:
+            model = Trees.restore(saved, arrays, prefix)
+        else:
+            model = records.restore(Ensemble, saved, arrays)
+        translation = Translation(schema, Schema.from_state(term.columns)) if term.columns else None
+        return Term(term.method, model, term.weight, term.first_round, translation)
+
+    def restore(prefix: str, saved: _SumHeader) -> WeightedSum:
+        terms = tuple(restore_term(f"{prefix}{i}/", term) for i, term in enumerate(saved.terms))
+        widths = {
+            saved.n_outputs,
+            len(objective.learned["start"]),
+            *(t.model.n_outputs for t in terms),
+        }
+        if len(widths) > 1 or objective.name != params.objective_name:
+            raise NNBoostError("The model does not fit its objective")
+        return WeightedSum(terms, saved.n_outputs)
+
+    model = restore("model/", header.model)
+    earlier = [restore(f"earlier/{i}/", each) for i, each in enumerate(header.earlier)]
     by_round = {each.n_rounds: each for each in earlier}
-    return Predictor(model, schema, objective, summary, params, by_round, header.notes)
+    predictor = Predictor(model, schema, dict(objective), summary, params, by_round, header.notes)
+    # Scoring one row shows now, and not in service, that columns, model and link agree.
+    row = schema.from_matrix(summary.baseline[None])
+    for each in (model, *earlier):
+        if not np.isfinite(predictor.link(each.scores(row, Hardware(n_threads=1)))).all():
+            raise NNBoostError("The model's scores are not finite")
+    return predictor
 
 
 def _hint(start: bytes) -> str:

@@ -6,19 +6,20 @@ from functools import cached_property, lru_cache
 from typing import Any, Self
 
 from nnboost._data.schema import Schema
-from nnboost._explain import Summary
+from nnboost._model.link import Link
+from nnboost._model.summary import Summary
 from nnboost._model.weighted_sum import WeightedSum
-from nnboost._objectives import Objective, make_objective
 from nnboost._params import Params
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Never changed once made, so threads may predict while another trains."""
+    """A model with its columns and link. It never changes, so threads may share it."""
 
     model: WeightedSum
     schema: Schema
-    objective: Objective
+    #: What the objective learned from the labels, as JSON.
+    objective: Mapping[str, Any]
     summary: Summary
     params: Params
     #: Earlier rounds that are saved beside the model, since they could not be rebuilt from it.
@@ -29,6 +30,10 @@ class Predictor:
     @cached_property
     def n_rounds(self) -> int:
         return self.model.n_rounds
+
+    @cached_property
+    def link(self) -> Link:
+        return Link(self.params.objective_name, self.params)
 
     def between(self, start: int, end: int) -> WeightedSum:
         """What the rounds after `start`, up to `end`, add to the score."""
@@ -52,12 +57,10 @@ class Predictor:
         return replace(self, earlier=earlier)
 
     def without_data(self) -> Self:
-        """A custom objective refers to its Dataset, so it gives way to what a file would hold."""
+        """Without a custom objective, which is code and may hold on to its rows."""
         if not callable(self.params.objective):
             return self
-        params = self.params.model_copy(update={"objective": "custom"})
-        objective = make_objective(params, None, state=self.objective.state())
-        return replace(self, params=params, objective=objective)
+        return replace(self, params=self.params.model_copy(update={"objective": "custom"}))
 
     def _after(self, n_rounds: int) -> WeightedSum:
         if n_rounds >= self.n_rounds:

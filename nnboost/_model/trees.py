@@ -1,27 +1,25 @@
 """A LightGBM or XGBoost model as one term of a weighted sum."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
-from torch import Tensor
 
-from nnboost._boosting.base import State
 from nnboost._data.columns import Columns
 from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label, to_label
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.translation import match_columns, plain_schema
-from nnboost._learners.backend import Backend
+from nnboost._utils.hardware import Hardware
 from nnboost.errors import NNBoostError, import_extra
 from nnboost_adapters.tree_models import LOADERS, TreeModel
 
 
 @dataclass(frozen=True)
 class Trees:
-    """Implements `Model`, for columns that were read under the schema from `schema_of`."""
+    """A tree model's first rounds, for columns that were read under the schema from `schema_of`."""
 
     model: TreeModel
     n_rounds: int
@@ -30,39 +28,33 @@ class Trees:
     def n_outputs(self) -> int:
         return self.model.n_outputs
 
-    def scores(self, columns: Columns, backend: Backend) -> Tensor:
+    def scores(self, columns: Columns, hardware: Hardware) -> NDArray[np.float64]:
         schema, rows = columns.layout, slice(None)
         assert isinstance(schema, Schema)
         if len(schema.names) != self.model.n_columns:
             raise NNBoostError(f"The {self.model.library} model does not fit its columns")
         if self.n_rounds == 0:  # Both libraries would read that as all rounds.
-            return torch.zeros(columns.n_rows, self.n_outputs, dtype=torch.float64)
+            return np.zeros((columns.n_rows, self.n_outputs))
         zero_is_missing = schema.conventions.missing == 0
         if columns.is_sparse and zero_is_missing == self.model.absent_is_missing:
             matrix = csr_matrix(columns.sparse_numbers(rows))
         else:
             matrix = schema.to_matrix(columns, rows)
-        return torch.from_numpy(self.model.raw_scores(matrix, self.n_rounds, backend.n_threads))
+        return self.model.raw_scores(matrix, self.n_rounds, hardware.n_threads)
 
     def cut(self, n_rounds: int) -> Self:
         return replace(self, n_rounds=n_rounds)
 
-    def module(self) -> torch.nn.Module:
-        raise NNBoostError(
-            f"This model holds {self.model.library}'s trees, which torch and ONNX cannot run"
-        )
-
-    def state(self) -> State:
-        saved = torch.from_numpy(np.frombuffer(self.model.saved, np.uint8).copy())
-        return {"library": self.model.library, "n_rounds": self.n_rounds}, {"saved": saved}
+    def store(self, arrays: dict[str, NDArray[Any]], prefix: str) -> dict[str, Any]:
+        arrays[f"{prefix}saved"] = np.frombuffer(self.model.saved, np.uint8)
+        return {"library": self.model.library, "n_rounds": self.n_rounds}
 
     @classmethod
-    def from_state(cls, state: State) -> Self:
-        header, tensors = state
+    def restore(cls, header: dict[str, Any], arrays: dict[str, NDArray[Any]], prefix: str) -> Self:
         library, n_rounds = header["library"], header["n_rounds"]
         load = LOADERS[library]
         import_extra(library, library)
-        model = load(tensors["saved"].numpy().tobytes())
+        model = load(arrays[f"{prefix}saved"].tobytes())
         if type(n_rounds) is not int or not 0 <= n_rounds <= model.n_rounds:
             raise NNBoostError(f"The {library} model does not have {n_rounds} rounds")
         return cls(model, n_rounds)

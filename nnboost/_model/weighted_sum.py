@@ -4,32 +4,31 @@ Terms may run side by side, as in a blend or a refit, or one after another, as w
 from a tree model. Both are said by the round at which each term starts.
 """
 
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from nnboost._boosting import load_model
-from nnboost._boosting.base import Model, State
 from nnboost._data.columns import Columns
 from nnboost._data.schema import Schema
 from nnboost._data.translation import Translation, is_same
-from nnboost._learners.backend import Backend
+from nnboost._model.ensemble import Ensemble, EnsembleFunction
+from nnboost._model.tower import Tower
 from nnboost._model.trees import Trees
+from nnboost._utils.hardware import Hardware
 from nnboost.errors import NNBoostError
-from nnboost_adapters.tree_models import LOADERS
+
+Scores = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Term:
     #: The value of `boosting`, or the name of a tree library.
     method: str
-    model: Model
+    model: Ensemble | Trees
     weight: float = 1.0
     #: How many of the sum's rounds come before this model's first. Negative in a slice.
     first_round: int = 0
@@ -40,14 +39,19 @@ class Term:
     def last_round(self) -> int:
         return self.first_round + self.model.n_rounds
 
-    def scores(self, columns: Columns, backend: Backend) -> Tensor:
-        if self.translation is None:
-            scores = self.model.scores(columns, backend)
-        else:
-            scores = torch.empty(columns.n_rows, self.model.n_outputs, dtype=torch.float64)
-            for rows, block in self.translation.blocks(columns):
-                scores[rows] = self.model.scores(block, backend)
+    def scores(self, columns: Columns, hardware: Hardware) -> Scores:
+        score = partial(self.model.scores, hardware=hardware)
+        scores = self.apply(score, self.model.n_outputs, columns)
         return scores if self.weight == 1 else scores * self.weight
+
+    def apply(self, function: Callable[[Columns], Scores], width: int, columns: Columns) -> Scores:
+        """A function's results, of shape (rows, width), on the columns as this term reads them."""
+        if self.translation is None:
+            return function(columns)
+        results = np.empty((columns.n_rows, width))
+        for rows, block in self.translation.blocks(columns):
+            results[rows] = function(block)
+        return results
 
     def moved(self, own: Schema, shared: Schema) -> Self:
         """This term of a sum that reads `own`, as a term of a sum that reads `shared`."""
@@ -61,7 +65,7 @@ class Term:
 
 @dataclass(frozen=True)
 class WeightedSum:
-    """Like a `Model`, but rebuilt from its state together with a schema."""
+    """The raw score is the sum of each term's, times its weight."""
 
     terms: tuple[Term, ...]
     n_outputs: int
@@ -70,22 +74,20 @@ class WeightedSum:
     def n_rounds(self) -> int:
         return max((term.last_round for term in self.terms), default=0)
 
-    def scores(self, columns: Columns, backend: Backend) -> Tensor:
+    def scores(self, columns: Columns, hardware: Hardware) -> Scores:
         if not self.terms:
-            return torch.zeros(columns.n_rows, self.n_outputs, dtype=torch.float64)
-        first, *rest = self.terms
-        return sum((term.scores(columns, backend) for term in rest), first.scores(columns, backend))
+            return np.zeros((columns.n_rows, self.n_outputs))
+        parts = (term.scores(columns, hardware) for term in self.terms)
+        return sum(parts, next(parts))
 
-    def representation(self, columns: Columns, backend: Backend) -> NDArray[np.float64]:
+    def representation(self, columns: Columns, hardware: Hardware) -> Scores:
         """What the one ResFGB term has learned to make of the rows."""
-        terms = [term for term in self.terms if hasattr(term.model, "representation")]
-        if len(terms) != 1:
+        terms = [term for term in self.terms if term.method == "resfgb"]
+        if len(terms) != 1 or not isinstance(model := terms[0].model, Ensemble):
             raise NNBoostError("transform needs one model that was trained with boosting='resfgb'")
-        model: Any = terms[0].model
-        translation = terms[0].translation
-        blocks = [block for _, block in translation.blocks(columns)] if translation else [columns]
-        parts = [model.representation(block, backend).cpu() for block in blocks]
-        return torch.cat(parts).double().numpy()
+        width = sum(each.width for each in model.members if isinstance(each, Tower))
+        represent = partial(model.apply, EnsembleFunction.representation, width, hardware=hardware)
+        return terms[0].apply(represent, width, columns)
 
     def cut(self, n_rounds: int) -> Self:
         return self.with_terms(
@@ -111,69 +113,3 @@ class WeightedSum:
 
     def with_terms(self, terms: Iterable[Term]) -> Self:
         return type(self)(tuple(terms), self.n_outputs)
-
-    def module(self) -> torch.nn.Module:
-        modules = [term.model.module() for term in self.terms]
-        if any(term.translation for term in self.terms):
-            raise NNBoostError(
-                "The models in this sum read their columns differently: export them one by one"
-            )
-        weights = [term.weight for term in self.terms]
-        return modules[0] if weights == [1] else _SumModule(modules, weights)
-
-    def state(self) -> State:
-        headers = []
-        tensors: dict[str, Tensor] = {}
-        for i, term in enumerate(self.terms):
-            header, own = term.model.state()
-            tensors |= {f"{i}/{name}": tensor for name, tensor in own.items()}
-            headers.append(
-                {
-                    "method": term.method,
-                    "weight": term.weight,
-                    "first_round": term.first_round,
-                    "schema": term.translation and term.translation.target.state(),
-                    "model": header,
-                }
-            )
-        return {"terms": headers, "n_outputs": self.n_outputs}, tensors
-
-    @classmethod
-    def from_state(cls, state: State, schema: Schema) -> Self:
-        header, tensors = state
-        terms = tuple(
-            _load_term(term, under(f"{i}/", tensors), schema)
-            for i, term in enumerate(header["terms"])
-        )
-        n_outputs = header["n_outputs"]
-        if type(n_outputs) is not int or any(t.model.n_outputs != n_outputs for t in terms):
-            raise NNBoostError("The terms differ in their number of outputs")
-        return cls(terms, n_outputs)
-
-
-def under(prefix: str, named: dict[str, Any]) -> dict[str, Any]:
-    """The entries whose names start with `prefix`, without it."""
-    return {name.removeprefix(prefix): v for name, v in named.items() if name.startswith(prefix)}
-
-
-def _load_term(header: dict[str, Any], tensors: dict[str, Tensor], schema: Schema) -> Term:
-    method, weight, first_round = header["method"], header["weight"], header["first_round"]
-    if not math.isfinite(weight) or type(first_round) is not int:
-        raise NNBoostError("A term's weight or first round is not valid")
-    state = (header["model"], tensors)
-    model = Trees.from_state(state) if method in LOADERS else load_model(method, state)
-    translation = header["schema"] and Translation(schema, Schema.from_state(header["schema"]))
-    return Term(method, model, float(weight), first_round, translation or None)
-
-
-class _SumModule(torch.nn.Module):
-    def __init__(self, modules: list[torch.nn.Module], weights: list[float]) -> None:
-        super().__init__()
-        self.terms = torch.nn.ModuleList(modules)
-        self.weights = weights
-
-    def forward(self, matrix: Tensor) -> Tensor:
-        parts = [
-            weight * term(matrix) for weight, term in zip(self.weights, self.terms, strict=True)
-        ]
-        return torch.stack(parts).sum(dim=0)

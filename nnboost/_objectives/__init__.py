@@ -1,17 +1,22 @@
 """The objectives, and how one is made from the parameters."""
 
+from collections.abc import Mapping
 from typing import Any
-
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from nnboost._objectives import classification, likelihood, normal, ranking, regression
 from nnboost._objectives.base import Objective, Targets
 from nnboost._objectives.custom import Custom
 from nnboost._objectives.torch_loss import Autograd, TorchLoss
 from nnboost._params.objective import ObjectiveParams
-from nnboost.errors import NNBoostError
 
-__all__ = ["Objective", "Targets", "TorchLoss", "default_metric_of", "make_objective"]
+__all__ = [
+    "Objective",
+    "Targets",
+    "TorchLoss",
+    "default_metric_of",
+    "make_objective",
+    "restore_objective",
+]
 
 _BUILT_IN: tuple[type[Objective], ...] = (
     regression.SquaredError,
@@ -38,36 +43,20 @@ _BUILT_IN: tuple[type[Objective], ...] = (
 _BY_NAME = {kind.name: kind for kind in _BUILT_IN}
 
 
-class _State(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    name: str
-    n_labels: PositiveInt
-    learned: dict[str, list[float]]
-
-
 def make_objective(
-    params: ObjectiveParams,
-    targets: Targets | None,
-    *,
-    dataset: object = None,
-    state: dict[str, Any] | None = None,
+    params: ObjectiveParams, targets: Targets, *, dataset: object = None
 ) -> Objective:
-    """Make the objective for these training labels or, without them, from its `state()`.
+    """The objective for these training labels. `dataset` is what a custom function receives."""
+    objective = _construct(params, targets.label.shape[1], dataset)
+    objective.fit(targets)
+    return objective
 
-    `dataset` is what a custom function receives.
-    """
-    if targets is not None:
-        objective = _construct(params, targets.label.shape[1], dataset)
-        objective.fit(targets)
-        return objective
-    try:
-        saved = _State.model_validate(state)
-    except ValidationError as error:
-        raise NNBoostError(f"the model's objective is damaged: {error}") from error
-    objective = _construct(params, saved.n_labels, dataset)
-    if not objective.restore(saved.name, saved.learned):
-        raise NNBoostError(f"the model does not fit objective={params.objective_name!r}")
+
+def restore_objective(params: ObjectiveParams, state: Mapping[str, Any]) -> Objective:
+    """A trained model's objective, from what its `state()` gave."""
+    objective = _construct(params, state["n_labels"], None)
+    objective.n_outputs = len(state["learned"]["start"])  # a TorchLoss chose its own
+    objective.restore(state["learned"])
     return objective
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nnboost._model.link import Link
 from nnboost._params.objective import ObjectiveParams
 from nnboost.errors import NNBoostError
 
@@ -57,6 +58,7 @@ class Objective(ABC):
         if n_labels > 1 and not self.takes_label_columns:
             raise NNBoostError(f"objective={self.name!r} takes one label column, not {n_labels}")
         self.params = params
+        self.link = Link(self.name, params)
         self.n_labels = n_labels
         self.n_outputs = self._count_outputs()
         self._learned: dict[str, Tensor] = {}
@@ -99,14 +101,6 @@ class Objective(ABC):
         weighted by h, is still a sound step in the units of the score.
         """
 
-    def link(self, scores: Tensor) -> Tensor:
-        """Turn raw scores into predictions."""
-        return scores
-
-    def estimate(self, scores: Tensor) -> Tensor:
-        """The predictions that stand for the label itself, where there are others beside them."""
-        return self.link(scores)
-
     def strata(self, targets: Targets) -> Tensor:
         """A key of shape (rows,). Holdouts take rows evenly along its order."""
         return targets.label[:, 0].nan_to_num()
@@ -126,14 +120,10 @@ class Objective(ABC):
         learned = {name: self._learned[name].tolist() for name in self._learns}
         return {"name": self.name, "n_labels": self.n_labels, "learned": learned}
 
-    def restore(self, name: str, learned: dict[str, list[float]]) -> bool:
-        """Take the place of `fit`. Return False if another kind of objective learned this."""
-        if name != self.name or any(
-            len(learned.get(key, ())) != self.n_outputs for key in self._learns
-        ):
-            return False
+    def restore(self, learned: dict[str, list[float]]) -> None:
+        """Take the place of `fit`, given what `state` says that it learned."""
         self._learned = {k: torch.tensor(learned[k], dtype=torch.float64) for k in self._learns}
-        return True
+        self._copies.clear()
 
     def _count_outputs(self) -> int:
         if self.params.num_class != 1:

@@ -8,9 +8,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from nnboost._objectives.base import Objective, Targets, refuse_all_but_indices, refuse_labels
 from nnboost._objectives.elementwise import Elementwise
-from nnboost._objectives.numerics import softplus, weighted_mean
+from nnboost._objectives.numerics import weighted_mean
 from nnboost._params.objective import ObjectiveParams
 from nnboost._utils import logs
+from nnboost._utils.arrays import softplus
 from nnboost.errors import NNBoostError
 
 #: The share given to a class that no training row has, so that its score is finite.
@@ -22,9 +23,6 @@ class _Logistic(Elementwise):
     least_curvature = _LEAST_CURVATURE
     _slope = 1.0
 
-    def link(self, scores: Tensor) -> Tensor:
-        return torch.sigmoid(self._slope * scores)
-
     def _learn(self, targets: Targets) -> dict[str, Tensor]:
         return {"start": weighted_mean(*self._entries(targets)).logit(_ABSENT) / self._slope}
 
@@ -32,7 +30,7 @@ class _Logistic(Elementwise):
         return binary_cross_entropy_with_logits(self._slope * scores, label, reduction="none")
 
     def _derivatives(self, scores: Tensor, label: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        probability = self.link(scores)
+        probability = torch.sigmoid(self._slope * scores)
         return self._slope * (probability - label), self._slope**2 * probability * (1 - probability)
 
 
@@ -130,14 +128,6 @@ class SmoothHinge(_YesOrNo):
 
     name = "smooth_hinge"
 
-    def link(self, scores: Tensor) -> Tensor:
-        """The probability for which this score has the least expected loss."""
-        margin = self.params.hinge_margin
-        log_odds = softplus(scores - margin) - softplus(-scores - margin)
-        if self._by_class:
-            return torch.softmax(-softplus(-log_odds), dim=1)
-        return torch.sigmoid(log_odds)
-
     def _count_outputs(self) -> int:
         if self.params.num_class > 1 and self.n_labels > 1:
             raise NNBoostError(f"num_class needs one label column, not {self.n_labels}")
@@ -171,15 +161,12 @@ class Softmax(Objective):
 
     def derivatives(self, scores: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
         weight = targets.weight[:, None]
-        probability = self.link(scores)
+        probability = torch.softmax(scores, dim=1)
         gradient = probability * weight
         # All the classes step at once, though one of them is redundant: Friedman's K/(K − 1).
         redundancy = self.n_outputs / (self.n_outputs - 1)
         curvature = (1 - probability).mul_(gradient).mul_(redundancy)
         return gradient.scatter_add_(1, targets.label.long(), -weight), curvature
-
-    def link(self, scores: Tensor) -> Tensor:
-        return torch.softmax(scores, dim=1)
 
     def _count_outputs(self) -> int:
         return _count_classes(self)
@@ -210,9 +197,6 @@ class CrossEntropyLambda(Objective):
         relative_slope = slope / -torch.expm1(-events)
         # h is the expected second derivative, since the observed one can be negative.
         return slope - targets.label * relative_slope, slope * relative_slope * (-events).exp()
-
-    def link(self, scores: Tensor) -> Tensor:
-        return softplus(scores)
 
     def _events(self, scores: Tensor, targets: Targets) -> Tensor:
         return (targets.weight[:, None] * self.link(scores)).clamp(min=1e-300)

@@ -13,7 +13,7 @@ from nnboost.errors import NNBoostError
 
 
 class Custom(Objective):
-    """Also stands in for any function in a loaded model, which keeps no code."""
+    """An objective whose derivatives come from the user's function."""
 
     name = "custom"
     default_metric = None
@@ -39,11 +39,6 @@ class Custom(Objective):
             )
         gradient, hessian = _read("grad", result[0], scores), _read("hess", result[1], scores)
         return gradient, self._usable(hessian, gradient)
-
-    def restore(self, name: str, learned: dict[str, list[float]]) -> bool:
-        if name == self.name and not callable(self.params.objective) and learned.get("start"):
-            self.n_outputs = len(learned["start"])  # a TorchLoss chose its own
-        return super().restore(name, learned)
 
     def _count_outputs(self) -> int:
         return self.params.num_class if self.params.num_class > 1 else self.n_labels

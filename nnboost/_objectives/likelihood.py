@@ -10,8 +10,9 @@ import math
 from torch import Tensor
 
 from nnboost._objectives.base import Targets, refuse_labels
-from nnboost._objectives.numerics import bounded_exp, weighted_mean
+from nnboost._objectives.numerics import weighted_mean
 from nnboost._objectives.regression import Regression
+from nnboost._utils.arrays import bounded_exp
 from nnboost.errors import NNBoostError
 
 
@@ -28,9 +29,6 @@ class Tweedie(Regression):
     def check(self, targets: Targets) -> None:
         super().check(targets)
         refuse_labels(targets.label, targets.label < 0, f"{self.name} takes no negative labels")
-
-    def link(self, scores: Tensor) -> Tensor:
-        return bounded_exp(scores)
 
     def _best_constant(self, label: Tensor, weight: Tensor) -> Tensor:
         mean = weighted_mean(label, weight)

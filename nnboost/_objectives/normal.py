@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from nnboost._objectives.base import Objective, Targets
-from nnboost._objectives.numerics import bounded_exp, weighted_mean
+from nnboost._objectives.numerics import weighted_mean
+from nnboost._utils.arrays import bounded_exp
 
 _ROOT_PI = math.sqrt(math.pi)
 _LIKELIHOOD_SHARE = 0.005
@@ -55,12 +56,6 @@ class Normal(Objective):
             width / (2 * _ROOT_PI) + bulk * _BULK_CURVATURE + share * (1 + z * z),
         ]
         return torch.stack(gradient, dim=1) * weight, torch.stack(curvature, dim=1) * weight
-
-    def link(self, scores: Tensor) -> Tensor:
-        return torch.cat([scores[:, :1], bounded_exp(scores[:, 1:])], dim=1)
-
-    def estimate(self, scores: Tensor) -> Tensor:
-        return scores[:, :1]
 
     def _count_outputs(self) -> int:
         return 2 * super()._count_outputs()

@@ -5,16 +5,6 @@ import torch
 from torch import Tensor
 
 
-def bounded_exp(x: Tensor) -> Tensor:
-    """Positive, and small enough that its products with labels and weights stay finite."""
-    return x.clamp(-300, 300).exp()
-
-
-def softplus(x: Tensor) -> Tensor:
-    """log(1 + eˣ), exact in float64 where torch's own switches early to a straight line."""
-    return torch.nn.functional.softplus(x, threshold=40)
-
-
 def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
     """Zero for a column with no weight."""
     return (values * weight).sum(0) / weight.sum(0).clamp(min=1e-300)

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from nnboost._objectives.base import Objective, Targets, refuse_labels
 from nnboost._objectives.likelihood import tweedie_loss
-from nnboost._objectives.numerics import bounded_exp, softplus, weighted_mean
+from nnboost._objectives.numerics import weighted_mean
 from nnboost._objectives.queries import Queries, check_relevance, discounts, gain_table
 from nnboost._params.objective import ObjectiveParams
+from nnboost._utils.arrays import bounded_exp, softplus
 
 
 class _Ranking(Objective):

@@ -46,9 +46,6 @@ class Regression(Elementwise):
 class _Distance(Regression):
     """The score is in the label's units, or with `reg_sqrt` in those of its square root."""
 
-    def link(self, scores: Tensor) -> Tensor:
-        return scores * scores.abs() if self.params.reg_sqrt else scores
-
     def _unbalanced_entries(self, targets: Targets) -> tuple[Tensor, Tensor]:
         label, weight = super()._unbalanced_entries(targets)
         return label.abs().sqrt().copysign(label) if self.params.reg_sqrt else label, weight
@@ -141,7 +138,7 @@ class Fair(_Robust):
 
 
 class Quantile(_Distance):
-    """One output for each level. The link sorts them, which can only lower their total loss."""
+    """The pinball loss, with one output for each level."""
 
     name = "quantile"
     default_metric = "quantile"
@@ -150,33 +147,15 @@ class Quantile(_Distance):
 
     def __init__(self, params: ObjectiveParams, n_labels: int) -> None:
         self._levels = quantile_levels(params)
-        self._ranks = [sorted(self._levels).index(level) for level in self._levels]
         if n_labels > 1 and len(self._levels) > 1:
             raise NNBoostError(f"a list in alpha needs one label column, not {n_labels}")
         super().__init__(params, n_labels)
 
-    def link(self, scores: Tensor) -> Tensor:
-        if len(self._levels) > 1:
-            scores = scores.sort(dim=1).values[:, self._ranks]
-        return super().link(scores)
-
-    def estimate(self, scores: Tensor) -> Tensor:
-        if len(self._levels) == 1:
-            return self.link(scores)
-        central = min(self._levels, key=lambda level: abs(level - 0.5))
-        return self.link(scores)[:, [self._levels.index(central)]]
-
-    def restore(self, name: str, learned: dict[str, list[float]]) -> bool:
-        return super().restore(name, learned) and learned["level"] == self._level_by_output()
-
     def _count_outputs(self) -> int:
         return super()._count_outputs() * len(self._levels)
 
-    def _level_by_output(self) -> list[float]:
-        return list(self._levels * self.n_labels)
-
     def _learn(self, targets: Targets) -> dict[str, Tensor]:
-        self._learned["level"] = torch.tensor(self._level_by_output(), dtype=torch.float64)
+        self._learned["level"] = torch.tensor(self._levels * self.n_labels, dtype=torch.float64)
         return super()._learn(targets)
 
     def _best_constant(self, label: Tensor, weight: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 from nnboost._model import file as model_file
 from nnboost._params import Params
 from nnboost._training.labelled_rows import LabelledRows
+from nnboost._training.state import TrainingState
 from nnboost._utils import files, logs
-from nnboost.booster import Booster
 from nnboost.callback import Checkpoint, EvalResult
 from nnboost.errors import NNBoostError
 
@@ -27,12 +27,11 @@ class SavedRun:
     def __init__(
         self,
         checkpoint: Checkpoint,
-        booster: Booster,
+        training: TrainingState,
         set_names: list[str],
         rounds: range,
         callbacks: Sequence[object],
     ) -> None:
-        self._booster, training = booster, booster._active()
         self._path, self._period = Path(checkpoint.path), checkpoint.period
         self._training, self._rounds, self._callbacks = training, rounds, callbacks
         self._peers = training.backend.peers
@@ -47,7 +46,7 @@ class SavedRun:
             "another init_model": rounds.start,
         }
 
-    def resume(self) -> list[list[EvalResult]]:
+    def resume(self, reset_parameter: Callable[[dict[str, Any]], object]) -> list[list[EvalResult]]:
         """Move the training to the file's last round, and return the results up to there."""
         saved = self._peers.gather(self._read() if self._peers.rank == 0 else None)[0]
         if saved is None:
@@ -67,7 +66,7 @@ class SavedRun:
 
         # Callbacks may have changed parameters along the way.
         first, latest = _shaping(self._training.params), _shaping(predictor.params)
-        self._booster.reset_parameter({k: v for k, v in latest.items() if v != first.get(k)})
+        reset_parameter({k: v for k, v in latest.items() if v != first.get(k)})
         self._training.go_on_from(predictor)
         self._history = [[EvalResult(*row) for row in rows] for rows in record.history]
         if self._training.params.verbosity > 0 and self._peers.rank == 0:

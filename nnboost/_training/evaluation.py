@@ -2,20 +2,14 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost._learners.backend import Backend
 from nnboost._metrics import Metric
 from nnboost._objectives.base import Objective
 from nnboost._training.labelled_rows import LabelledRows
+from nnboost._utils.arrays import squeezed
 from nnboost.callback import EvalResult, Feval
-
-
-def to_array(scores: Tensor) -> NDArray[np.float64]:
-    """LightGBM's shape for predictions: one output has no second axis."""
-    array = scores.numpy(force=True)
-    return array[:, 0] if array.shape[1] == 1 else array
 
 
 class Evaluator:
@@ -52,7 +46,7 @@ class Evaluator:
         if not functions:
             return []
         with self._backend.active():
-            predictions = to_array(self._objective.link(scores))
+            predictions = squeezed(self._objective.link(scores).numpy(force=True))
         answers = []
         for function in functions:
             answer = function(predictions.copy(), self._dataset)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from nnboost._data.columns import Columns
 from nnboost._data.schema import Schema
-from nnboost._learners.backend import Peers
 from nnboost._objectives.base import Targets
+from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
 

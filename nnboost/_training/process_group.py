@@ -4,17 +4,17 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
-from nnboost._learners.backend import Peers
 from nnboost._utils import logs
+from nnboost._utils.arrays import Array
+from nnboost._utils.peers import Peers
 from nnboost.errors import NNBoostError
 
 T = TypeVar("T")
@@ -33,19 +33,14 @@ def find_peers(distributed: bool) -> Peers:
     return ProcessGroup() if dist.get_world_size() > 1 else Peers()
 
 
-def together(peers: Peers) -> AbstractContextManager[None]:
-    """A block that every rank enters. An exception on one rank becomes an error on all."""
-    return peers.together() if isinstance(peers, ProcessGroup) else nullcontext()
-
-
-class _Step(IntEnum):
+class _Exchange(IntEnum):
     TOTAL = 1
     GATHER = 2
     LEAVE = 3
 
 
 class ProcessGroup(Peers):
-    """Before each exchange the ranks say what they are about to do, or that they have failed.
+    """Several ranks. Before each exchange they say what they will do, or that they have failed.
 
     So a failure reaches the others wherever they wait. That roll call goes over gloo, which
     notices a dead process at once, where NCCL would wait for its timeout.
@@ -61,19 +56,21 @@ class ProcessGroup(Peers):
         self._is_together = False
         self._all_know_of_failure = False
 
-    def total(self, tensor: Tensor) -> Tensor:
+    def total(self, array: Array) -> Array:
+        tensor = torch.as_tensor(array)  # which shares a numpy array's memory
         with self._communicating():
-            self._call_roll(_Step.TOTAL, tensor.numel())
+            self._call_roll(_Exchange.TOTAL, tensor.numel())
             use_nccl = tensor.is_cuda and self._has_nccl
             buffer = (tensor if use_nccl else tensor.cpu()).contiguous()
             dist.all_reduce(buffer, group=None if use_nccl else self._gloo)
-        return tensor if buffer is tensor else tensor.copy_(buffer)
+        tensor.copy_(buffer)
+        return array
 
     def gather(self, value: T) -> list[T]:
         # Values have no size to compare, so the caller's name shows that they are of one kind.
         caller = sys._getframe(1).f_code.co_qualname
         with self._communicating():
-            self._call_roll(_Step.GATHER, zlib.crc32(caller.encode()))
+            self._call_roll(_Exchange.GATHER, zlib.crc32(caller.encode()))
             return self._gather(value)
 
     @contextmanager
@@ -87,17 +84,17 @@ class ProcessGroup(Peers):
         except BaseException as error:
             if not self._all_know_of_failure:
                 with self._communicating():
-                    self._call_roll(_Step.LEAVE, failure=f"{type(error).__name__}: {error}")
+                    self._call_roll(_Exchange.LEAVE, failure=f"{type(error).__name__}: {error}")
             raise
         else:
             with self._communicating():
-                self._call_roll(_Step.LEAVE)
+                self._call_roll(_Exchange.LEAVE)
         finally:
             self._is_together = False
 
-    def _call_roll(self, step: _Step, detail: int = 0, failure: str | None = None) -> None:
+    def _call_roll(self, step: _Exchange, detail: int = 0, failure: str | None = None) -> None:
         # The maximum of x and of −x show at once whether every rank has the same x.
-        intent = detail * (len(_Step) + 1) + step
+        intent = detail * (len(_Exchange) + 1) + step
         roll = torch.tensor([failure is not None, intent, -intent], dtype=torch.int64)
         dist.all_reduce(roll, dist.ReduceOp.MAX, group=self._gloo)
         any_failed, highest, negated_lowest = roll.tolist()

@@ -8,9 +8,9 @@ from typing import Any
 from tqdm import tqdm
 
 from nnboost._data.options import BINNING_PARAMS
-from nnboost._learners.backend import Peers
 from nnboost._params import Params, given, parse, warn_about_unused
 from nnboost._utils import logs
+from nnboost._utils.peers import Peers
 from nnboost.callback import (
     Callback,
     CallbackEnv,

@@ -5,18 +5,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from nnboost._boosting import start_trainer
-from nnboost._boosting.base import TrainingRows, Watcher
+from nnboost._boosting.additive.trainer import AdditiveTrainer
 from nnboost._boosting.capacity import require_room_for_classes
+from nnboost._boosting.resfgb.trainer import ResFGBTrainer
+from nnboost._boosting.rows import TrainingRows
+from nnboost._boosting.score_cache import ScoreCache
 from nnboost._data.schema import Schema
 from nnboost._data.translation import is_same, shared_schema
-from nnboost._explain import Summary
-from nnboost._learners.backend import Backend, Peers
+from nnboost._learners.backend import Backend
 from nnboost._metrics import make_metrics
+from nnboost._model.ensemble import Ensemble
 from nnboost._model.file import saved_params
 from nnboost._model.predictor import Predictor
+from nnboost._model.summary import Summary
 from nnboost._model.trees import Trees, schema_of
 from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective
@@ -24,8 +28,9 @@ from nnboost._params import given, overridden, parse
 from nnboost._params.objective import ObjectiveParams
 from nnboost._training.evaluation import Evaluator
 from nnboost._training.labelled_rows import LabelledRows
-from nnboost._training.process_group import together
 from nnboost._utils import logs
+from nnboost._utils.hardware import Hardware
+from nnboost._utils.peers import Peers
 from nnboost.callback import EvalResult, Feval
 from nnboost.dataset import Dataset, as_dataset
 from nnboost.errors import NNBoostError
@@ -49,16 +54,16 @@ class WatchedSet:
     #: The user's own object, which may be LightGBM's or XGBoost's.
     given: Any
     rows: LabelledRows
-    gauge: Evaluator | None = None
-    watcher: Watcher | None = None
+    evaluator: Evaluator | None = None
+    cache: ScoreCache | None = None
     #: The scores that no round changes: `init_score`, and the terms before the growing one.
     fixed: Tensor | None = None
     #: The growing term's latest scores, and their sum with `fixed`.
     last: tuple[Tensor, Tensor] | None = None
 
 
-class Training:
-    """Grows the last term of a weighted sum. The terms before it come from `init_model`."""
+class TrainingState:
+    """A run that grows the last term of a weighted sum. The others come from `init_model`."""
 
     #: The model so far. It is replaced, never changed.
     predictor: Predictor
@@ -83,7 +88,7 @@ class Training:
             self.train_set = WatchedSet(train_set, LabelledRows.read(dataset, self._schema))
             self._has_start = bool(terms)
             self._make_objective()
-            self._summary = Summary.of(self.train_set.rows.columns, self.backend)
+            self._summary = Summary.of(self.train_set.rows.columns, peers)
             self._start_trainer(terms)
         self._first_round = self.predictor.n_rounds
 
@@ -92,11 +97,12 @@ class Training:
         with self._working():
             if self.train_set.rows.is_stale:
                 self.replace_train_set(self.train_set.given)
+            before = self._trainer.model
             try:
                 has_ended = self._trainer.boost(self.params, self._objective)
                 self._publish()
             except BaseException:
-                self._trainer.rewind(self._growing.model)
+                self._trainer.model = before
                 raise
         return has_ended
 
@@ -104,8 +110,7 @@ class Training:
         """Undo the last round, if it is one of this training's own."""
         if self.predictor.n_rounds > self._first_round:
             with self._working():
-                model = self._growing.model
-                self._trainer.rewind(model.cut(model.n_rounds - 1))
+                self._trainer.model = self._trainer.model.cut(self._trainer.model.n_rounds - 1)
                 self._publish()
 
     def go_on_from(self, saved: Predictor) -> None:
@@ -150,14 +155,14 @@ class Training:
         return watched
 
     def evaluate(self, watched: WatchedSet, name: str, feval: Feval) -> list[EvalResult]:
-        with together(self.backend.peers):
+        with self.backend.peers.together():
             with self.backend.active():
-                gauge, scores = self._prepare(watched), self._scores(watched)
-            return gauge.measure(name, scores) + gauge.ask(name, scores, feval)
+                evaluator, scores = self._prepare(watched), self._scores(watched)
+            return evaluator.measure(name, scores) + evaluator.ask(name, scores, feval)
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with together(self.backend.peers), self.backend.active():
+        with self.backend.peers.together(), self.backend.active():
             yield
 
     def _converted(self, train_set: Any) -> Dataset:
@@ -202,11 +207,10 @@ class Training:
         targets = rows.targets_of_all(peers)
         self._objective = make_objective(params, targets, dataset=rows.dataset)
         if peers.size > 1:
-            agreed = peers.first(self._objective.state())
-            self._objective.restore(agreed["name"], agreed["learned"])
+            self._objective.restore(peers.first(self._objective.state()["learned"]))
         self._metrics = make_metrics(params, self._objective)
         for watched in (self.train_set, *self.valid_sets):
-            watched.gauge = None
+            watched.evaluator = None
 
     def _start_trainer(self, terms: tuple[Term, ...]) -> None:
         """Go on with the last of `terms` if that can be done, or else start a term after them."""
@@ -225,14 +229,14 @@ class Training:
             self._fixed_scores(rows),
             offset_is_fitted=bool(self._base.terms),
         )
-        self._trainer = start_trainer(
-            training_rows, self.params, self._objective, self.backend, old.model if old else None
-        )
+        kind = ResFGBTrainer if self.params.boosting == "resfgb" else AdditiveTrainer
+        model = old.model if old and isinstance(old.model, Ensemble) else None
+        self._trainer = kind(training_rows, self._objective, self.backend, model)
         new = Term(self.params.boosting, self._trainer.model, first_round=whole.n_rounds)
         self._growing = old or new.moved(self._own_schema, self._schema)
         for watched in (self.train_set, *self.valid_sets):
-            watched.watcher = watched.last = None
-        self.predictor = Predictor(whole, self._schema, self._objective, self._summary, self.params)
+            watched.cache = watched.last = None
+        self.predictor = Predictor(whole, self._schema, {}, self._summary, self.params)
         self._publish()
 
     def _restart_trainer(self) -> None:
@@ -258,7 +262,7 @@ class Training:
         self.predictor = replace(
             self.predictor,
             model=model,
-            objective=self._objective,
+            objective=self._objective.state(),
             params=self.params,
             earlier=earlier,
         )
@@ -267,24 +271,26 @@ class Training:
         offset = rows.offset(self._base.n_outputs)
         if not self._base.terms:
             return offset
-        scores = self._base.scores(rows.columns, self.backend)
+        scores = torch.from_numpy(self._base.scores(rows.columns, self.backend.hardware))
         return scores if offset is None else scores + offset
 
     def _prepare(self, watched: WatchedSet) -> Evaluator:
         if watched.rows.is_stale and watched is not self.train_set:
             watched.rows = LabelledRows.read(watched.rows.dataset, self._schema)
-            watched.gauge = watched.watcher = watched.last = None
-        if watched.watcher is None:
-            watched.watcher = self._trainer.watch(self._own_schema.read(watched.rows.dataset))
+            watched.evaluator = watched.cache = watched.last = None
+        if watched.cache is None:
+            watched.cache = self._trainer.watch(self._own_schema.read(watched.rows.dataset))
             watched.fixed = self._fixed_scores(watched.rows)
-        if watched.gauge is None:
-            watched.gauge = Evaluator(watched.rows, self._objective, self._metrics, self.backend)
-        return watched.gauge
+        if watched.evaluator is None:
+            watched.evaluator = Evaluator(
+                watched.rows, self._objective, self._metrics, self.backend
+            )
+        return watched.evaluator
 
     def _scores(self, watched: WatchedSet) -> Tensor:
         """The set's raw scores, as the very same tensor for as long as they do not change."""
-        assert watched.watcher is not None
-        own = watched.watcher.scores(self._growing.model)
+        assert watched.cache is not None
+        own = watched.cache.scores(self._trainer.model)
         if self._growing.model.n_rounds == 0:
             own = own.new_zeros(own.shape)
         if watched.last is None or watched.last[0] is not own:
@@ -292,11 +298,11 @@ class Training:
         return watched.last[1]
 
 
-def refit(old: Predictor, dataset: Dataset, decay_rate: float, backend: Backend) -> Predictor:
+def refit(old: Predictor, dataset: Dataset, decay_rate: float, hardware: Hardware) -> Predictor:
     """Mix a model with one that is trained afresh, as it was, on other rows."""
-    machine = {"device": str(backend.device), "num_threads": backend.n_threads}
+    machine = {"device": hardware.device, "num_threads": hardware.n_threads}
     no_terms = replace(old, model=old.model.with_terms(()))
-    training = Training(saved_params(old.params) | machine, dataset, no_terms, Peers())
+    training = TrainingState(saved_params(old.params) | machine, dataset, no_terms, Peers())
     for _ in range(old.n_rounds):
         training.boost()
     fresh = training.predictor.model.times(1 - decay_rate)

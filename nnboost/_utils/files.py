@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from nnboost.errors import NNBoostError
 
-FORMAT = 1
+FORMAT = 2
 
 _KEY = "nnboost"
 _LENGTH_BYTES = 8
@@ -89,6 +89,11 @@ def unpack(kind: str, content: bytes) -> tuple[dict[str, Any], dict[str, NDArray
     if not isinstance(header, dict):
         raise altered
     return header, arrays
+
+
+def format_of(content: bytes) -> int:
+    """The format of a file that `unpack` has accepted."""
+    return int(_read_envelope("", content, NNBoostError())[0]["format"])
 
 
 def is_packed(start: bytes) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 #: Each module that is gone, with its names and where they are. Paths start inside `nnboost`, so a
 #: bare name is a public one. A package that is gone comes before its modules.
 MOVED: dict[str, dict[str, str]] = {
-    "checkpoints": {"Checkpoint": "_training.checkpoints.Checkpoint"},
+    "checkpoints": {"Checkpoint": "callback.Checkpoint"},
     "dataset.core": {"Dataset": "Dataset"},
     "evaluation": {"EvalResult": "EvalResult"},
     "features": {},

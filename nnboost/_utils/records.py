@@ -1,69 +1,106 @@
-"""A part of a model as data: JSON and named tensors, checked as they are read back."""
+"""Records: the frozen dataclasses of arrays that a model is made of, and their form in a file."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from types import UnionType
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform, get_args, get_origin
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
+from nnboost._utils.arrays import Array, to_device
 from nnboost.errors import NNBoostError
 
+#: The metadata of a field that only training uses. Files and device copies leave it out.
+TRANSIENT = {"transient": True}
 
-@dataclass(frozen=True)
-class Stored:
-    header: dict[str, Any] = field(default_factory=dict)
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    prefix: str = ""
 
-    def add(self, name: str) -> "Stored":
-        """Start the next part in the list `name`."""
-        parts = self.header.setdefault(name, [])
-        parts.append({})
-        return self._part(name, len(parts) - 1)
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+class Record:
+    """A frozen dataclass of arrays, scalars, other records and tuples of those.
 
-    def parts(self, name: str) -> Iterator["Stored"]:
-        return (self._part(name, index) for index in range(len(self.header.get(name, ()))))
+    A file names each record by its class, so a class that has been released keeps its name.
+    """
 
-    def only(self, name: str) -> "Stored":
-        return self._part(name, 0)
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    _kinds: ClassVar[dict[str, type["Record"]]] = {}
 
-    def put_fields(self, record: Any, *names: str) -> None:
-        """Keep the named tensors of a dataclass, or all of them."""
-        for name in names or [each.name for each in fields(record)]:
-            self.put(name, getattr(record, name))
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
+        Record._kinds[cls.__name__] = cls
 
-    def put(self, name: str, tensor: Tensor) -> None:
-        self.tensors[self.prefix + name] = tensor.contiguous()
+    def is_sound(self) -> bool:
+        """Whether a record from a file makes sense. Loading also scores a row, to check shapes."""
+        return True
 
-    def get(self, name: str, dtype: torch.dtype, *shape: int | None) -> Tensor:
-        """A finite tensor of this type and shape. `None` stands for any length."""
-        tensor = self.tensors[self.prefix + name]
-        self.require(tensor.dtype == dtype and tensor.ndim == len(shape))
-        self.require(all(n in (None, found) for n, found in zip(shape, tensor.shape, strict=True)))
-        self.require(bool(tensor.isfinite().all()))
-        return tensor
+    def map(self, change: Callable[[Array], Any]) -> Self:
+        """A copy in which every array, however deep, is replaced by `change(array)`."""
+        return self.map_named(lambda _, array: change(array))
 
-    def positions(self, name: str, limit: int) -> Tensor:
-        """A vector of positions in something of length `limit`."""
-        positions = self.get(name, torch.int64, None)
-        self.require(bool(((positions >= 0) & (positions < limit)).all()))
-        return positions
+    def map_named(self, change: Callable[[str, Array], Any], path: str = "") -> Self:
+        """Like `map`, for a function that also takes each array's path."""
+        changed = {n: _mapped(getattr(self, n), change, f"{path}.{n}") for n in self._saved()}
+        return replace(self, **changed)
 
-    def count(self, name: str) -> int:
-        value = self.header[name]
-        self.require(type(value) is int and value >= 0)
-        return int(value)
+    def on(self, device: Any) -> Self:
+        """A copy whose arrays are tensors on a torch device. It is made once."""
+        if str(device) not in self._copies:
+            self._copies[str(device)] = self.map(partial(to_device, device=device))
+        return self._copies[str(device)]
 
-    def counts(self, name: str) -> list[int]:
-        values = list(self.header[name])
-        self.require(all(type(value) is int and value >= 0 for value in values))
-        return values
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached copies, which would need the GPU that made them."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    def require(self, holds: bool) -> None:
-        if not holds:
-            part = self.prefix.rstrip(".") or "model"
-            raise NNBoostError(f"The model file is corrupt: its {part} does not fit together")
+    @cached_property
+    def _copies(self) -> dict[str, Self]:
+        return {}
 
-    def _part(self, name: str, index: int) -> "Stored":
-        return Stored(self.header[name][index], self.tensors, f"{self.prefix}{name}.{index}.")
+    @classmethod
+    def _saved(cls) -> dict[str, Any]:
+        return {each.name: each.type for each in fields(cls) if each.metadata != TRANSIENT}
+
+
+def store(value: Any, arrays: dict[str, NDArray[Any]], path: str) -> Any:
+    """The JSON of a record. Its arrays go to `arrays`, and their names stand in their places."""
+    if isinstance(value, Record):
+        parts = {n: store(getattr(value, n), arrays, f"{path}.{n}") for n in value._saved()}
+        return {"kind": type(value).__name__} | parts
+    if isinstance(value, tuple):
+        return [store(each, arrays, f"{path}.{i}") for i, each in enumerate(value)]
+    if isinstance(value, np.ndarray):
+        arrays[path] = value
+        return path
+    return value
+
+
+def restore(annotation: Any, saved: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
+    """The inverse of `store`. It raises unless every part has the type that its field declares."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is UnionType:
+        return None if saved is None else restore(arguments[0], saved, arrays)
+    if origin is tuple:
+        return tuple(restore(arguments[0], each, arrays) for each in saved)
+    if origin is Annotated:
+        value: Any = arrays[saved]
+        is_sound = value.dtype == arguments[1] and np.isfinite(value).all()
+    elif issubclass(annotation, Record):
+        kind = Record._kinds[saved["kind"]]
+        value = kind(**{n: restore(each, saved[n], arrays) for n, each in kind._saved().items()})
+        is_sound = isinstance(value, annotation) and value.is_sound()
+    else:
+        value = float(saved) if annotation is float else saved
+        is_sound = type(value) is annotation and (annotation is not float or math.isfinite(value))
+    if not is_sound:
+        raise NNBoostError(f"A part of the type {type(value).__name__} is not valid")
+    return value
+
+
+def _mapped(value: Any, change: Callable[[str, Array], Any], path: str) -> Any:
+    if isinstance(value, Record):
+        return value.map_named(change, path)
+    if isinstance(value, tuple):
+        return tuple(_mapped(each, change, f"{path}.{i}") for i, each in enumerate(value))
+    return change(path, value) if hasattr(value, "dtype") else value

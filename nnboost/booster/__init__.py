@@ -3,32 +3,55 @@
 import copy
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from nnboost._learners.backend import Backend, Peers
 from nnboost._model.file import read_file, read_string
 from nnboost._model.predictor import Predictor
 from nnboost._params import given, overridden, parse, warn_about_unused
-from nnboost._training.process_group import find_peers
-from nnboost._training.state import Training, refit
-from nnboost.booster._fitted import FittedModel, StrPath
+from nnboost._utils.hardware import Hardware
+from nnboost.booster._base import StrPath
+from nnboost.booster._describing import DescribingMixin
+from nnboost.booster._predicting import PredictingMixin
+from nnboost.booster._saving import SavingMixin
 from nnboost.callback import EvalResult, Feval
 from nnboost.dataset import Dataset, is_dataset
 from nnboost.errors import NNBoostError
 from nnboost_adapters import tree_models
 
+if TYPE_CHECKING:  # Training needs torch and predicting does not, so it is imported on first use.
+    from nnboost._training.state import TrainingState
 
-class Booster(FittedModel):
+
+class Booster(PredictingMixin, DescribingMixin, SavingMixin):
     """A model, with the methods of `lightgbm.Booster`. Threads may predict with it at once.
 
-    Give `train_set` to train it with `update`, or `model_file` or `model_str` to load one. A loaded
-    model runs on the CPU unless `params` names a `device`.
+    `nnboost.train` makes one. Loading one and predicting with it need no torch.
+
+    Args:
+        params: The parameters of training. A loaded model heeds only `device` and `num_threads`,
+            and runs on the CPU unless they say otherwise.
+        train_set: A Dataset on which `update` will train.
+        model_file: The path of a saved model or a checkpoint.
+        model_str: A string from `model_to_string`.
+
+    Attributes:
+        best_iteration (int): The round that early stopping chose, counted from 1; else 0 or less.
+        best_score (dict): The metrics of that round or the last, by data set and metric.
+        params (dict): The parameters that were set.
+
+    Example:
+        >>> import numpy as np, nnboost
+        >>> X = np.random.default_rng(0).normal(size=(200, 3))
+        >>> booster = nnboost.Booster({"verbosity": -1}, nnboost.Dataset(X, X[:, 0]))
+        >>> booster.update()
+        False
+        >>> nnboost.Booster(model_str=booster.model_to_string())
+        <Booster: gbnn, objective regression, 1 rounds, 3 columns>
     """
 
     #: The user's own object. It is absent after `free_dataset`, and from a loaded model.
     train_set: Any
-    _training: Training | None
+    _training: "TrainingState | None"
 
     def __init__(
         self,
@@ -40,23 +63,34 @@ class Booster(FittedModel):
         params = {} if params is None else params
         parsed = parse(params)
         if train_set is not None:
+            from nnboost._training.process_group import find_peers
+            from nnboost._training.state import TrainingState
+
             _check_dataset(train_set, "Training")
             warn_about_unused(params, parsed)
-            self._attach(Training(params, train_set, None, find_peers(parsed.distributed)))
+            self._attach(TrainingState(params, train_set, None, find_peers(parsed.distributed)))
             return
         if model_file is not None:
-            self._adopt(read_file(model_file))
+            self._adopt(read_file(model_file), Hardware())
         elif model_str is not None:
-            self._adopt(read_string(model_str))
+            self._adopt(read_string(model_str), Hardware())
         else:
             raise TypeError(
                 "Need at least one training dataset or model file or model string to create "
                 "Booster instance"
             )
-        self._backend = self._backend_for(params, "a loaded model")
+        self._hardware = self._hardware_for(params, "a loaded model")
 
     def update(self, train_set: Any = None, fobj: Callable[..., Any] | None = None) -> bool:
-        """Add a round, on other data or by a custom objective. True if the learning has ended."""
+        """Add one round.
+
+        Args:
+            train_set: Other rows to train on from here on.
+            fobj: A custom objective, `(raw scores, dataset) -> (grad, hess)`.
+
+        Returns:
+            True if the learning has ended, so that this round changed nothing.
+        """
         training = self._active()
         if fobj is not None:
             if fobj is not training.params.objective:
@@ -72,17 +106,28 @@ class Booster(FittedModel):
         return training.boost()
 
     def rollback_one_iter(self) -> Self:
-        """Undo the last round. Those of an `init_model` stay."""
+        """Undo the last round. Those of an `init_model` stay.
+
+        Returns:
+            This booster.
+        """
         self._active().roll_back()
         return self
 
     def reset_parameter(self, params: Mapping[str, Any]) -> Self:
-        """Change parameters for the rounds to come."""
+        """Change parameters for the rounds to come.
+
+        Args:
+            params: The new values. A finished booster heeds only `device` and `num_threads`.
+
+        Returns:
+            This booster.
+        """
         if self._training is None:
-            self._backend = self._backend_for(params, "a booster that no longer trains")
+            self._hardware = self._hardware_for(params, "a booster that no longer trains")
         else:
             self._training.reset(params)
-            self._backend = replace(self._training.backend, peers=Peers())
+            self._hardware = self._training.backend.hardware
             checked = self._training.params
             warn_about_unused({k: v for k, v in params.items() if k not in self.params}, checked)
         self.params = overridden(self.params, _shown(params))
@@ -104,16 +149,36 @@ class Booster(FittedModel):
         validate_features: bool = False,
         **kwargs: Any,
     ) -> "Booster":
-        """Adapt to new data: a new booster of `decay_rate` × this model + the rest × a fresh one.
+        """Adapt to new data, by mixing this model with one that is trained on it afresh.
 
         The fresh model has this one's columns, parameters and number of rounds.
+
+        Args:
+            data: The new rows, as a `Dataset` takes them.
+            label: Their labels.
+            decay_rate: This model's share of the raw score, from 0 to 1.
+            reference: As in `Dataset`.
+            weight: As in `Dataset`.
+            group: As in `Dataset`.
+            init_score: As in `Dataset`.
+            feature_name: As in `Dataset`.
+            categorical_feature: As in `Dataset`.
+            dataset_params: The Dataset's `params`.
+            free_raw_data: As in `Dataset`.
+            validate_features: Has no effect: named columns are always matched by name.
+            **kwargs: `device` and `num_threads`.
+
+        Returns:
+            A new booster. This one stays as it is.
         """
+        from nnboost._training.state import refit
+
         old = self._predictor
         if old.params.objective_name == "custom":
             raise NNBoostError("Cannot refit due to null objective function.")
         if not 0 <= decay_rate <= 1:
             raise NNBoostError(f"decay_rate must be from 0 to 1, not {decay_rate}")
-        backend = self._backend_for(kwargs, "refit")
+        hardware = self._hardware_for(kwargs, "refit")
         dataset = Dataset(
             data,
             label,
@@ -126,25 +191,49 @@ class Booster(FittedModel):
             dataset_params,
             free_raw_data,
         )
-        refitted = Booster._of(refit(old, dataset, decay_rate, backend), backend)
+        refitted = Booster._of(refit(old, dataset, decay_rate, hardware), hardware)
         refitted.params, refitted._notes = dict(self.params), dict(self._notes)
         refitted.train_set = dataset
         return refitted
 
     def add_valid(self, data: Any, name: str) -> Self:
-        """Add a set for `eval_valid` to measure."""
+        """Add a set for `eval_valid` to measure.
+
+        Args:
+            data: A Dataset with labels.
+            name: Its name in the results.
+
+        Returns:
+            This booster.
+        """
         _check_dataset(data, "Validation")
         self._active().add_valid(data)
         self.name_valid_sets.append(name)
         return self
 
     def set_train_data_name(self, name: str) -> Self:
-        """Name the training set in evaluation results."""
+        """Name the training set in evaluation results.
+
+        Args:
+            name: The name, which is `training` at first.
+
+        Returns:
+            This booster.
+        """
         self._train_data_name = name
         return self
 
     def eval(self, data: Any, name: str, feval: Feval = None) -> list[EvalResult]:
-        """Measure a Dataset. One that is new joins the validation sets."""
+        """Measure a Dataset. One that is new joins the validation sets.
+
+        Args:
+            data: A Dataset with labels.
+            name: Its name in the results.
+            feval: Your own metrics, as in `train`.
+
+        Returns:
+            One result for each metric.
+        """
         if not is_dataset(data):
             raise TypeError("Can only eval for Dataset instance")
         training = self._active()
@@ -154,12 +243,26 @@ class Booster(FittedModel):
         return self.add_valid(data, name).eval(data, name, feval)
 
     def eval_train(self, feval: Feval = None) -> list[EvalResult]:
-        """Measure the training set."""
+        """Measure the training set.
+
+        Args:
+            feval: Your own metrics, as in `train`.
+
+        Returns:
+            One result for each metric.
+        """
         training = self._active()
         return training.evaluate(training.train_set, self._train_data_name, feval)
 
     def eval_valid(self, feval: Feval = None) -> list[EvalResult]:
-        """Measure every validation set."""
+        """Measure every validation set.
+
+        Args:
+            feval: Your own metrics, as in `train`.
+
+        Returns:
+            One result for each metric and each set.
+        """
         if self._training is None:
             return []
         named = zip(self._training.valid_sets, self.name_valid_sets, strict=True)
@@ -173,26 +276,37 @@ class Booster(FittedModel):
         return [watched.given for watched in self._active(AttributeError).valid_sets]
 
     def free_dataset(self) -> Self:
-        """Let go of the data. The booster still predicts, and can be an `init_model`."""
+        """Let go of the data. The booster still predicts, and can be an `init_model`.
+
+        Returns:
+            This booster.
+        """
         self._finished, self._training = self._predictor.without_data(), None
         vars(self).pop("train_set", None)
         return self
 
     def set_network(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """Raises: several machines meet through `torch.distributed`."""
+        """Raise NNBoostError, as several machines meet through `torch.distributed`.
+
+        Args:
+            *args: LightGBM's arguments.
+            **kwargs: LightGBM's arguments.
+        """
         raise NNBoostError(
             "set_network is not supported: call torch.distributed.init_process_group() and pass "
             "distributed=True"
         )
 
     def free_network(self) -> Self:
-        """Does nothing, since the process group is the caller's to destroy."""
+        """Do nothing, since the process group is the caller's to destroy.
+
+        Returns:
+            This booster.
+        """
         return self
 
-    # For nnboost's other modules
-
     @classmethod
-    def _in_training(cls, training: Training) -> Self:
+    def _in_training(cls, training: "TrainingState") -> Self:
         booster = cls.__new__(cls)
         booster._attach(training)
         return booster
@@ -205,24 +319,23 @@ class Booster(FittedModel):
     def _finish(self) -> None:
         """Keep only the rounds up to the best, and no data."""
         self.free_dataset()
-        with self._backend.active():
-            self._finished = self._rounds(None)
+        self._finished = self._rounds(None)
 
-    def _adopt(self, predictor: Predictor, backend: Backend | None = None) -> None:
-        super()._adopt(predictor, backend)
+    def _adopt(self, predictor: Predictor, hardware: Hardware) -> None:
+        super()._adopt(predictor, hardware)
         vars(self).pop("train_set", None)
         self.name_valid_sets: list[str] = []
         self._training = None
         self._train_data_name = "training"
         self._needs_fobj = False
 
-    def _attach(self, training: Training) -> None:
-        self._adopt(training.predictor, replace(training.backend, peers=Peers()))
+    def _attach(self, training: "TrainingState") -> None:
+        self._adopt(training.predictor, training.backend.hardware)
         self._training, self.train_set = training, training.train_set.given
         of_dataset = training.train_set.rows.dataset.get_params()
         self.params = _shown(overridden(of_dataset, training.settings))
 
-    def _active(self, error: type[Exception] = NNBoostError) -> Training:
+    def _active(self, error: type[Exception] = NNBoostError) -> "TrainingState":
         if self._training is None:
             raise error(
                 "This booster has no training data. Train with keep_training_booster=True, or go "

@@ -99,10 +99,7 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
         """
         labels, estimates = np.asarray(y, dtype=np.float64), self.predict(X)
         if estimates.ndim == 2 and labels.shape[1:] in [(), (1,)]:
-            import torch
-
-            raw_scores = torch.from_numpy(self.predict(X, raw_score=True))
-            estimates = self.booster_._predictor.objective.estimate(raw_scores).numpy()
+            estimates = self.booster_._predictor.link.estimate(self.predict(X, raw_score=True))
         if labels.ndim == 1 or labels.shape != estimates.shape or not np.isnan(labels).any():
             return r2_score(labels, estimates, sample_weight=sample_weight)
         weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight)

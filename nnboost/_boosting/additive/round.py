@@ -1,5 +1,7 @@
 """One round: fit a network for each member, choose its step, and perhaps correct its chain."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -7,142 +9,162 @@ import torch
 from torch import Tensor
 
 from nnboost._boosting import sampling
-from nnboost._boosting.additive.chain import Chain, Learner, stack_features
+from nnboost._boosting.additive.cache import ChainCache, ChainState, advanced
 from nnboost._boosting.additive.corrective import Correction
-from nnboost._boosting.additive.ground import Ground, Start
-from nnboost._boosting.additive.model import AdditiveModel
-from nnboost._boosting.additive.watcher import Trace
-from nnboost._boosting.newton import Derivatives, step_over_score, write_lesson
-from nnboost._boosting.recipe import RoundConfig
-from nnboost._boosting.teacher import DIVERGED_ERROR, STEP_SHARES, LearnerFitter
-from nnboost._learners.fitting import take
-from nnboost._learners.network import Network
+from nnboost._boosting.fitter import DIVERGED_ERROR, STEP_SHARES, LearnerFitter
+from nnboost._boosting.newton import Derivatives, step_over_score, write_targets
+from nnboost._boosting.rows import PreparedRows
+from nnboost._boosting.sample import Holdout, Sample
+from nnboost._learners.fitting import FitTargets, take
+from nnboost._model.chain import Chain, Step, stack_features
+from nnboost._model.network import Network
 from nnboost._objectives.base import Objective
-from nnboost._params import Params
 from nnboost._utils import logs
 
 _RELEARNED_PER_STEP = 0.6
 
 
-class Round:
-    def __init__(
-        self,
-        model: AdditiveModel,
-        ground: Ground,
-        params: Params,
-        recipe: RoundConfig,
-        objective: Objective,
-    ) -> None:
-        self._model, self._ground, self._params = model, ground, params
-        self._recipe, self._objective = recipe, objective
-        self._backend, self._encoder = ground.backend, ground.rows.encoder
-        self._number = model.n_rounds + 1
-        is_grownet, interval = params.boosting == "grownet", params.corrective_interval
-        self._corrects = is_grownet and interval > 0 and self._number % interval == 0
-        hidden = recipe.hidden_widths
-        d_inputs = self._encoder.width + hidden[-1] * recipe.is_stacked
-        self._widths = (d_inputs, *hidden, model.n_outputs)
-        self._teacher = LearnerFitter(
-            ground.rows, self._widths, self._number, params, recipe, ground.backend
-        )
+@dataclass(frozen=True, eq=False)
+class _Start:
+    """One member at the start of a round."""
 
-    def run(self, members: list[int], first_position: Derivatives | None) -> tuple[Chain, ...]:
-        """Return every chain after this round. A new model's members share `first_position`."""
-        rows = self._ground.rows
-        shape = (2, len(members), rows.n_rows, self._model.n_outputs)
-        weight, pull = torch.empty(shape, dtype=torch.float32, device=rows.home)
-        starts = [self._begin(m, first_position, weight[i], pull[i]) for i, m in enumerate(members)]
-        fitted = self._fit(starts, weight, pull)
-        chains = list(self._model.chains)
-        for i in range(len(members)):
-            start = starts.pop(0)  # so that its old scores can be freed
-            trace = self._step(start, self._backend.peers.first(fitted.pick(i)), weight[i], pull[i])
-            if trace is not None:
-                if self._corrects:
-                    trace = Correction(self._ground, start, self._teacher).apply(trace)
-                self._ground.tracer.add(start.member, trace, self._model.n_open)
-                chains[start.member] = trace.learners
-        return tuple(chains)
+    member: int
+    state: ChainState
+    seen: np.ndarray
+    #: The size of each output's target.
+    unit: Tensor
+    relearned: float
+    holdout: Holdout | None
+    #: Kept only for a corrective step.
+    derivatives: Derivatives | None
 
-    def _begin(
-        self, member: int, position: Derivatives | None, weight: Tensor, pull: Tensor
-    ) -> Start:
-        ground, peers = self._ground, self._backend.peers
-        trace = ground.tracer.follow(member, self._model.chains[member], self._model.n_open)
-        position = position or ground.position(trace.scores, self._objective)
-        row_weight = ground.targets.weight
-        is_seen = sampling.bag(ground.targets, self._params, self._number - 1, member, peers.rank)
-        is_seen &= ~ground.holdouts.is_held[member] & (row_weight > 0).numpy(force=True)
-        share = self._recipe.relearned
-        if self._params.relearn_fraction is None and share:
-            # Relearning brings its own errors, which must stay below what is left to learn.
-            share = min(share, _RELEARNED_PER_STEP * step_over_score(position, trace.scores, peers))
-        relearned = (share, trace.scores)
-        mask = torch.from_numpy(is_seen).to(row_weight.device)
-        judge = ground.judge(member, position, self._objective)
-        taught = judge.calibrated(position, mask)
-        unit = write_lesson(taught, relearned, row_weight, mask, self._params, peers, weight, pull)
-        kept = position if self._corrects else None
-        return Start(member, trace, np.flatnonzero(is_seen), unit.cpu(), share, judge, kept)
 
-    def _fit(self, starts: list[Start], weight: Tensor, pull: Tensor) -> Network:
+@dataclass(frozen=True, eq=False)
+class AdditiveRound:
+    rows: PreparedRows
+    caches: Sequence[ChainCache]
+    fitter: LearnerFitter
+    objective: Objective
+
+    def run(self, chains: dict[int, Chain], shared: Derivatives | None) -> dict[int, Chain]:
+        """The learning members' chains after this round."""
+        shape = (2, len(chains), *self.rows.base.shape)
+        weight, target = torch.empty(shape, dtype=torch.float32, device=self.rows.inputs.home)
+        starts = [
+            self._begin(member, chain, shared, weight[i], target[i])
+            for i, (member, chain) in enumerate(chains.items())
+        ]
         previous = {
-            start.member: start.trace.learners[-1].network if start.trace.learners else None
-            for start in starts
+            m: chain.steps[-1].network if chain.steps else None for m, chain in chains.items()
         }
         seen = [start.seen for start in starts]
-        return self._teacher.fit(previous, partial(self._inputs, starts), weight, pull, seen)
+        targets = FitTargets(partial(self._inputs, starts), weight, target, seen)
+        grown = {}
+        for i, network in enumerate(self.fitter.fit(previous, targets)):
+            start = starts.pop(0)  # so that its old scores can be freed
+            if (state := self._step(start, network, weight[i], target[i])) is None:
+                continue
+            member, cache = start.member, self.caches[start.member]
+            if start.derivatives is not None:
+                known = (self.objective, start.derivatives, start.unit, start.seen)
+                correction = Correction(self.rows, member, self.fitter, *known)
+                state = correction.apply(state, cache, start.holdout)
+            grown[member] = replace(chains[member], steps=state.steps)
+            cache.follow(grown[member], state)
+        return chains | grown
 
-    def _inputs(self, starts: list[Start], rows: Tensor) -> Tensor:
-        inputs = self._ground.rows.batches([start.member for start in starts], rows)
-        if not self._recipe.is_stacked:
-            return inputs
-        hiddens = (start.trace.hidden for start in starts)
-        joined = [
-            stack_features(
-                inputs[:, i], None if h is None else take(h, rows[:, i]), self._widths[0]
+    def _begin(
+        self, member: int, chain: Chain, shared: Derivatives | None, weight: Tensor, target: Tensor
+    ) -> _Start:
+        rows, params, peers = self.rows, self.fitter.params, self.fitter.backend.peers
+        state, number = self.caches[member].follow(chain), self.fitter.round_number
+        now = shared or Derivatives.at(rows.base + state.scores, rows.targets, self.objective)
+        is_seen = sampling.bag(rows.targets, params, number - 1, member, peers.rank)
+        is_seen &= rows.may_learn_from(member)
+        share = self.fitter.config.relearned
+        if params.relearn_fraction is None and share:
+            # Relearning brings its own errors, which must stay below what is left to learn.
+            share = min(share, _RELEARNED_PER_STEP * step_over_score(now, state.scores, peers))
+        mask, holdout, taught = torch.from_numpy(is_seen).to(rows.base.device), None, now
+        if rows.holdouts.exist:
+            held = Sample.of(
+                rows.holdouts.is_held[member], now, rows.targets, self.objective, peers
             )
-            for i, h in enumerate(hiddens)
-        ]
+            holdout = Holdout(held, rows.base[held.rows])
+            if self.objective.needs_calibration:
+                taught = _calibrated(now, rows.targets.weight, mask, held)
+        relearned = (share, state.scores)
+        unit = write_targets(
+            taught, relearned, rows.targets.weight, mask, params, peers, weight, target
+        )
+        interval = params.corrective_interval if params.boosting == "grownet" else 0
+        kept = now if interval and number % interval == 0 else None
+        return _Start(member, state, np.flatnonzero(is_seen), unit.cpu(), share, holdout, kept)
+
+    def _inputs(self, starts: list[_Start], rows: Tensor) -> Tensor:
+        inputs = self.rows.inputs.batches([start.member for start in starts], rows)
+        if not self.fitter.config.is_stacked:
+            return inputs
+        joined = []
+        for i, hidden in enumerate(start.state.hidden for start in starts):
+            hidden = None if hidden is None else take(hidden, rows[:, i]).to(inputs.device)
+            joined.append(stack_features(inputs[:, i], hidden, self.fitter.widths[0]))
         return torch.stack(joined, 1)
 
-    def _step(self, start: Start, network: Network, weight: Tensor, pull: Tensor) -> Trace | None:
+    def _step(
+        self, start: _Start, network: Network, weight: Tensor, target: Tensor
+    ) -> ChainState | None:
         """The member's chain with the new network at its best step, or None for no step."""
-        recipe, old = self._recipe, start.trace
+        config, old, number = self.fitter.config, start.state, self.fitter.round_number
         if not start.unit.any():
             return None
 
-        def learner_at(share: float) -> Learner:
-            step = share * recipe.shrinkage
-            keep, number = 1 - step * start.relearned, self._number
-            gain, limit = step * start.unit, recipe.limit
-            return Learner(network, gain, keep, number, number, limit, recipe.is_stacked, share)
+        def step_of(share: float) -> Step:
+            size = share * config.shrinkage
+            gain, keep = size * start.unit.numpy(), 1 - size * start.relearned
+            return Step(network, gain, keep, number, number, config.limit, config.is_stacked, share)
 
-        outputs, hidden = self._ground.tracer.evaluate(start.member, learner_at(1), old)
-        sums = [(weight * outputs).mul_(outputs).sum(), (pull * outputs).sum(), weight.sum()]
-        curvature, slope, total_weight = self._backend.peers.total(torch.stack(sums)).tolist()
-        if not (
-            curvature - 2 * slope <= DIVERGED_ERROR * total_weight
-            and network.is_finite()
-            and start.unit.isfinite().all()
-        ):
-            self._teacher.warn_of_divergence()
+        if not (network.is_finite() and start.unit.isfinite().all()):
+            self.fitter.warn_of_divergence()
+            return None
+        outputs, hidden = self.caches[start.member].evaluate(step_of(1.0), old)
+        sums = [(weight * outputs).mul_(outputs).sum(), (target * outputs).sum(), weight.sum()]
+        curvature, slope, total_weight = self.fitter.backend.peers.total(torch.stack(sums)).tolist()
+        if not curvature - 2 * slope <= DIVERGED_ERROR * total_weight:
+            self.fitter.warn_of_divergence()
             return None
         if curvature == 0:  # the network is still zero on every row
             return None
 
-        learner: Learner | None = learner_at(1)
-        if self._ground.holdouts.exist:
+        step: Step | None = step_of(1.0)
+        if start.holdout:
             # A chain's first network always counts, so that no model stays untrained by chance.
-            choices = [None] * bool(old.learners) + [learner_at(share) for share in STEP_SHARES]
-            held = start.judge.rows
+            choices = [None] * bool(old.steps) + [step_of(share) for share in STEP_SHARES]
+            held = start.holdout.sample.rows
             scores, moves = old.scores[held], outputs[held.to(outputs.device)]
-            candidates = [each.add_to(scores, moves) if each else scores for each in choices]
-            learner = choices[start.judge.best(candidates)]
-        step = float(learner.gain.max() / start.unit.max()) if learner else 0.0
-        if step > 1 and step * curvature > 2 * slope and not recipe.limit:
+            candidates = [advanced(each, scores, moves) if each else scores for each in choices]
+            step = choices[start.holdout.best(candidates)]
+        size = step.share * config.shrinkage if step else 0.0
+        if size > 1 and size * curvature > 2 * slope and not config.limit:
             logs.warn(
                 "A step diverged, and its round was discarded. Try a learning_rate of 1 or less"
             )
             return None
-        return old.then(learner, outputs, hidden) if learner else None
+        return old.then(step, outputs, hidden) if step else None
+
+
+def _calibrated(now: Derivatives, row_weight: Tensor, is_seen: Tensor, held: Sample) -> Derivatives:
+    """Shift every row's gradient until the seen rows' mean is that of the held rows.
+
+    For a quantile this moves the level by the difference in coverage, so learning settles where
+    the held rows are covered as asked.
+    """
+    weight = row_weight[:, None] * (now.curvature > 0)
+
+    def mean_gradient(rows: Tensor) -> Tensor:
+        sums = torch.stack([now.gradient[rows].sum(0), weight[rows].sum(0)])
+        gradient, total_weight = held.peers.total(sums)
+        return gradient / total_weight
+
+    gap = (mean_gradient(held.rows) - mean_gradient(is_seen)).nan_to_num()
+    return replace(now, gradient=now.gradient + weight * gap)

@@ -7,8 +7,9 @@ in the span of w, so ι needs only as many outputs as the score has, and A is w 
 import torch
 from torch import Tensor
 
-from nnboost._boosting.resfgb.sample import Sample
-from nnboost._boosting.resfgb.units import SPARE_GAIN, Units
+from nnboost._boosting.resfgb.units import SPARE_GAIN
+from nnboost._boosting.sample import Sample
+from nnboost._model.tower import Units
 
 #: Whitening fades out for directions that are weaker than this share of the strongest.
 _FAINT = 1e-3
@@ -38,7 +39,7 @@ def whitened_matrix(
     Any M gives a direction of descent. This one makes the mean of g ιᵀ M orthogonal, in units, so
     that every output moves by about its Newton step, and not only those with the most to gain.
     """
-    unit = units.score
+    unit = torch.from_numpy(units.score)
     product = _mean_product(gradient, newton_steps, sample) * (unit[:, None] / unit)
     left, sizes, right = torch.linalg.svd(product.nan_to_num(0, 0, 0))
     kept = sizes / (sizes + _FAINT * sizes[0]).clamp(min=1e-300)

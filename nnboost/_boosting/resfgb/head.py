@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nnboost._boosting.resfgb.sample import Sample
-from nnboost._boosting.resfgb.tower import Head
+from nnboost._boosting.sample import Sample
 
 #: The fit ends when a step gains less than this share of what the fit has gained so far.
 TOLERANCE = 0.03
@@ -36,20 +35,20 @@ class Penalty:
 
 
 def fit_head(
-    start: Head, features: Tensor, scores: Tensor, sample: Sample, penalty: Penalty, added: int
-) -> tuple[Head, Tensor]:
-    """Return the head, and how it moves `scores`, which are those of all rows under `start`."""
-    head, peers = torch.cat([start.weight, start.bias[None]]), sample.peers
+    head: Tensor, features: Tensor, scores: Tensor, sample: Sample, penalty: Penalty
+) -> tuple[Tensor, Tensor]:
+    """Return a better head, and how it moves `scores`, which are all rows' under this one."""
+    peers = sample.peers
     total_move, scores = torch.zeros_like(scores), scores[sample.rows]
-    position = sample.at(scores)
-    precondition = _preconditioner(features, position.curvature, sample, penalty)
+    derivatives = sample.at(scores)
+    precondition = _preconditioner(features, derivatives.curvature, sample, penalty)
 
     def risk_at(head: Tensor, scores: Tensor) -> float:
         # Every decision rests on a figure that the ranks share, so that none leaves the loop alone.
         return sample.losses([scores])[0] + peers.first(penalty.value(head))
 
     first_risk = risk = risk_at(head, scores)
-    slope = _pull_back(features, position.gradient, sample) + penalty.slope(head)
+    slope = _pull_back(features, derivatives.gradient, sample) + penalty.slope(head)
     history: list[tuple[Tensor, Tensor]] = []
     for _ in range(MAX_STEPS):
         step = -_inverse_hessian_times(slope, history, precondition)
@@ -69,8 +68,7 @@ def fit_head(
         slope = _pull_back(features, sample.at(scores).gradient, sample) + penalty.slope(head)
         if (step * (slope - old_slope)).sum() > 0:
             history.append((step, slope - old_slope))
-    head = peers.first(head)
-    return Head(head[:-1].clone(), head[-1].clone(), added), total_move
+    return peers.first(head), total_move
 
 
 def _inverse_hessian_times(

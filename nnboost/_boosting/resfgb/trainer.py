@@ -1,161 +1,131 @@
-"""Growing the ResFGB model, one round at a time."""
+"""The trainer of `resfgb`. A round fits a network, adds it as a layer, and refits the head."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from nnboost._boosting import identity
-from nnboost._boosting.base import Model, TrainingRows
-from nnboost._boosting.capacity import require_room
-from nnboost._boosting.newton import Derivatives
-from nnboost._boosting.preparation import (
-    USUAL_WIDTH,
-    prepare,
-    refuse_changes,
-    without_other_methods,
-)
-from nnboost._boosting.resfgb.model import ResFGBModel
-from nnboost._boosting.resfgb.plan import Plan
-from nnboost._boosting.resfgb.representation import ResFGBWatcher, represent
-from nnboost._boosting.resfgb.round import Ground, Round
-from nnboost._boosting.resfgb.tower import Head, Tower
-from nnboost._boosting.resfgb.units import Units
-from nnboost._data.columns import Columns
-from nnboost._encoding import EncodedRows
-from nnboost._learners.backend import Backend
+from nnboost._boosting import sampling
+from nnboost._boosting.fitter import LearnerFitter
+from nnboost._boosting.newton import DAMPING, Derivatives
+from nnboost._boosting.resfgb.config import ResFGBConfig
+from nnboost._boosting.resfgb.member import LayerTargets, TowerBuilder
+from nnboost._boosting.resfgb.representation import Representation
+from nnboost._boosting.resfgb.units import measure_units, resting_weight
+from nnboost._boosting.rows import PreparedRows
+from nnboost._boosting.sample import Sample
+from nnboost._boosting.trainer import Trainer, learning_members
+from nnboost._encoding.encoder import Encoder
+from nnboost._learners.fitting import FitTargets, take
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.tower import Head, Tower, Units
 from nnboost._objectives.base import Objective
 from nnboost._params import Params
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
 
-class ResFGBTrainer:
-    def __init__(
+class ResFGBTrainer(Trainer):
+    config_kind, cache_kind = ResFGBConfig, Representation
+
+    def _new_member(self, encoder: Encoder, derivatives: Derivatives, params: Params) -> Tower:
+        ones = np.ones(self.model.n_outputs)
+        units = Units(ones, ones, is_paper=True)
+        if params.formulation != "paper":
+            units = measure_units(derivatives, self._rows.targets.weight, self._backend.peers)
+        return Tower((), (Head(resting_weight(units, encoder.width), 0 * ones, added=0),), units)
+
+    def _round(
         self,
-        rows: TrainingRows,
+        model: Ensemble,
+        rows: PreparedRows,
+        shared: Derivatives | None,
+        params: Params,
+        config: ResFGBConfig,
         objective: Objective,
-        backend: Backend,
-        model: ResFGBModel | None = None,
-    ) -> None:
-        self._rows, self._backend = rows, backend
-        self.model = model or ResFGBModel(objective.starting_score())
-        self._fingerprint = identity.fingerprint(rows, backend.peers)
-        self._n_rows = sum(backend.peers.gather(int((rows.targets.weight > 0).sum())))
-        self._ground: Ground | None = None
-        self._ground_params: tuple[object, ...] = ()
-        self._plan: tuple[Params, Params, Plan, str] | None = None
+    ) -> tuple[Tower, ...]:
+        towers: list[Any] = list(model.members)
+        widths, encoder = (
+            (towers[0].width, *config.hidden_widths, model.n_outputs),
+            rows.inputs.encoder,
+        )
+        fitter = LearnerFitter(encoder, widths, model.n_rounds + 1, params, config, self._backend)
+        indices, peers = learning_members(model, config), self._backend.peers
 
-    def boost(self, params: Params, objective: Objective) -> bool:
-        params, plan, course = self._plan_for(params)
-        model = self.model
-        if course != model.course:
-            model = replace(model, course=course, course_start=model.n_rounds)
-        if model.towers and not _learning_members(model, plan):
-            self.model = replace(model, n_rounds=model.n_rounds + 1)
-            return True
+        def begin(index: int) -> TowerBuilder:
+            scores = self._caches[index].scores(towers[index]).add_(rows.base)
+            now = shared or Derivatives.at(scores, rows.targets, objective)
+            if not objective.has_loss:  # where h vanishes, the quadratic model has no bottom
+                weight = rows.targets.weight[:, None]
+                mean = peers.total(now.curvature.sum(0)) / peers.total(weight.sum())
+                now = replace(now, curvature=now.curvature + DAMPING * weight * mean)
+            sample = partial(
+                Sample.of, origin=now, targets=rows.targets, objective=objective, peers=peers
+            )
+            is_held = rows.holdouts.is_held[index]
+            is_seen = ~is_held & sampling.bag(
+                rows.targets, params, model.n_rounds, index, peers.rank
+            )
+            if params.sample_splits:
+                shares = sampling.shares(rows.targets, params, index, peers.rank)
+                is_seen &= shares == model.n_rounds - model.course_start
+            samples = sample(is_seen), sample(is_held) if rows.holdouts.exist else None
+            builder = TowerBuilder(
+                towers[index], self._caches[index], now.scores, *samples, config, fitter
+            )
+            if not builder.tower.head.added:
+                builder.refit_head(sample(~is_held))
+            return builder
 
-        model, ground, first_position = self._prepare(model, params, plan, objective)
-        members = _learning_members(model, plan)
-        towers = Round(model, ground, params, plan, objective).run(members, first_position)
+        builders = [begin(index) for index in indices]
+        targets = [builder.targets() for builder in builders]
+        previous = {i: towers[i].layers[-1].network if towers[i].layers else None for i in indices}
+        networks = fitter.fit(previous, self._fit_targets(rows, builders, targets))
+        for index, network in zip(indices, networks, strict=True):
+            builder = builders.pop(0)  # so that its tables can be freed
+            if builder.add_layer(network, targets.pop(0)) and model.n_rounds < config.head_rounds:
+                builder.refit_head(builder.seen)
+            towers[index] = builder.tower
         if model.n_rounds == model.course_start and not any(tower.layers for tower in towers):
             logs.warn(
                 "The first round added no layer, so the model is at most linear. The label may "
                 "be constant, the penalties too strong, or a rate too high"
             )
-        self.model = replace(model, towers=towers, n_rounds=model.n_rounds + 1)
-        return False
+        return tuple(towers)
 
-    def rewind(self, model: Model) -> None:
-        assert isinstance(model, ResFGBModel)
-        self.model = model
+    def _fit_targets(
+        self, rows: PreparedRows, builders: list[TowerBuilder], targets: list[LayerTargets]
+    ) -> FitTargets:
+        shape, home = (2, len(builders), *rows.base.shape), rows.inputs.home
+        weight, weighted = torch.zeros(shape, dtype=torch.float32, device=home)
+        for i, target in enumerate(each.network for each in targets):
+            places = target.sample.rows.to(home)
+            weight[i, places], weighted[i, places] = (
+                target.weight.to(home),
+                target.weighted.to(home),
+            )
+        seen = [each.seen.rows[each.seen.targets.weight > 0].numpy(force=True) for each in builders]
+        tables, dtype = (
+            [each.representation.table for each in builders],
+            self._backend.fitting_dtype,
+        )
 
-    def watch(self, columns: Columns) -> ResFGBWatcher:
-        return ResFGBWatcher(columns, self._backend)
+        def inputs(batches: Tensor) -> Tensor:
+            return torch.stack([take(t, batches[:, i]).to(dtype) for i, t in enumerate(tables)], 1)
 
-    def _plan_for(self, given: Params) -> tuple[Params, Plan, str]:
-        if self._plan is None or self._plan[0] is not given:
-            params = without_other_methods(given)
-            plan = Plan.of(params, self._n_rows, self.model.n_outputs, self._rows.offset_is_fitted)
-            self._refuse_what_cannot_be(params, plan)
-            # A schedule of rates must not hand out the first share again and again.
-            steady = {"learning_rate": 1.0} if params.sample_splits else {}
-            course = identity.course(self._fingerprint, params.model_copy(update=steady))
-            self._plan = given, params, plan, course
-        return self._plan[1:]
+        return FitTargets(inputs, weight, weighted, seen)
 
-    def _refuse_what_cannot_be(self, params: Params, plan: Plan) -> None:
-        model, query = self.model, self._rows.targets.query
-        refuse_changes(model.encoder, params)
-        if model.units and model.units.is_paper != (params.formulation == "paper"):
+    def _check(self, params: Params, config: ResFGBConfig) -> None:
+        towers: Any = self.model.members
+        if towers and towers[0].units.is_paper != (params.formulation == "paper"):
             raise NNBoostError("formulation cannot change once a model has rounds")
+        query = self._rows.targets.query
         n_units = self._rows.columns.n_rows if query is None else len(query.unique_consecutive())
         if params.sample_splits > (most := max(self._backend.peers.gather(n_units))):
             raise NNBoostError(
                 f"sample_splits={params.sample_splits} is more than the {most} "
                 f"{'rows' if query is None else 'queries'} that there are to share out"
             )
-        width = model.towers[0].width if model.towers else None
-        self._require_room(plan, width)
-
-    def _require_room(self, plan: Plan, width: int | None) -> None:
-        """Before there is an encoder, the rows are refused only if no width would fit."""
-        recipe, n_outputs = plan.recipe, self.model.n_outputs
-        widths = (width or USUAL_WIDTH, *recipe.hidden_widths, n_outputs)
-        table_bytes = self._rows.columns.n_rows * plan.bytes_per_row(width or 0, n_outputs)
-        n_members, backend = len(recipe.members), self._backend
-        require_room(widths, n_members, recipe.batch_size, table_bytes, backend, recipe.n_steps)
-
-    def _prepare(
-        self, model: ResFGBModel, params: Params, plan: Plan, objective: Objective
-    ) -> tuple[ResFGBModel, Ground, Derivatives | None]:
-        """Encode the rows if that is still to do. A new model also gets its first derivatives."""
-        ground, ground_params = self._ground, (params.holdout, params.seed)
-        if ground and ground.rows.encoder is model.encoder and ground_params == self._ground_params:
-            return model, ground, None
-        self._ground = ground = None  # so that two sets of representations are never held
-        rows, backend = self._rows, self._backend
-        styles = [member.style for member in plan.recipe.members]
-        ready = prepare(
-            rows,
-            self._fingerprint,
-            model.start,
-            model.encoder,
-            styles,
-            params,
-            objective,
-            backend.peers,
-        )
-        encoder, position = ready.encoder, ready.position
-        if position is not None:
-            units = Units.of_paper(model.n_outputs)
-            if params.formulation != "paper":
-                units = Units.at(position, rows.targets.weight, backend.peers)
-            head = Head(units.resting_weight(encoder.width), torch.zeros_like(model.start), added=0)
-            towers = (Tower((), (head,)),) * encoder.n_members
-            model = replace(model, encoder=encoder, units=units, towers=towers)
-
-        width = model.towers[0].width
-        self._require_room(plan, width)
-        extra = plan.bytes_per_row(width, model.n_outputs)
-        encoded = EncodedRows(encoder, ready.readings, backend, extra)
-        device = encoded.score_device
-        ground = Ground(
-            encoded,
-            represent(encoded, width, backend),
-            rows.targets.to(device),
-            ready.base.to(device),
-            ready.holdouts,
-            backend,
-        )
-        self._ground, self._ground_params = ground, ground_params
-        return model, ground, position and position.to(device)
-
-
-def _learning_members(model: ResFGBModel, plan: Plan) -> list[int]:
-    if model.n_rounds - model.course_start >= plan.max_rounds:
-        return []
-    return [
-        member
-        for member, tower in enumerate(model.towers)
-        if model.n_rounds - max(model.course_start, tower.last_change) < plan.recipe.patience
-    ]

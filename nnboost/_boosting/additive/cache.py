@@ -1,0 +1,83 @@
+"""One chain's scores on fixed rows, kept so that only new steps are evaluated."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from nnboost._learners.fast_paths import scoring_layer
+from nnboost._learners.inputs import EncodedRows
+from nnboost._model.chain import Chain, Step, advance
+from nnboost._model.ensemble import Ensemble
+from nnboost._utils.arrays import pad_rows, value_chunks
+
+
+@dataclass(frozen=True, eq=False)
+class ChainState:
+    """Where some steps leave the rows."""
+
+    steps: tuple[Step, ...]
+    scores: Tensor  # (rows, outputs), float64, without the starting score
+    #: The last step's hidden layer, if it is stacked.
+    hidden: Tensor | None = None
+
+    def then(self, step: Step, outputs: Tensor, hidden: Tensor | None) -> "ChainState":
+        """One step further, given its network's outputs."""
+        scores = self.scores.new_empty(self.scores.shape)
+        for rows in value_chunks(scores):
+            scores[rows] = advanced(step, self.scores[rows], outputs[rows])
+        return ChainState((*self.steps, step), scores, hidden)
+
+
+class ChainCache:
+    """Remembers the latest state, and one that corrective steps leave alone."""
+
+    def __init__(self, inputs: EncodedRows, index: int, model: Ensemble) -> None:
+        self._inputs, self._index = inputs, index
+        zero = torch.zeros((), dtype=torch.float64, device=inputs.score_device)
+        self._origin = ChainState((), zero.expand(inputs.n_rows, model.n_outputs))
+        self._known: list[ChainState] = []
+
+    @staticmethod
+    def bytes_per_row(member: Chain, n_outputs: int) -> int:
+        d_hidden = max((s.network.widths[-2] for s in member.steps if s.is_stacked), default=0)
+        return 2 * (8 * n_outputs + 4 * d_hidden)
+
+    def scores(self, member: Chain) -> Tensor:
+        return self.follow(member).scores
+
+    def follow(self, chain: Chain, *known: ChainState) -> ChainState:
+        """The state after a chain, which is kept, as is the one before its open steps."""
+        self._known += known
+        settled = self.after(chain.steps[: max(len(chain.steps) - chain.n_open, 0)])
+        self._known.append(settled)
+        self._known = [settled, self.after(chain.steps)]
+        return self._known[-1]
+
+    def after(self, steps: tuple[Step, ...]) -> ChainState:
+        known = [each for each in self._known if steps[: len(each.steps)] == each.steps]
+        state = max([self._origin, *known], key=lambda each: len(each.steps))
+        for step in steps[len(state.steps) :]:
+            state = state.then(step, *self.evaluate(step, state))
+        return state
+
+    def evaluate(self, step: Step, after: ChainState) -> tuple[Tensor, Tensor | None]:
+        """A step's network's outputs for all rows, and its hidden layer if it is stacked."""
+        inputs, (*_, d_hidden, n_outputs) = self._inputs, step.network.widths
+        empty = partial(torch.empty, inputs.n_rows, dtype=torch.float32, device=inputs.home)
+        tables = empty(n_outputs), empty(d_hidden) if step.is_stacked else None
+        stage = step.stage().on(device := inputs.backend.device)
+        for rows, chunk in inputs.chunks(self._index):
+            previous = None if after.hidden is None else pad_rows(after.hidden[rows]).to(device)
+            outputs, hidden = stage.evaluate(chunk, previous, scoring_layer)
+            for table, result in zip(tables, (outputs[0], hidden), strict=True):
+                if table is not None and result is not None:
+                    table[rows] = result[: rows.stop - rows.start]
+        return tables
+
+
+def advanced(step: Step, scores: Tensor, outputs: Tensor) -> Tensor:
+    """Some scores after a step, given its network's outputs."""
+    gain = torch.from_numpy(step.gain).to(scores.device)
+    return advance(scores, outputs.to(scores.device)[None], gain, step.keep, step.limit)

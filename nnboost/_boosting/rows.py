@@ -1,0 +1,38 @@
+"""The training rows as a trainer is given them, and as it keeps them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nnboost._boosting.holdouts import Holdouts
+from nnboost._data.columns import Columns
+from nnboost._learners.inputs import EncodedRows
+from nnboost._objectives.base import Targets
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """The rows that a trainer fits. In a process group, these are this rank's alone."""
+
+    columns: Columns
+    targets: Targets
+    #: (rows, outputs), float64. Added to the model's scores while fitting and never stored.
+    offset: Tensor | None = None
+    #: The offset comes from a model that was fitted to these rows, so no holdout is honest.
+    offset_is_fitted: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedRows:
+    """The training rows, encoded and dealt into holdouts."""
+
+    inputs: EncodedRows
+    targets: Targets
+    #: The starting score and the offset: (rows, outputs), to which a member's scores are added.
+    base: Tensor
+    holdouts: Holdouts
+
+    def may_learn_from(self, member: int) -> NDArray[np.bool_]:
+        return ~self.holdouts.is_held[member] & (self.targets.weight > 0).numpy(force=True)

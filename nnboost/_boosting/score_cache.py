@@ -1,0 +1,51 @@
+"""The scores of fixed rows, kept from round to round so that only new networks are run."""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from nnboost._data.columns import Columns
+from nnboost._encoding.features import read_all
+from nnboost._learners.backend import Backend
+from nnboost._learners.inputs import EncodedRows
+from nnboost._model.ensemble import Ensemble, Member
+
+
+class MemberCache(Protocol):
+    """What is kept of one member's work on some rows."""
+
+    def __init__(self, inputs: EncodedRows, index: int, model: Ensemble) -> None: ...
+
+    @staticmethod
+    def bytes_per_row(member: Any, n_outputs: int) -> int: ...
+
+    def scores(self, member: Any) -> Tensor:
+        """The member's float64 scores, without the starting score."""
+
+
+class ScoreCache:
+    """Follows the scores of a validation set as a model grows."""
+
+    def __init__(self, columns: Columns, kind: type[MemberCache], backend: Backend) -> None:
+        self._columns, self._kind, self._backend = columns, kind, backend
+        self._inputs: EncodedRows | None = None
+        self._caches: list[MemberCache] = []
+        self._latest: tuple[tuple[Member, ...], Tensor] | None = None
+
+    def scores(self, model: Ensemble) -> Tensor:
+        """The model's scores, as the very same tensor for as long as its members stay."""
+        if self._latest is None or self._latest[0] != model.members:
+            self._latest = model.members, self._evaluate(model)
+        return self._latest[1]
+
+    def _evaluate(self, model: Ensemble) -> Tensor:
+        total = torch.zeros(self._columns.n_rows, model.n_outputs, dtype=torch.float64)
+        if model.encoder and (self._inputs is None or self._inputs.encoder is not model.encoder):
+            extra = sum(self._kind.bytes_per_row(each, model.n_outputs) for each in model.members)
+            _, features = read_all(model.encoder.blocks, self._columns)
+            self._inputs = inputs = EncodedRows(model.encoder, features, self._backend, extra)
+            self._caches = [self._kind(inputs, i, model) for i in range(len(model.members))]
+        for member, cache in zip(model.members, self._caches, strict=False):
+            total += cache.scores(member).cpu()
+        return total.div_(len(model.members) or 1).add_(torch.from_numpy(model.start))

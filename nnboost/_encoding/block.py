@@ -1,0 +1,140 @@
+"""What a block is: one way to read columns, or one way to widen features."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnboost._data.columns import Columns
+from nnboost._encoding.cells import Cells
+from nnboost._encoding.target import EncodingTarget
+from nnboost._encoding.thresholds import Distribution, Stumps
+from nnboost._utils.arrays import Array, Indices
+from nnboost._utils.peers import Peers
+from nnboost._utils.records import Record
+
+Positions = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingTable:
+    """What feature blocks are fitted to. Columns are named by their positions among all."""
+
+    table: Columns
+    target: EncodingTarget
+    peers: Peers
+    #: The numeric columns that are read one by one, and a sample of them from every rank.
+    direct: Positions
+    sample: NDArray[np.float64]
+    constrained: Positions
+
+
+class FeatureBlock(Record, ABC):
+    """One way to turn some columns into features."""
+
+    #: What members make of the features: ramps and waves, an input for each level, or a copy.
+    role: ClassVar[Literal["number", "code", "plain"]] = "plain"
+
+    columns: Indices
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, data: TrainingTable) -> Self | None:
+        """The block for this table, or None if no column suits it."""
+
+    @abstractmethod
+    def transform(self, cells: Cells) -> Array:
+        """The float32 features, of shape (rows, width)."""
+
+    def origins(self) -> Positions:
+        """The column behind each feature, or −1 for one that mixes columns."""
+        return self.columns
+
+    def owners(self, n_members: int) -> Positions:
+        """The member for which each feature is made, or −1 for one that all share."""
+        return np.full(len(self.origins()), -1)
+
+
+class SupervisedBlock(FeatureBlock):
+    """A block whose features are fitted to the labels. `fit` only gives it its shape.
+
+    A network would trust such a feature too far if a row's own label had gone into it. So each
+    training row gets the value that was fitted to the other folds.
+    """
+
+    @abstractmethod
+    def cross_fit(
+        self, table: Columns, target: EncodingTarget, peers: Peers
+    ) -> tuple[Self, NDArray[np.float32]]:
+        """The fitted block, and the training rows' out-of-fold features."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a member sees numbers. The default is the plain encoding: a scaled copy of each."""
+
+    #: Quantile ramps for a column of average relevance, and the most for all columns together.
+    bins: int = 0
+    max_ramps: int = 192
+    ramp_gain: float = 1.0
+    #: Steps at the places where boosted stumps split.
+    thresholds: int = 0
+    #: Cosines for each column, along its rank or, in pairs, along a mix of two ranks.
+    waves: int = 0
+    max_waves: int = 96
+    wave_gain: float = 0.5
+    frequency: float = 10.0
+    pair_share: float = 0.0
+    #: How strongly relevant columns are favoured, from 0 to 1.
+    focus: float = 0.0
+    smooth_gain: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSample:
+    """What one member's input blocks are fitted to. Numbers come first among the features."""
+
+    values: NDArray[np.float32]
+    distributions: list[Distribution]
+    #: Numbers under a monotone constraint. They get only ramps, which even rounding keeps in order.
+    is_constrained: NDArray[np.bool_]
+    #: The features of the roles `code` and `plain` that this member reads.
+    coded: Positions
+    plain: Positions
+    stumps: Stumps
+    style: Style
+    rng: np.random.Generator
+
+    @property
+    def n_values(self) -> Positions:
+        return np.array([len(each.values) for each in self.distributions], dtype=int)
+
+    @property
+    def is_free(self) -> NDArray[np.bool_]:
+        """The numbers that may have any shape."""
+        return (self.n_values > 2) & ~self.is_constrained
+
+    @property
+    def emphasis(self) -> NDArray[np.float64]:
+        """A factor for each number that grows with its relevance. Their mean square is 1."""
+        relevance = self.stumps.relevance
+        emphasis = (relevance * len(relevance) + 0.02) ** (self.style.focus / 2)
+        return emphasis / np.sqrt(np.mean(emphasis**2)) if len(emphasis) else emphasis
+
+
+class InputBlock(Record, ABC):
+    """One way to turn features into a network's inputs."""
+
+    #: The feature behind each input, or −1 for one that mixes features.
+    sources: Indices
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, sample: FeatureSample) -> tuple[Self, NDArray[np.float64]]:
+        """The block, which may be empty, and a factor for each of its inputs."""
+
+    @abstractmethod
+    def transform(self, features: Array) -> Array:
+        """Map (rows, features) to (rows, inputs)."""

@@ -1,0 +1,85 @@
+"""What each level of a category says about the label."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnboost._data.columns import Columns
+from nnboost._encoding.block import Positions, SupervisedBlock, TrainingTable
+from nnboost._encoding.cells import Cells, TableCells
+from nnboost._encoding.ridge import GAIN
+from nnboost._encoding.target import N_INNER_FOLDS, EncodingTarget
+from nnboost._utils.arrays import Array, Floats, Indices
+from nnboost._utils.peers import Peers
+
+#: A level's mean is drawn towards the overall one as if by this many rows.
+PRIOR_ROWS = 20.0
+#: A category with fewer levels than this is served by its one-hot inputs alone.
+_MIN_LEVELS = 4
+
+
+class LevelMeans(SupervisedBlock):
+    """Each level's smoothed mean target. Every member has its own, made without its holdout."""
+
+    n_levels: Indices
+    #: The row of `table` for each column's first level. The row before is for a missing one.
+    starts: Indices
+    #: (levels of all the columns, members × components)
+    table: Floats
+
+    @classmethod
+    def fit(cls, data: TrainingTable) -> Self | None:
+        layout, target = data.table.layout, data.target
+        n_levels = np.array(layout.n_levels, np.int64)
+        is_read = n_levels >= _MIN_LEVELS
+        if not is_read.any():
+            return None
+        table = np.zeros((0, len(target.is_held) * target.n_components), np.float32)
+        return cls.of(np.array(layout.categorical)[is_read], n_levels[is_read], table)
+
+    @classmethod
+    def of(cls, columns: Positions, n_levels: Positions, table: NDArray[np.float32]) -> Self:
+        return cls(columns, n_levels, np.cumsum(n_levels + 1) - n_levels, table)
+
+    def cross_fit(
+        self, table: Columns, target: EncodingTarget, peers: Peers
+    ) -> tuple[Self, NDArray[np.float32]]:
+        codes = TableCells(table, slice(None)).codes(self.columns, self.n_levels)
+        amounts = np.column_stack([target.weighted, target.weight])
+        shape = (len(target.is_held), target.n_components)
+        features, tables = np.empty((*codes.shape, *shape), np.float32), []
+        for i, (level, size) in enumerate(zip(codes.T + 1, self.n_levels + 1, strict=True)):
+            cell, n_cells = level * N_INNER_FOLDS + target.folds, size * N_INNER_FOLDS
+            tables.append(np.empty((size, *shape), np.float32))
+            for member, is_held in enumerate(target.is_held):
+                sums = [np.bincount(cell, each * ~is_held, n_cells) for each in amounts.T]
+                by_cell = peers.total(np.stack(sums, 1))
+                by_level = by_cell.reshape(size, N_INNER_FOLDS, -1).sum(1)
+                tables[i][:, member] = _smoothed_mean(by_level)
+                others = by_level[level] - by_cell[cell] * ~is_held[:, None]
+                features[:, i, member] = _smoothed_mean(others)
+        fitted = replace(self, table=np.concatenate(tables).reshape(-1, np.prod(shape)))
+        return fitted, features.reshape(len(codes), -1)
+
+    def transform(self, cells: Cells) -> Array:
+        means = self.table[cells.codes(self.columns, self.n_levels) + self.starts]
+        return means.reshape(-1, means.shape[1] * means.shape[2])
+
+    def origins(self) -> Positions:
+        return self.columns.repeat(self.table.shape[1])
+
+    def owners(self, n_members: int) -> Positions:
+        return np.tile(
+            np.arange(n_members).repeat(self.table.shape[1] // n_members), len(self.starts)
+        )
+
+    def is_sound(self) -> bool:
+        return bool(
+            (self.starts > 0).all() and (self.starts + self.n_levels <= len(self.table)).all()
+        )
+
+
+def _smoothed_mean(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    return GAIN * sums[:, :-1] / (sums[:, -1:] + PRIOR_ROWS)

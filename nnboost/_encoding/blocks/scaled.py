@@ -1,0 +1,66 @@
+"""Numbers as they are, apart from their origin and unit."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnboost._encoding.block import (
+    FeatureBlock,
+    FeatureSample,
+    InputBlock,
+    Positions,
+    TrainingTable,
+)
+from nnboost._encoding.cells import Cells
+from nnboost._encoding.scaling import centre_and_spread, standardised
+from nnboost._utils.arrays import Array, Doubles, floats, namespace, soft_clip, take_columns
+
+
+class Scaled(FeatureBlock):
+    """Numeric columns, centred in float64, scaled, and held to their range in training."""
+
+    role = "number"
+
+    centre: Doubles
+    spread: Doubles
+    low: Doubles
+    high: Doubles
+
+    @classmethod
+    def fit(cls, data: TrainingTable) -> Self | None:
+        return cls._fit_to(data.direct, data.sample)
+
+    @classmethod
+    def _fit_to(cls, columns: Positions, sample: NDArray[np.float64]) -> Self | None:
+        if len(columns) == 0:
+            return None
+        values = cls._values(sample)
+        centre, spread = centre_and_spread(values)
+        scaled = standardised(values, centre, spread)
+        return cls(columns, centre, spread, scaled.min(0), scaled.max(0))
+
+    def transform(self, cells: Cells) -> Array:
+        scaled = standardised(self._values(cells.numbers(self.columns)), self.centre, self.spread)
+        xp = namespace(scaled)
+        return floats(xp.minimum(xp.maximum(scaled, self.low), self.high))
+
+    def is_sound(self) -> bool:
+        return bool((self.spread > 0).all())
+
+    @staticmethod
+    def _values(numbers: Array) -> Array:
+        return numbers
+
+
+class Smooth(InputBlock):
+    """Features that are passed on, softly clipped."""
+
+    @classmethod
+    def fit(cls, sample: FeatureSample) -> tuple[Self, NDArray[np.float64]]:
+        free = np.flatnonzero(sample.is_free)
+        gain = np.r_[sample.emphasis[free] * sample.style.smooth_gain, np.ones(len(sample.plain))]
+        return cls(np.r_[free, sample.plain]), gain
+
+    def transform(self, features: Array) -> Array:
+        return soft_clip(take_columns(features, self.sources))

@@ -1,0 +1,47 @@
+"""torch's private kernels. Each is used only where it exists, and has a public fallback."""
+
+import torch
+from torch import Tensor
+
+from nnboost._model.network import plain_layer
+
+BETAS, EPSILON = (0.9, 0.95), 1e-8
+
+_FUSED_ADAMW = getattr(torch, "_fused_adamw_", None)
+_FUSED_LAYER = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+_SILU_BACKWARD = getattr(torch.ops.aten, "silu_backward", None)
+_ONEDNN_NAMES = {"silu": "swish", "relu": "relu", None: "none"}
+
+
+def scoring_layer(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str | None) -> Tensor:
+    """`plain_layer`. oneDNN fuses the activation, and on AMD its product is twice MKL's speed."""
+    if _FUSED_LAYER is None or inputs.device.type != "cpu":
+        return plain_layer(inputs, weight, bias, activation)
+    name = _ONEDNN_NAMES[activation]
+    return _FUSED_LAYER(inputs, weight[0].T, bias.flatten(), name, [], "").view(
+        1, -1, bias.shape[2]
+    )
+
+
+def activation_backward(slope: Tensor, sums: Tensor, activation: str) -> Tensor:
+    """The loss's slope at a layer's sums, from its slope at their activations."""
+    if activation == "relu":
+        return slope.mul_(sums > 0)
+    if _SILU_BACKWARD is not None:
+        return _SILU_BACKWARD(slope, sums)
+    sigmoid = sums.sigmoid()
+    return slope * sigmoid * (1 + sums * (1 - sigmoid))
+
+
+def adamw(buffers: list[Tensor], n_steps: Tensor, rate: float, decay: float) -> None:
+    """One step in place, on the values, their slopes, and the slopes' two running moments."""
+    values, slopes, means, squares = buffers
+    if _FUSED_ADAMW is not None:  # the kernel of `AdamW(fused=True)`, whose Python costs as much
+        _FUSED_ADAMW(
+            [values], [slopes], [means], [squares], [], [n_steps], lr=rate, eps=EPSILON,
+            beta1=BETAS[0], beta2=BETAS[1], weight_decay=decay, amsgrad=False, maximize=False,
+        )  # fmt: skip
+        return
+    mean = means.lerp_(slopes, 1 - BETAS[0]) / (1 - BETAS[0] ** n_steps)
+    square = squares.lerp_(slopes * slopes, 1 - BETAS[1]) / (1 - BETAS[1] ** n_steps)
+    values.mul_(1 - rate * decay).addcdiv_(mean, square.sqrt_().add_(EPSILON), value=-rate)

@@ -1,0 +1,134 @@
+"""A member of `gbnn` and `grownet`: a chain of steps, each of which adds a network to the score."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import field, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Self
+
+import numpy as np
+
+from nnboost._model.ensemble import Member, MemberFunction
+from nnboost._model.network import LayerFunction, Network, Perceptrons, plain_layer
+from nnboost._utils.arrays import Array, Doubles, namespace, soft_clip, widened
+from nnboost._utils.records import TRANSIENT, Record
+from nnboost.errors import NNBoostError
+
+
+class Stage(Record):
+    """One step, or several at once, ready to run: score ← keep · score + Σ gain · network."""
+
+    networks: Perceptrons
+    gain: Doubles  # (networks, 1, outputs)
+    keep: float
+    limit: float | None
+    is_stacked: bool
+
+    def evaluate(
+        self, inputs: Array, hidden: Array | None, layer: LayerFunction = plain_layer
+    ) -> tuple[Array, Array | None]:
+        """The networks' outputs, and the hidden layer that a stacked stage hands to the next."""
+        if not self.is_stacked:
+            return self.networks.forward(inputs, layer)[0], None
+        inputs = stack_features(inputs, hidden, self.networks.weights[0].shape[1])
+        outputs, hiddens = self.networks.forward(inputs, layer)
+        return outputs, hiddens[0]
+
+
+class Step(Record):
+    """What one round adds to a chain: score ← keep · score + gain · network(inputs)."""
+
+    network: Network
+    gain: Doubles  # (outputs,)
+    keep: float
+    #: The round that added it, and the last that changed it.
+    added: int
+    revised: int
+    #: The greatest size of what it adds, or None for no limit.
+    limit: float | None = None
+    #: Whether its inputs go on with the last hidden layer of the step before.
+    is_stacked: bool = False
+    #: The share of the full step that its holdout chose.
+    share: float = 1.0
+    #: What it was until `revised`.
+    before: "Step | None" = field(default=None, metadata=TRANSIENT)
+
+    def stage(self, networks: Perceptrons | None = None) -> Stage:
+        """The step ready to run. Give its network's dense form if that is at hand."""
+        networks = networks or self.network.dense()
+        return Stage(networks, self.gain.reshape(1, 1, -1), self.keep, self.limit, self.is_stacked)
+
+    def as_of(self, n_rounds: int) -> "Step":
+        if self.revised <= n_rounds:
+            return self
+        if self.before is None:
+            raise NNBoostError(
+                f"Round {n_rounds} cannot be rebuilt: later corrective steps changed its "
+                "networks, and a saved model keeps only the round that was saved"
+            )
+        return self.before.as_of(n_rounds)
+
+    def is_sound(self) -> bool:
+        has_outputs = self.gain.shape == self.network.widths[-1:]
+        return has_outputs and 0 <= self.keep <= 1 and (self.limit is None or self.limit > 0)
+
+
+class ChainFunction(MemberFunction):
+    stages: tuple[Stage, ...]
+
+    def __call__(self, inputs: Array) -> Array:
+        scores, hidden = 0.0, None
+        for stage in self.stages:
+            outputs, hidden = stage.evaluate(inputs, hidden)
+            scores = advance(scores, outputs, stage.gain, stage.keep, stage.limit)
+        return scores
+
+
+class Chain(Member):
+    steps: tuple[Step, ...] = ()
+    #: How many of the last steps the next round may still change.
+    n_open: int = field(default=0, metadata=TRANSIENT)
+
+    @cached_property
+    def last_change(self) -> int:
+        return self.steps[-1].added if self.steps else 0
+
+    def cut(self, n_rounds: int) -> Self:
+        steps = (step.as_of(n_rounds) for step in self.steps if step.added <= n_rounds)
+        return replace(self, steps=tuple(steps))
+
+    def function(self, most_at_once: int) -> ChainFunction:
+        stages = []
+        for _, group in groupby(self.steps, _kind):
+            alike = list(group)
+            size = 1 if alike[0].is_stacked or alike[0].limit else most_at_once
+            stages += [_merged(alike[i : i + size]) for i in range(0, len(alike), size)]
+        return ChainFunction(tuple(stages))
+
+
+def advance(scores: Array, outputs: Array, gain: Array, keep: float, limit: float | None) -> Array:
+    """The scores after a stage, given its networks' outputs (networks, rows, outputs)."""
+    xp = namespace(outputs)
+    move = xp.sum(xp.astype(outputs, gain.dtype) * gain, axis=0)
+    return keep * scores + (move.clip(-limit, limit) if limit else move)
+
+
+def stack_features(inputs: Array, hidden: Array | None, width: int) -> Array:
+    """Join inputs with a hidden layer, cut or padded to `width`. The first step has none."""
+    if hidden is not None:  # unclipped, an outlying row would grow from step to step
+        xp = namespace(inputs)
+        inputs = xp.concat([inputs, soft_clip(xp.astype(hidden, inputs.dtype))], axis=-1)
+    return widened(inputs, width)
+
+
+def _kind(step: Step) -> tuple[object, ...]:
+    return step.network.widths, step.network.activation, step.limit, step.is_stacked
+
+
+def _merged(steps: Sequence[Step]) -> Stage:
+    """Successive steps as one stage, each with the share of it that the later ones keep."""
+    stages, keeps = [step.stage() for step in steps], [step.keep for step in steps]
+    gain = np.concatenate([each.gain * math.prod(keeps[i + 1 :]) for i, each in enumerate(stages)])
+    networks = Perceptrons.joined([each.networks for each in stages])
+    return replace(stages[0], networks=networks, gain=gain, keep=math.prod(keeps))

@@ -1,0 +1,153 @@
+"""The model of all three methods: a starting score plus the mean of some members."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnboost._data.columns import Columns
+from nnboost._encoding.cells import MatrixCells, TableCells
+from nnboost._encoding.encoder import Encoder, read_features
+from nnboost._encoding.features import CHUNK_ROWS
+from nnboost._utils.arrays import Array, Doubles, chunks, namespace, pad_rows, to_device, to_numpy
+from nnboost._utils.hardware import Hardware
+from nnboost._utils.records import Record
+
+#: Up to this many rows, calls cost more than arithmetic, so all of a member's networks run at once.
+_FEW_ROWS = 32
+#: Rows and networks at a time: few enough for a CPU's cache, many enough to keep a GPU busy.
+_CPU_BATCH, _GPU_BATCH = (256, 3), (1 << 15, 8)
+
+
+class MemberFunction(Record, ABC):
+    """A member that is ready to run, on numpy arrays or on tensors."""
+
+    @abstractmethod
+    def __call__(self, inputs: Array) -> Array:
+        """Map (rows, inputs) to float64 scores of shape (rows, outputs)."""
+
+
+class Member(Record, ABC):
+    """A chain or a tower, with all of its rounds."""
+
+    @property
+    @abstractmethod
+    def last_change(self) -> int:
+        """The last round that added to it, or 0."""
+
+    @abstractmethod
+    def cut(self, n_rounds: int) -> Self:
+        """The member as it stood after `n_rounds` rounds, or NNBoostError if that is lost."""
+
+    @abstractmethod
+    def function(self, most_at_once: int) -> MemberFunction:
+        """The form that runs, with up to this many rounds' networks in one product."""
+
+
+class EnsembleFunction(Record):
+    """An ensemble that is ready to run. Prediction on any device, and every export, is this."""
+
+    start: Doubles
+    encoder: Encoder
+    members: tuple[MemberFunction, ...]
+
+    def __call__(self, matrix: Array) -> Array:
+        """Raw scores of a float64 matrix of all columns, with categories as codes."""
+        return self.start + self.mean(read_features(self.encoder.blocks, MatrixCells(matrix)))
+
+    def mean(self, features: Array) -> Array:
+        """The members' mean score."""
+        xp, shape = namespace(features), (features.shape[0], len(self.start))
+        total = xp.zeros(shape, dtype=self.start.dtype, device=features.device)
+        for member, expansion in zip(self.members, self.encoder.expansions, strict=True):
+            total = total + member(expansion.transform(features))
+        return total / len(self.members)
+
+    def representation(self, features: Array) -> Array:
+        """Every tower's φ, side by side."""
+        pairs: Any = zip(self.members, self.encoder.expansions, strict=True)
+        parts = [tower.represent(expansion.transform(features)) for tower, expansion in pairs]
+        return namespace(features).concat(parts, axis=1)
+
+
+class Ensemble(Record):
+    """A trained model. It never changes, so threads may share it and a rollback is an older one."""
+
+    start: Doubles  # (outputs,)
+    #: Fitted in the first round, like the members.
+    encoder: Encoder | None = None
+    members: tuple[Member, ...] = ()
+    n_rounds: int = 0
+    #: Stands for the data and parameters of the latest rounds, which began after `course_start`.
+    course: str = ""
+    course_start: int = 0
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.start)
+
+    def scores(self, columns: Columns, hardware: Hardware) -> NDArray[np.float64]:
+        """Raw scores after the last round, of shape (rows, outputs)."""
+        if self.encoder is None:
+            return np.tile(self.start, (columns.n_rows, 1))
+        scores = self.apply(EnsembleFunction.mean, self.n_outputs, columns, hardware)
+        scores += self.start
+        return scores
+
+    def apply(
+        self,
+        method: Callable[[EnsembleFunction, Array], Array],
+        width: int,
+        columns: Columns,
+        hardware: Hardware,
+    ) -> NDArray[np.float64]:
+        """The results, of shape (rows, width), of a method that takes features."""
+        is_cpu = hardware.device == "cpu"
+        size, most_at_once = _CPU_BATCH if is_cpu else _GPU_BATCH
+        on_host = self.function(self.n_rounds if columns.n_rows <= _FEW_ROWS else most_at_once)
+        function = on_host if is_cpu else on_host.on(hardware.device)
+        results = np.empty((columns.n_rows, width))
+
+        def run(part: tuple[NDArray[np.float32], NDArray[np.float64]]) -> None:
+            features, out = pad_rows(part[0]), part[1]
+            found = method(function, features if is_cpu else to_device(features, hardware.device))
+            out[:] = to_numpy(found)[: len(out)]
+
+        for rows in chunks(columns.n_rows, max(size, CHUNK_ROWS)):
+            features = read_features(on_host.encoder.blocks, TableCells(columns, rows))
+            hardware.run(
+                run, ((features[r], results[rows][r]) for r in chunks(len(features), size))
+            )
+        return results
+
+    def cut(self, n_rounds: int) -> Self:
+        """The model as it stood after `n_rounds` rounds, or NNBoostError if that is lost."""
+        if n_rounds >= self.n_rounds:
+            return self
+        if n_rounds <= 0:
+            return type(self)(self.start)
+        members = tuple(member.cut(n_rounds) for member in self.members)
+        course_start = min(self.course_start, n_rounds)
+        return replace(self, members=members, n_rounds=n_rounds, course_start=course_start)
+
+    @cached_property
+    def function(self) -> Callable[[int], EnsembleFunction]:
+        """Gives the form that runs, with up to this many rounds' networks in one product."""
+        start, encoder, members = self.start, self.encoder, self.members
+        assert encoder is not None
+        return cache(
+            lambda n: EnsembleFunction(start, encoder, tuple(m.function(n) for m in members))
+        )
+
+    def is_sound(self) -> bool:
+        last_change = max((member.last_change for member in self.members), default=0)
+        return (
+            self.start.ndim == 1
+            and len(self.members) == (self.encoder.n_members if self.encoder else 0)
+            and min(self.course_start, last_change) >= 0
+            and max(self.course_start, last_change) <= self.n_rounds
+        )

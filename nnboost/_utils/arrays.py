@@ -1,0 +1,93 @@
+"""Arithmetic that is written once, for numpy arrays and torch tensors alike."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+#: A numpy array, or a torch tensor on any device.
+Array = Any
+# The types in which a record keeps its arrays.
+Halves = Annotated[Array, np.float16]
+Floats = Annotated[Array, np.float32]
+Doubles = Annotated[Array, np.float64]
+Indices = Annotated[Array, np.int64]
+
+#: Rows are padded to a multiple of this. A matrix product treats leftover rows with other code,
+#: and a row's score would then depend, in its last digits, on its place in the batch.
+ROW_MULTIPLE = 4
+_CHUNK_VALUES = 1 << 21
+
+
+def namespace(array: Array) -> Any:
+    """The array API's functions for this kind of array. numpy has them itself."""
+    return np if isinstance(array, np.ndarray) else import_module("array_api_compat.torch")
+
+
+def to_device(array: NDArray[Any], device: Any) -> Array:
+    """A tensor on a torch device. Apple's GPUs have no float64, so there it becomes float32."""
+    import torch
+
+    is_narrowed = str(device) == "mps" and array.dtype == np.float64
+    writable = np.require(array, np.float32 if is_narrowed else None, "W")
+    return torch.from_numpy(writable).to(device)
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    return array if isinstance(array, np.ndarray) else array.numpy(force=True)
+
+
+def floats(array: Array) -> Array:
+    xp = namespace(array)
+    return xp.astype(array, xp.float32, copy=False)
+
+
+def squeezed(scores: Array) -> Array:
+    """LightGBM's shape for predictions: one output has no second axis."""
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+def take_columns(table: Array, columns: Array) -> Array:
+    return namespace(table).take(table, columns, axis=1)
+
+
+def widened(table: Array, width: int) -> Array:
+    """The table, cut or followed by zeros so that it has `width` columns."""
+    if table.shape[-1] >= width:
+        return table[..., :width]
+    xp, shape = namespace(table), (*table.shape[:-1], width - table.shape[-1])
+    return xp.concat([table, xp.zeros(shape, dtype=table.dtype, device=table.device)], axis=-1)
+
+
+def pad_rows(table: Array) -> Array:
+    if len(table) % ROW_MULTIPLE == 0:
+        return table
+    xp, shape = namespace(table), (-len(table) % ROW_MULTIPLE, table.shape[1])
+    return xp.concat([table, xp.zeros(shape, dtype=table.dtype, device=table.device)])
+
+
+def chunks(n_rows: int, size: int) -> Iterator[slice]:
+    return (slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size))
+
+
+def value_chunks(table: Array) -> Iterator[slice]:
+    """Rows in chunks whose workings stay small, even with 1,000 classes."""
+    return chunks(len(table), 1 + _CHUNK_VALUES // table.shape[1])
+
+
+def soft_clip(values: Array) -> Array:
+    """Nearly the identity around zero, and never beyond ±3."""
+    return values / namespace(values).sqrt(1 + values * values / 9)
+
+
+def bounded_exp(x: Array) -> Array:
+    """eˣ, but positive, and small enough that its products with labels and weights stay finite."""
+    return namespace(x).exp(x.clip(-300, 300))
+
+
+def softplus(x: Array) -> Array:
+    """log(1 + eˣ), without overflow, and with the right slope at zero."""
+    xp = namespace(x)
+    return xp.where(x > 40, x, xp.log1p(xp.exp(x.clip(max=40))))

@@ -1,0 +1,88 @@
+"""A Booster's methods that score rows."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nnboost._explain import contributions
+from nnboost._utils.arrays import squeezed, value_chunks
+from nnboost.booster._base import BoosterBase
+from nnboost.dataset import Dataset
+from nnboost.errors import NNBoostError
+
+
+class PredictingMixin(BoosterBase):
+    def predict(
+        self,
+        data: Any,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        raw_score: bool = False,
+        pred_leaf: bool = False,
+        pred_contrib: bool = False,
+        data_has_header: bool = False,
+        validate_features: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Predict the rows of a table or a file.
+
+        Args:
+            data: Any table or file that a `Dataset` takes, or a Series as one row.
+            start_iteration: Leave out what the model had learned after this many rounds.
+            num_iteration: Rounds to use. None means up to `best_iteration`, and 0 or less all.
+            raw_score: Skip the objective's link.
+            pred_leaf: Refused, as there are no trees.
+            pred_contrib: Give each column's contribution to the raw score, and then the bias.
+            data_has_header: Say that a text file's first row holds names. It is found unasked.
+            validate_features: Has no effect: named columns are always matched by name.
+            **kwargs: `device` and `num_threads`, for this call.
+
+        Returns:
+            float64 of shape (rows,), or (rows, outputs) with several outputs. Contributions have
+            shape (rows, outputs × (columns + 1)); for sparse data, a sparse matrix for each output.
+
+        Example:
+            >>> import numpy as np, nnboost
+            >>> X = np.random.default_rng(0).normal(size=(200, 3))
+            >>> params = {"objective": "binary", "verbosity": -1}
+            >>> booster = nnboost.train(params, nnboost.Dataset(X, X[:, 0] > 0), 3)
+            >>> booster.predict([[2.0, 0.0, 0.0], [-2.0, 0.0, 0.0]]).round()
+            array([1., 0.])
+        """
+        if pred_leaf:
+            raise NNBoostError(
+                "pred_leaf is only for trees. For learned features, use Booster.transform with "
+                "boosting='resfgb'; to explain predictions, use pred_contrib=True"
+            )
+        if isinstance(data, Dataset):
+            raise TypeError(
+                "Cannot use Dataset instance for prediction, please use raw data instead"
+            )
+        if isinstance(data, pd.Series):  # one row, as `frame.iloc[i]` gives it
+            data = data.to_frame().T.infer_objects()
+        predictor, hardware = self._predictor, self._hardware_for(kwargs, "predict")
+        columns = predictor.schema.read(data, header=data_has_header or None)
+        model = predictor.between(*self._span(predictor, num_iteration, start_iteration))
+        if pred_contrib:
+            score = partial(model.scores, hardware=hardware)
+            return contributions(score, columns, predictor.summary, like=data)
+        scores = model.scores(columns, hardware)
+        for rows in () if raw_score else value_chunks(scores):
+            scores[rows] = predictor.link(scores[rows])
+        return squeezed(scores)
+
+    def transform(self, data: Any, num_iteration: int | None = None) -> NDArray[np.float64]:
+        """Give the representation that a ResFGB model has learned.
+
+        Args:
+            data: Rows, as `predict` takes them.
+            num_iteration: Rounds to use, as in `predict`.
+
+        Returns:
+            An array of shape (rows, width). The raw score is an affine function of it.
+        """
+        predictor = self._rounds(num_iteration)
+        return predictor.model.representation(predictor.schema.read(data), self._hardware)

@@ -1,0 +1,133 @@
+"""A Booster's methods that write the model out: as a file, a string, a pickle or an export."""
+
+import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+from nnboost._model.file import dumps, loads, read_string, to_string
+from nnboost._model.predictor import Predictor
+from nnboost._utils.files import write_atomically
+from nnboost._utils.hardware import Hardware
+from nnboost.booster._base import BoosterBase, StrPath
+
+if TYPE_CHECKING:
+    import torch
+
+#: A copy or a pickle takes the model in another way, and the data not at all.
+_NOT_COPIED = ("_finished", "_training", "_hardware", "train_set")
+
+
+class SavingMixin(BoosterBase):
+    def save_model(
+        self,
+        filename: StrPath,
+        num_iteration: int | None = None,
+        start_iteration: int = 0,
+        importance_type: str = "split",
+    ) -> Self:
+        """Write the model to a file. A failed write leaves an earlier file whole.
+
+        Args:
+            filename: Where to write. `.nnb` is the usual suffix.
+            num_iteration: Rounds to save. None means up to `best_iteration`, and 0 or less all.
+            start_iteration: Leave out what the model had learned after this many rounds.
+            importance_type: Has no effect: importances are computed when they are asked for.
+
+        Returns:
+            This booster.
+        """
+        write_atomically(filename, self._dumps(self._rounds(num_iteration, start_iteration)))
+        return self
+
+    def model_to_string(
+        self,
+        num_iteration: int | None = None,
+        start_iteration: int = 0,
+        importance_type: str = "split",
+    ) -> str:
+        """Give the model as text.
+
+        Args:
+            num_iteration: Rounds to keep, as in `save_model`.
+            start_iteration: Rounds to leave out first, as in `save_model`.
+            importance_type: Has no effect.
+
+        Returns:
+            The base64 of what `save_model` would write.
+        """
+        return to_string(self._dumps(self._rounds(num_iteration, start_iteration)))
+
+    def model_from_string(self, model_str: str) -> Self:
+        """Replace the model with a saved one.
+
+        Args:
+            model_str: A string from `model_to_string`.
+
+        Returns:
+            This booster.
+        """
+        self._adopt(read_string(model_str), self._hardware)
+        return self
+
+    def to_torch(
+        self, *, num_iteration: int | None = None, raw_score: bool = False
+    ) -> "torch.nn.Module":
+        """Copy the model into a torch module, which is differentiable in the numeric columns.
+
+        Args:
+            num_iteration: Rounds to use, as in `predict`.
+            raw_score: Leave out the objective's link.
+
+        Returns:
+            A module from a matrix of the model's columns, categories as codes, to predictions.
+        """
+        from nnboost._export.torch_module import PredictorModule
+
+        return PredictorModule(self._rounds(num_iteration), raw_score).eval()
+
+    def to_onnx(
+        self,
+        path: StrPath,
+        *,
+        num_iteration: int | None = None,
+        raw_score: bool = False,
+        dtype: str = "float32",
+    ) -> Self:
+        """Write `to_torch`'s function as an ONNX file. This needs the extra `onnx`.
+
+        Args:
+            path: Where to write.
+            num_iteration: Rounds to use, as in `predict`.
+            raw_score: Leave out the objective's link.
+            dtype: The input matrix's type, `"float32"` or `"float64"`. Dates need the latter.
+
+        Returns:
+            This booster.
+        """
+        from nnboost._export.onnx_file import to_onnx
+
+        to_onnx(self._rounds(num_iteration), raw_score, path, dtype)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        saved = self._dumps(self._predictor.keeping([self.best_iteration]))
+        return self._attributes() | {"_saved": saved, "_n_threads": self._hardware.n_threads}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes = dict(state)
+        predictor, _ = loads(attributes.pop("_saved"), "The pickle")
+        self._adopt(predictor, Hardware(n_threads=attributes.pop("_n_threads")))
+        vars(self).update(attributes)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        twin = self._of(self._predictor.without_data(), self._hardware)  # which never changes
+        vars(twin).update(copy.deepcopy(self._attributes(), memo))
+        return twin
+
+    __copy__ = __deepcopy__
+
+    def _attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _NOT_COPIED}
+
+    def _dumps(self, predictor: Predictor) -> bytes:
+        return dumps(replace(predictor, notes=self._notes))
