@@ -34,7 +34,7 @@ def test_every_public_name_of_lightgbms_booster_is_here_with_its_signature():
         if not name.startswith("_"):
             pairs.append((getattr(lightgbm.Booster, name), getattr(nnboost.basic.Booster, name)))
     for theirs, ours in pairs:
-        if not ours.__doc__.startswith("Raises"):
+        if not ours.__doc__.startswith("Raise NNBoostError"):
             defaults = [
                 [(p.name, p.default) for p in signature(f).parameters.values()]
                 for f in (theirs, ours)

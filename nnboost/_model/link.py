@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nnboost._params.objective import ObjectiveParams
-from nnboost._utils.arrays import Array, bounded_exp, namespace, softplus
+from nnboost._utils.arrays import Array, bounded_exp, namespace, softplus, sorted_rows
 
 _DISTANCES = ("regression", "regression_l1", "mape", "huber", "fair", "quantile")
 
@@ -19,7 +19,7 @@ class Link:
         xp, params = namespace(scores), self.params
         if len(levels := self._levels) > 1:  # sorting can only lower the quantiles' total loss
             ranks = [sorted(levels).index(level) for level in levels]
-            scores = xp.sort(scores, axis=1, stable=False)[:, ranks]
+            scores = sorted_rows(scores)[:, ranks]
         match self.name:
             case name if name in _DISTANCES and params.reg_sqrt:
                 return scores * abs(scores)

@@ -53,6 +53,11 @@ def take_columns(table: Array, columns: Array) -> Array:
     return namespace(table).take(table, columns, axis=1)
 
 
+def sorted_rows(table: Array) -> Array:
+    """Each row in rising order. The array API asks torch for a kind of sort that ONNX lacks."""
+    return np.sort(table, axis=1) if isinstance(table, np.ndarray) else table.sort(dim=1).values
+
+
 def widened(table: Array, width: int) -> Array:
     """The table, cut or followed by zeros so that it has `width` columns."""
     if table.shape[-1] >= width:

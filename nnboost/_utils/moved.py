@@ -18,6 +18,7 @@ MOVED: dict[str, dict[str, str]] = {
         name: f"_data.tables.{name}"
         for name in ("Batches", "Kind", "Matrix", "Sequence", "SideBySide", "Subset")
     },
+    "leaderboard.arena": {"Facts": "leaderboard.data.DataSummary"},
     "logs": {"register_logger": "register_logger"},
     "objectives": {"TorchLoss": "TorchLoss"},
     "objectives.torch_loss": {"TorchLoss": "TorchLoss"},

@@ -104,4 +104,4 @@ def _sparse_scales(table: Columns, columns: Positions, peers: Peers) -> tuple[Po
         sums[1] += np.bincount(block.indices[counts], minlength=len(columns))
     logs, n_entries = peers.total(sums)
     is_used = n_entries > 0
-    return columns[is_used], np.exp(logs[is_used] / n_entries[is_used]).clip(1e-300, 1e300)
+    return columns[is_used], np.exp((logs[is_used] / n_entries[is_used]).clip(-690, 690))
