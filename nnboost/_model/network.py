@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from nnboost._utils.arrays import Array, Floats, Halves, floats, namespace
+from nnboost._utils.arrays import Array, Floats, Halves, floats, silu
 from nnboost._utils.records import Record
 
 ACTIVATIONS = ("silu", "relu")
@@ -19,13 +19,7 @@ def plain_layer(inputs: Array, weight: Array, bias: Array, activation: str | Non
     sums += bias
     if activation != "silu":
         return sums if activation is None else sums.clip(min=0)
-    if not isinstance(sums, np.ndarray):
-        return namespace(sums).nn.functional.silu(sums)
-    sums *= 0.5  # x σ(x) is h tanh(h) + h for h = x / 2, which cannot overflow
-    hidden = np.tanh(sums)
-    hidden *= sums
-    hidden += sums
-    return hidden
+    return silu(sums)
 
 
 class Perceptrons(Record):

@@ -1,4 +1,4 @@
-"""Arithmetic that is written once, for numpy arrays and torch tensors alike."""
+"""Arithmetic that is written once, for numpy arrays, torch tensors and traced arrays alike."""
 
 from collections.abc import Iterator
 from importlib import import_module
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-#: A numpy array, or a torch tensor on any device.
+#: A numpy array, a torch tensor on any device, or an array that `_export` traces.
 Array = Any
 # The types in which a record keeps its arrays.
 Halves = Annotated[Array, np.float16]
@@ -22,8 +22,10 @@ _CHUNK_VALUES = 1 << 21
 
 
 def namespace(array: Array) -> Any:
-    """The array API's functions for this kind of array. numpy has them itself."""
-    return np if isinstance(array, np.ndarray) else import_module("array_api_compat.torch")
+    """The array API's functions for this kind of array. A traced one names its own module."""
+    if isinstance(array, np.ndarray):
+        return np
+    return import_module(getattr(array, "functions", "array_api_compat.torch"))
 
 
 def to_device(array: NDArray[Any], device: Any) -> Array:
@@ -54,8 +56,7 @@ def take_columns(table: Array, columns: Array) -> Array:
 
 
 def sorted_rows(table: Array) -> Array:
-    """Each row in rising order. The array API asks torch for a kind of sort that ONNX lacks."""
-    return np.sort(table, axis=1) if isinstance(table, np.ndarray) else table.sort(dim=1).values
+    return namespace(table).sort(table, axis=1)
 
 
 def widened(table: Array, width: int) -> Array:
@@ -96,3 +97,15 @@ def softplus(x: Array) -> Array:
     """log(1 + eˣ), without overflow, and with the right slope at zero."""
     xp = namespace(x)
     return xp.where(x > 40, x, xp.log1p(xp.exp(x.clip(max=40))))
+
+
+def silu(x: Array) -> Array:
+    """x σ(x), which the array API lacks. A numpy array is overwritten on the way."""
+    xp = namespace(x)
+    if xp is not np:
+        return xp.silu(x) if hasattr(xp, "silu") else xp.nn.functional.silu(x)
+    x *= 0.5  # it is h tanh(h) + h for h = x / 2, which cannot overflow
+    result = np.tanh(x)
+    result *= x
+    result += x
+    return result
