@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -48,10 +49,23 @@ def booster(request):
 
 
 def serve(booster, path, **options):
-    pytest.importorskip("onnxscript")
+    onnx = pytest.importorskip("onnx")
     runtime = pytest.importorskip("onnxruntime")
     booster.to_onnx(path, **options)
+    onnx.checker.check_model(path, full_check=True)
     return runtime.InferenceSession(path)
+
+
+def run_on_columns(session, frame):
+    def column(values, kind):
+        if kind == "tensor(string)":
+            return np.array(["" if pd.isna(each) else str(each) for each in values], object)
+        if values.dtype.kind == "M":
+            values = (values - pd.Timestamp(0)).dt.total_seconds()
+        return values.to_numpy(float)
+
+    inputs = {each.name: column(frame[each.name], each.type) for each in session.get_inputs()}
+    return session.run(None, inputs)[0]
 
 
 def assert_close(found, expected):
@@ -96,9 +110,9 @@ def test_the_onnx_file_predicts_for_any_number_of_rows(booster, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
     matrix = as_matrix(TEST).astype(np.float32)
     matrix[np.isnan(matrix[:, 1]), 1] = np.resize([np.nan, -1, 3, 1e20], TEST.kind.isna().sum())
-    for n_rows in (1, 40):
-        (found,) = session.run(None, {"features": matrix[:n_rows]})
-        assert_close(found, booster.predict(TEST[:n_rows]))
+    expected = booster.predict(TEST)
+    for rows in (np.arange(n_rows) % len(TEST) for n_rows in (0, 1, 40, 1001)):
+        assert_close(*session.run(None, {"features": matrix[rows]}), expected[rows])
     metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     assert metadata == {"feature_names": list(TEST), "vocabularies": {"kind": KINDS}, "dates": []}
 
@@ -150,3 +164,99 @@ def test_trees_are_not_exported():
     trees = lightgbm.train({"verbosity": -1}, lightgbm.Dataset(TRAIN, SIGNAL), 2)
     with pytest.raises(NNBoostError, match="tree"):
         nnboost.train(SMALL, nnboost.Dataset(TRAIN, SIGNAL), 1, init_model=trees).to_torch()
+
+
+def make_orders(n_rows, seed, n_towns=12):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "prediction": rng.normal(size=n_rows),
+            "_1": rng.integers(0, 2, n_rows) * 1.0,
+            "home town": rng.choice([f"Zürich {i}" for i in range(n_towns)], n_rows),
+            "shop": pd.Categorical(rng.integers(0, n_towns, n_rows) * 10),
+            "is_new": pd.Categorical(rng.random(n_rows) < 0.5),
+            "size": pd.Categorical(rng.choice(list("SML"), n_rows), list("SML"), ordered=True),
+            "sold": pd.to_datetime(rng.integers(1.6e9, 1.7e9, n_rows), unit="s"),
+        }
+    )
+    effects = [np.sin(3 * pd.factorize(frame[name], sort=True)[0]) for name in frame.columns[1:-1]]
+    label = frame.prediction + sum(effects) + effects[1] * effects[2] + frame.sold.dt.hour / 9
+    return frame.mask(rng.random(frame.shape) < 0.1), label
+
+
+def test_columns_go_in_as_they_are_with_unseen_and_missing_values(tmp_path):
+    booster = nnboost.train(SMALL, nnboost.Dataset(*make_orders(600, 0)), 3)
+    session = serve(booster, tmp_path / "model.onnx", inputs="columns")
+    rows, _ = make_orders(300, 1, n_towns=15)
+    kinds = ["double", "double", "string", "string", "string", "string", "double"]
+    declared = [(each.name, each.type, each.shape) for each in session.get_inputs()]
+    assert declared == [(n, f"tensor({k})", ["rows"]) for n, k in zip(rows, kinds, strict=True)]
+    expected = booster.predict(rows)
+    assert_close(run_on_columns(session, rows), expected)
+
+    rows["home town"] = rows["home town"].str.normalize("NFD")
+    rows["shop"] = rows["shop"].astype(float)
+    rows["is_new"] = rows["is_new"].map({True: "true", False: "false"})
+    assert_close(run_on_columns(session, rows), expected)
+
+
+def test_a_sum_of_models_that_read_their_columns_differently_exports(tmp_path):
+    (frame, label), (other, other_label) = make_orders(300, 0), make_orders(300, 1, n_towns=15)
+    other = other[other.columns[::-1]].assign(shop=other.shop.astype(float))
+    first = nnboost.train(SMALL, nnboost.Dataset(frame, label), 2)
+    second = nnboost.train(SMALL, nnboost.Dataset(other, other_label), 2)
+    rows, _ = make_orders(100, 2, n_towns=18)
+    halfway = (first.predict(rows) + second.predict(rows)) / 2
+    blend = nnboost.blend([first, second], nnboost.Dataset(rows, halfway))
+    assert all(term.translation for term in blend._predictor.model.terms)
+    assert min(blend.blend_weights) > 0.4
+    session = serve(blend, tmp_path / "model.onnx", inputs="columns")
+    assert_close(run_on_columns(session, rows), blend.predict(rows))
+    schema = blend._predictor.schema
+    found = blend.to_torch()(torch.tensor(schema.to_matrix(schema.read(rows))))
+    assert_close(found.detach().numpy(), blend.predict(rows))
+
+
+@pytest.mark.parametrize("booster", ["gbnn"], indirect=True)
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"objective": "regression", "reg_sqrt": True},
+        {"objective": "quantile", "alpha": (0.9, 0.1, 0.5)},
+        {"objective": "poisson"},
+        {"objective": "cross_entropy_lambda"},
+        {"objective": "multiclassova", "sigmoid": 2.0},
+        {"objective": "smooth_hinge"},
+    ],
+    ids=lambda changes: changes["objective"],
+)
+def test_every_link_exports(booster, changes, tmp_path):
+    params = booster._predictor.params.model_copy(update=changes)
+    linked = booster._of(replace(booster._predictor, params=params), booster._hardware)
+    session = serve(linked, tmp_path / "model.onnx", inputs="columns")
+    assert_close(run_on_columns(session, TEST), linked.predict(TEST))
+
+
+def test_a_model_with_no_rounds_exports(tmp_path):
+    booster = nnboost.Booster(SMALL, nnboost.Dataset(TRAIN, SIGNAL))
+    session = serve(booster, tmp_path / "model.onnx", inputs="columns")
+    assert_close(run_on_columns(session, TEST), booster.predict(TEST))
+
+
+def test_a_graph_past_the_limit_is_refused_and_the_earlier_file_kept(
+    booster, tmp_path, monkeypatch
+):
+    path = tmp_path / "model.onnx"
+    serve(booster, path)
+    earlier = path.read_bytes()
+    monkeypatch.setattr("nnboost._export.onnx_file._MOST_BYTES", len(earlier) - 1)
+    with pytest.raises(NNBoostError, match="at most 2 GB"):
+        booster.to_onnx(path)
+    assert path.read_bytes() == earlier
+
+
+@pytest.mark.parametrize("booster", ["gbnn"], indirect=True)
+@pytest.mark.parametrize("option", ["inputs", "dtype"])
+def test_an_unknown_option_is_named(booster, option, tmp_path):
+    with pytest.raises(NNBoostError, match=f"{option} must be .*, not 'frame'"):
+        serve(booster, tmp_path / "model.onnx", **{option: "frame"})

@@ -1,6 +1,8 @@
 """Where a model predicts: in numpy on some threads, or in torch on a GPU."""
 
+import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
 T = TypeVar("T")
@@ -49,28 +52,71 @@ class Hardware:
                     list(pool.map(work, parts))
 
 
+def _after_fork(work: Callable[[], object]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=work)
+
+
 class ThreadCount:
     """A library's thread count. It belongs to the process, so the last caller out restores it."""
 
     def __init__(self, read: Callable[[], int], write: Callable[[int], object]) -> None:
         self._read, self._write, self._lock = read, write, threading.Lock()
-        self._n_callers = self._original = 0
+        self._callers: list[int] = []
+        self._original = 0
+        _after_fork(self._forget_other_threads)
 
     @contextmanager
     def set_to(self, n_threads: int) -> Iterator[int]:
         """Set the count for a block, and give the count that the process had before."""
+        caller = threading.get_ident()
         with self._lock:
             own = self._read()  # OpenMP also keeps a count for each thread
-            if self._n_callers == 0:
+            if not self._callers:
                 self._original = own
-            self._n_callers += 1
+            self._callers.append(caller)
             self._write(n_threads)
         try:
             yield self._original
         finally:
             with self._lock:
-                self._n_callers -= 1
-                self._write(own if self._n_callers else self._original)
+                self._callers.remove(caller)
+                self._write(own if self._callers else self._original)
+
+    def _forget_other_threads(self) -> None:
+        """They do not exist in a forked child, so they would never leave, nor free the lock."""
+        self._lock, before = threading.Lock(), self._callers
+        self._callers = [each for each in before if each == threading.get_ident()]
+        if before and not self._callers:
+            self._write(self._original)
+
+
+_inherits_torch = False
+
+
+def _note_fork() -> None:
+    global _inherits_torch
+    _inherits_torch = "torch" in sys.modules
+
+
+_after_fork(_note_fork)
+
+
+def training_threads(n_threads: int) -> int:
+    """The count that torch can use: one after a fork, where OpenMP would wait for lost threads."""
+    if not _inherits_torch or n_threads == 1:
+        return n_threads
+    _warn_of_fork()
+    return 1
+
+
+@cache
+def _warn_of_fork() -> None:
+    logs.warn(
+        "This process was forked from one that had loaded torch, so it trains on one thread. "
+        "For more, start it with 'spawn' or 'forkserver'; to say that one is meant, set "
+        "num_threads=1"
+    )
 
 
 @cache

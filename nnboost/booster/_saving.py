@@ -4,11 +4,13 @@ import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+from nnboost._export.function import ExportedFunction
 from nnboost._model.file import dumps, loads, read_string, to_string
 from nnboost._model.predictor import Predictor
 from nnboost._utils.files import write_atomically
 from nnboost._utils.hardware import Hardware
 from nnboost.booster._base import BoosterBase, StrPath
+from nnboost.errors import import_extra
 
 if TYPE_CHECKING:
     import torch
@@ -81,9 +83,9 @@ class SavingMixin(BoosterBase):
         Returns:
             A module from a matrix of the model's columns, categories as codes, to predictions.
         """
-        from nnboost._export.torch_module import PredictorModule
+        from nnboost._export.torch_module import RecordModule
 
-        return PredictorModule(self._rounds(num_iteration), raw_score).eval()
+        return RecordModule(ExportedFunction.of(self._rounds(num_iteration), raw_score)).eval()
 
     def to_onnx(
         self,
@@ -92,21 +94,26 @@ class SavingMixin(BoosterBase):
         num_iteration: int | None = None,
         raw_score: bool = False,
         dtype: str = "float32",
+        inputs: str = "matrix",
     ) -> Self:
-        """Write `to_torch`'s function as an ONNX file. This needs the extra `onnx`.
+        """Write the model as an ONNX file of up to 2 GB. This needs the extra `onnx`, not torch.
 
         Args:
             path: Where to write.
             num_iteration: Rounds to use, as in `predict`.
             raw_score: Leave out the objective's link.
             dtype: The input matrix's type, `"float32"` or `"float64"`. Dates need the latter.
+            inputs: `"matrix"` for one input, `features`, with categories as codes. `"columns"`
+                for an input of shape (rows,) under each column's name: strings for categories,
+                and float64 for numbers and for dates, as seconds since 1970.
 
         Returns:
             This booster.
         """
-        from nnboost._export.onnx_file import to_onnx
+        import_extra("onnx", "onnx")
+        from nnboost._export.onnx_file import onnx_bytes
 
-        to_onnx(self._rounds(num_iteration), raw_score, path, dtype)
+        write_atomically(path, onnx_bytes(self._rounds(num_iteration), raw_score, inputs, dtype))
         return self
 
     def __getstate__(self) -> dict[str, Any]:

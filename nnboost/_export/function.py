@@ -1,0 +1,173 @@
+"""What an export computes: all of `predict`, from one matrix, in the array API."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+
+from nnboost._data.conventions import Bins
+from nnboost._data.schema import Schema
+from nnboost._data.translation import match_columns
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.link import Link
+from nnboost._model.predictor import Predictor
+from nnboost._model.weighted_sum import Term
+from nnboost._utils.arrays import Array, Doubles, Indices, floats, namespace, squeezed, take_columns
+from nnboost._utils.records import Record
+from nnboost.errors import NNBoostError
+
+#: Rounds whose networks run as one product. More would take more memory a row.
+_MOST_AT_ONCE = 8
+
+
+class SchemaRules(Record):
+    """What a schema makes missing or zero in the numeric columns and ordered categories."""
+
+    is_numeric: Array
+    #: Zero for a column that has no vocabulary.
+    n_levels: Doubles
+    missing: float | None
+    missing_is_zero: bool
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        positions, conventions = range(len(schema.names)), schema.conventions
+        n_levels = np.array([len(schema.vocabularies.get(i, ())) for i in positions], float)
+        is_numeric = np.isin(positions, schema.numeric)
+        return cls(is_numeric, n_levels, conventions.missing, conventions.missing_is_zero)
+
+    def __call__(self, matrix: Array) -> Array:
+        xp = namespace(matrix)
+        is_missing = (self.n_levels > 0) & ((matrix < 0) | (matrix >= self.n_levels))
+        if self.missing is not None:
+            is_missing = is_missing | (floats(matrix) == self.missing)
+        numbers = xp.where(is_missing, np.nan, matrix)
+        if self.missing_is_zero:
+            numbers = xp.where(xp.isnan(numbers), 0.0, numbers)
+        return xp.where(self.is_numeric, numbers, matrix)
+
+
+class BinLookup(Record):
+    """Replaces the numbers of some columns by their bins' values."""
+
+    columns: Indices
+    #: All the columns' bins, end to end. Each column's last edge is infinite.
+    edges: Doubles
+    values: Doubles
+    first: Indices
+    last: Indices
+    missing: Doubles
+    #: Where each column is, once the new ones stand after the old.
+    order: Indices
+    depth: int
+
+    @classmethod
+    def of(cls, bins: Mapping[int, Bins], n_columns: int) -> Self:
+        edges = np.concatenate([np.append(each.edges, np.inf) for each in bins.values()])
+        values = np.concatenate([each.values for each in bins.values()])
+        missing = np.array([each.missing for each in bins.values()], float)
+        sizes = np.array([len(each.values) for each in bins.values()])
+        columns, order, ends = np.array(list(bins)), np.arange(n_columns), sizes.cumsum()
+        order[columns] = n_columns + np.arange(len(columns))
+        depth = max(int(sizes.max() - 1).bit_length(), 1)
+        return cls(columns, edges, values, ends - sizes, ends - 1, missing, order, depth)
+
+    def __call__(self, matrix: Array) -> Array:
+        xp, numbers, index = namespace(matrix), take_columns(matrix, self.columns), self.first
+        for step in (2**power for power in reversed(range(self.depth))):  # ONNX cannot search
+            is_past = numbers > self.edges[xp.minimum(index + (step - 1), self.last)]
+            index = xp.where(is_past, index + step, index)
+        binned = xp.where(xp.isnan(numbers), self.missing, self.values[index])
+        return take_columns(xp.concat([matrix, binned], axis=1), self.order)
+
+
+class ColumnOrder(Record):
+    positions: Indices
+
+    def __call__(self, matrix: Array) -> Array:
+        return take_columns(matrix, self.positions)
+
+
+class ConstantScores(Record):
+    """A model that has no rounds."""
+
+    start: Doubles
+
+    def __call__(self, matrix: Array) -> Array:
+        return self.start
+
+
+class ExportedFunction(Record):
+    """Maps a matrix of all the columns, with categories as codes, to what `predict` returns."""
+
+    #: Callable records that run one after another: first those that all terms share.
+    reader: tuple[Record, ...]
+    terms: tuple[tuple[Record, ...], ...]
+    shares: tuple[float, ...]
+    link: Link | None
+    n_columns: int
+    n_outputs: int
+
+    @classmethod
+    def of(cls, predictor: Predictor, raw_score: bool) -> Self:
+        schema, model = predictor.schema, predictor.model
+        terms = tuple(_steps_of(term, schema) for term in model.terms)
+        shares = tuple(float(term.weight) for term in model.terms)
+        link = None if raw_score else predictor.without_data().link
+        return cls(_reader_of(schema), terms, shares, link, len(schema.names), model.n_outputs)
+
+    def __call__(self, features: Array) -> Array:
+        if features.ndim != 2 or features.shape[1] != self.n_columns:
+            raise NNBoostError(
+                f"Expected a matrix of {self.n_columns} columns, got shape {tuple(features.shape)}"
+            )
+        xp, shape = namespace(features), (features.shape[0], self.n_outputs)
+        matrix = _through(self.reader, xp.astype(features, xp.float64))
+        scores = xp.zeros(shape, dtype=xp.float64, device=features.device)
+        for share, steps in zip(self.shares, self.terms, strict=True):
+            scores = scores + share * _through(steps, matrix)
+        return squeezed(scores if self.link is None else self.link(scores))
+
+
+def _through(steps: tuple[Array, ...], values: Array) -> Array:
+    for step in steps:
+        values = step(values)
+    return values
+
+
+def _reader_of(schema: Schema) -> tuple[Record, ...]:
+    bins = {i: b for i, b in schema.conventions.bins.items() if i not in schema.categorical}
+    return SchemaRules.of(schema), *([BinLookup.of(bins, len(schema.names))] if bins else [])
+
+
+def _steps_of(term: Term, shared: Schema) -> tuple[Record, ...]:
+    if not isinstance(model := term.model, Ensemble):
+        raise NNBoostError(
+            f"This model holds {term.method}'s trees, which torch and ONNX cannot run. "
+            "Booster.compact makes a model of networks alone from it"
+        )
+    if model.encoder is None:
+        return (ConstantScores(model.start),)
+    translation = _translation(shared, term.translation.target) if term.translation else ()
+    return *translation, model.function(_MOST_AT_ONCE)
+
+
+def _translation(shared: Schema, own: Schema) -> tuple[Record, ...]:
+    """The steps from a matrix that `shared` has read to the one that `own` would have."""
+    positions = match_columns(shared.names, own.names)
+    bins = {i: _recoding(shared, positions[i], own, i) for i in own.vocabularies}
+    recoding = [BinLookup.of(bins, len(positions))] if bins else []
+    return ColumnOrder(np.array(positions)), *recoding, *_reader_of(own)
+
+
+def _recoding(shared: Schema, position: int, own: Schema, column: int) -> Bins:
+    """Bins that give `own`'s code for each of `shared`'s codes or numbers, and NaN between."""
+    if (labels := shared.vocabularies.get(position)) is not None:
+        keys = np.arange(len(labels), dtype=float)
+    else:
+        keys = np.unique([k for k in own.vocabularies[column] if not isinstance(k, str)]) * 1.0
+        labels = keys.tolist()
+    codes = own.lookups[column].codes(labels, np.arange(len(labels)))
+    values = np.full(2 * len(keys) + 1, np.nan)
+    values[1::2] = np.where(codes < 0, np.nan, codes)
+    return Bins(np.column_stack([np.nextafter(keys, -np.inf), keys]).ravel(), values, None)
