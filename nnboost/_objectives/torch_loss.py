@@ -31,6 +31,10 @@ class TorchLoss:
     `predict` returns the scores as they are.
 
         params = {"objective": nnboost.TorchLoss(lambda score, y: (score - y).abs() ** 1.5)}
+
+    Args:
+        function: The loss, of `(scores, labels)`.
+        num_outputs: The scores that the model gives for each row.
     """
 
     function: Callable[[Tensor, Tensor], Tensor]

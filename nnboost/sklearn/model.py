@@ -30,30 +30,6 @@ class NNBoostModel(BaseEstimator):
 
     The arguments are those of `lightgbm.LGBMModel`. Unlike its subclasses, it needs an `objective`.
 
-    Args:
-        boosting_type: `"gbnn"`, `"grownet"` or `"resfgb"`. LightGBM's `"gbdt"` means the first.
-        num_leaves: Only for trees. It warns if changed.
-        max_depth: Only for trees. It warns if changed.
-        learning_rate: How cautious each round is.
-        n_estimators: Boosting rounds.
-        subsample_for_bin: Only for trees. It warns if changed.
-        objective: An objective's name, a `TorchLoss`, or a function that takes
-            `(y_true, y_pred[, weight[, group]])` and returns the gradients and Hessians.
-        class_weight: A weight for each class, by label, or `"balanced"`. It multiplies
-            `sample_weight`.
-        min_split_gain: Only for trees. It warns if changed.
-        min_child_weight: Only for trees. It warns if changed.
-        min_child_samples: Only for trees. It warns if changed.
-        subsample: The share of rows that a round's networks see. Needs `subsample_freq`.
-        subsample_freq: Rounds between draws of those rows; 0 for no bagging.
-        colsample_bytree: The share of columns about which a round learns anything new.
-        reg_alpha: Draws each network's target towards zero by an amount.
-        reg_lambda: Draws each network's target towards zero by a factor.
-        random_state: The seed, or a generator from which each fit draws one.
-        n_jobs: Threads. As in joblib, −2 is all cores but one.
-        importance_type: The kind of `feature_importances_`, as in `Booster.feature_importance`.
-        **kwargs: Any other parameter of `train`. It survives `get_params` and `clone`.
-
     Example:
         >>> import numpy as np
         >>> import nnboost
@@ -89,6 +65,32 @@ class NNBoostModel(BaseEstimator):
         importance_type: str = "split",
         **kwargs: Any,
     ) -> None:
+        """Keep the parameters, which `fit` checks.
+
+        Args:
+            boosting_type: `"gbnn"`, `"grownet"` or `"resfgb"`. LightGBM's `"gbdt"` means the first.
+            num_leaves: Only for trees. It warns if changed.
+            max_depth: Only for trees. It warns if changed.
+            learning_rate: How cautious each round is.
+            n_estimators: Boosting rounds.
+            subsample_for_bin: Only for trees. It warns if changed.
+            objective: An objective's name, a `TorchLoss`, or a function that takes
+                `(y_true, y_pred[, weight[, group]])` and returns the gradients and Hessians.
+            class_weight: A weight for each class, by label, or `"balanced"`. It multiplies
+                `sample_weight`.
+            min_split_gain: Only for trees. It warns if changed.
+            min_child_weight: Only for trees. It warns if changed.
+            min_child_samples: Only for trees. It warns if changed.
+            subsample: The share of rows that a round's networks see. Needs `subsample_freq`.
+            subsample_freq: Rounds between draws of those rows; 0 for no bagging.
+            colsample_bytree: The share of columns about which a round learns anything new.
+            reg_alpha: Draws each network's target towards zero by an amount.
+            reg_lambda: Draws each network's target towards zero by a factor.
+            random_state: The seed, or a generator from which each fit draws one.
+            n_jobs: Threads. As in joblib, −2 is all cores but one.
+            importance_type: The kind of `feature_importances_`, as in `Booster.feature_importance`.
+            **kwargs: Any other parameter of `train`. It survives `get_params` and `clone`.
+        """
         self.boosting_type = boosting_type
         self.num_leaves = num_leaves
         self.max_depth = max_depth
