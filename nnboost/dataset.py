@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from nnboost._data import sources
 from nnboost._data.fields import FIELDS, checked, subset_of
 from nnboost._data.labels import Label
-from nnboost._data.options import DATA_PARAMS, data_options, find_columns
+from nnboost._data.options import DATA_PARAMS, data_options, find_columns, find_text_columns
 from nnboost._data.schema import default_names
 from nnboost._data.tables import TYPED, DatasetContents, Sequence, SideBySide, Subset, Table
 from nnboost.errors import NNBoostError, nearest
@@ -46,6 +46,10 @@ class Dataset:
         free_raw_data: Whether `data` becomes None on construction, so that `get_data` fails. The
             Dataset still refers to the rows, so this frees no memory that training needs.
         position: For ranking, the position at which each row was shown.
+        text_feature: Names or positions of the columns to learn from by their words, or "auto" for
+            those that read as prose or as dirty names. False, "none" or an empty list means none.
+        holdout_group: A label for each row, such as a customer's id. Rows with one label stay
+            together when training sets rows aside to check itself.
 
     Example:
         >>> import nnboost, pandas as pd
@@ -56,6 +60,10 @@ class Dataset:
         >>> train_set.get_feature_name()
         ['area', 'town']
     """
+
+    # For pickles that were written without them.
+    text_feature: Any = "auto"
+    holdout_group: Any = None
 
     def __init__(
         self,
@@ -70,6 +78,9 @@ class Dataset:
         params: dict[str, Any] | None = None,
         free_raw_data: bool = True,
         position: Any = None,
+        *,
+        text_feature: Any = "auto",
+        holdout_group: Any = None,
     ) -> None:
         self.data = data
         self.label = label
@@ -82,6 +93,8 @@ class Dataset:
         self.params = copy.deepcopy(params)
         self.free_raw_data = free_raw_data
         self.position = position
+        self.text_feature = text_feature
+        self.holdout_group = holdout_group
         self.used_indices: list[int] | None = None
         #: Counts the changes to fields, so that a booster can see that it must read them again.
         self.version = 0
@@ -127,9 +140,14 @@ class Dataset:
         if _is_auto(categorical) and loaded.categorical is not None:
             categorical = sorted(loaded.categorical)
         self._categorical(categorical, names, table)
+        text = self.text_feature
+        if _is_auto(text) and loaded.text is not None:
+            text = sorted(loaded.text)
+        find_text_columns(text, names, table.names)
         # Only now is anything changed, so a Dataset that failed can be mended and tried again.
         vars(self).update(fields)
         self.feature_name, self.categorical_feature, self._table = names, categorical, table
+        self.text_feature = text
         if self.free_raw_data:
             self.data = None
         return self
@@ -198,6 +216,7 @@ class Dataset:
             categorical_feature=self.categorical_feature,
             params=self.params if params is None else params,
             free_raw_data=self.free_raw_data,
+            text_feature=self.text_feature,
         )
         rows = np.asarray(used_indices)
         if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
@@ -248,6 +267,9 @@ class Dataset:
         if left.categorical is not None or right.categorical is not None:
             shifted = (left.table.n_columns + i for i in right.categorical_positions())
             self.categorical_feature = [*left.categorical_positions(), *shifted]
+        if left.text is not None or right.text is not None:
+            moved = (left.table.n_columns + i for i in right.text or ())
+            self.text_feature = sorted([*(left.text or ()), *moved])
         is_named = left.table.names is not None and right.table.names is not None
         self._table = SideBySide(left.table, right.table, names if is_named else None)
         self.feature_name = names
@@ -258,7 +280,8 @@ class Dataset:
         """Return a field of a constructed Dataset.
 
         Args:
-            field_name: "label", "weight", "init_score", "group" (or "query") or "position".
+            field_name: "label", "weight", "init_score", "group" (or "query"), "position" or
+                "holdout_group".
 
         Returns:
             Its values, or None if it is not set. For "group" they are the boundaries of the
@@ -281,7 +304,8 @@ class Dataset:
         """Set a field.
 
         Args:
-            field_name: "label", "weight", "init_score", "group" (or "query") or "position".
+            field_name: "label", "weight", "init_score", "group" (or "query"), "position" or
+                "holdout_group".
             data: Its values, as `Dataset` takes them, or None to remove it.
 
         Returns:
@@ -536,7 +560,7 @@ class Dataset:
             table.conventions = replace(table.conventions, missing_is_zero=True)
         categorical = self._categorical(self.categorical_feature, self.feature_name, table)
         fields = {field: getattr(self, field) for field in FIELDS}
-        return DatasetContents(table, fields, self.feature_name, categorical)
+        return DatasetContents(table, fields, self.feature_name, categorical, self._text(table))
 
     def _shape(self) -> tuple[int, ...]:
         """Return the numbers of rows and columns, as far as they show without constructing."""
@@ -581,6 +605,16 @@ class Dataset:
             typed = DatasetContents(table).categorical_positions()
         return frozenset(typed + find_columns("categorical_feature", given, names, table.names))
 
+    def _text(self, table: Table) -> frozenset[int] | None:
+        """Find the text columns by the argument, else the parameter, else the reference."""
+        given, parent = self.text_feature, self.reference
+        if _is_auto(given):
+            given = (data_options(self.params) | self._training_options).get("text_feature")
+        if given is None and isinstance(parent, Dataset) and not _is_auto(parent.text_feature):
+            theirs = {parent.feature_name[i] for i in parent._contents().text or ()}
+            given = [name for name in self.feature_name if name in theirs]
+        return find_text_columns(given, self.feature_name, table.names)
+
     def _load(self) -> DatasetContents:
         parent = self.reference if isinstance(self.reference, Dataset) else None
         if self.used_indices is not None and parent is not None:
@@ -592,6 +626,8 @@ class Dataset:
         options = self._options()
         if not _is_auto(self.categorical_feature):
             options["categorical_feature"] = self.categorical_feature
+        if not _is_auto(self.text_feature):
+            options["text_feature"] = self.text_feature
         names = None if _is_auto(self.feature_name) else list(self.feature_name)
         reference = None if parent is None else parent._contents()
         return storage.load(self.data, options, names, self.label is not None, reference)

@@ -31,7 +31,8 @@ def test_every_method_has_lightgbms_signature():
     theirs = pytest.importorskip("lightgbm").Dataset
 
     def arguments(method):
-        return [(p.name, p.default) for p in inspect.signature(method).parameters.values()]
+        parameters = inspect.signature(method).parameters.values()
+        return [(p.name, p.default) for p in parameters if p.kind is not p.KEYWORD_ONLY]
 
     for name, method in inspect.getmembers(theirs, inspect.isfunction):
         if name == "__init__" or not name.startswith("_"):

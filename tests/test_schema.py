@@ -206,7 +206,8 @@ def test_a_word_among_numbers_is_named():
 
 
 @pytest.mark.parametrize(
-    "cells", [[[1], [2]], [1j, 2j], pd.array([[1], [2]], pd.ArrowDtype(pa.list_(pa.int8())))]
+    "cells",
+    [[{}, {}], [["a"], ["b"]], [1j, 2j], pd.array([[1], []], pd.ArrowDtype(pa.list_(pa.int8())))],
 )
 def test_cells_that_are_not_values_are_refused(cells):
     frame = pd.DataFrame({"odd": cells})

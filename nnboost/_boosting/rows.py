@@ -22,6 +22,8 @@ class TrainingRows:
     offset: Tensor | None = None
     #: The offset comes from a model that was fitted to these rows, so no holdout is honest.
     offset_is_fitted: bool = False
+    #: (rows,). Rows with one id belong in one holdout. A label has the same id on every rank.
+    holdout_group: NDArray[np.int64] | None = None
 
 
 @dataclass(frozen=True, eq=False)

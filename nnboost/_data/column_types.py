@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
-from nnboost._data.labels import Label, in_order
+from nnboost._data.labels import Label, in_order, shortened
+from nnboost._data.prose import reads_as_text
 from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Table
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
@@ -23,6 +25,10 @@ class ColumnTypes:
     ordinals: dict[int, list[Label]] = field(default_factory=dict)
     #: The categories that a column's type lists, used or not.
     declared: dict[int, list[Label]] = field(default_factory=dict)
+    #: The columns of categories that are also read by their words.
+    text: list[int] = field(default_factory=list)
+    #: The length of each column of vectors. It is also among the categories, with no labels.
+    vectors: dict[int, int] = field(default_factory=dict)
 
 
 def on_every_rank(gather: Gather, compute: Callable[[], T]) -> list[T]:
@@ -40,19 +46,29 @@ def on_every_rank(gather: Gather, compute: Callable[[], T]) -> list[T]:
 
 
 def infer_column_types(contents: DatasetContents, names: list[str], gather: Gather) -> ColumnTypes:
-    """Find the dates, categories and ordinals of the rows that all ranks hold together."""
+    """Find the type and labels of each column, from the rows that all ranks hold together."""
     table = contents.table
     kinds = _agreed_kinds(table, names, gather)
-    categorical = contents.categorical_positions(kinds)
+    categorical = sorted({*contents.categorical_positions(kinds), *(contents.text or ())})
     typed = [i for i, kind in enumerate(kinds) if kind in TYPED]
     seen = on_every_rank(gather, lambda: {i: _observed(table, i, names[i]) for i in categorical})
     listed = gather({i: table.declared(i) if table.kinds[i] in TYPED else [] for i in typed})
     types = ColumnTypes()
     types.categories = {i: in_order(label for rank in seen for label in rank[i]) for i in seen[0]}
+    types.vectors = _agreed_lengths(table, kinds, names, gather)
+    for i, labels in types.categories.items():
+        is_named = contents.text is not None and i in contents.text
+        if is_named and i in types.vectors:
+            raise NNBoostError(f"text_feature names {names[i]!r}, which holds vectors")
+        if is_named or (contents.text is None and reads_as_text(labels, kinds[i] in TYPED)):
+            types.text.append(i)
+            types.categories[i] = in_order(shortened(labels))
     types.dates = [i for i, kind in enumerate(kinds) if kind is Kind.DATE and i not in seen[0]]
     for i in typed:
         must_keep_order = kinds[i] is Kind.ORDERED and i not in types.categories
         types.declared[i] = _merged([rank[i] for rank in listed], names[i], must_keep_order)
+        if i in types.text:
+            types.declared[i] = list(dict.fromkeys(shortened(types.declared[i])))
     types.ordinals = {i: types.declared[i] for i in typed if i not in types.categories}
     return types
 
@@ -64,7 +80,7 @@ def _agreed_kinds(table: Table, names: list[str], gather: Gather) -> list[Kind]:
     if all(theirs == kinds for theirs in ranks):
         return kinds
     disputed = [i for i, kind in enumerate(kinds) if any(theirs[i] != kind for theirs in ranks)]
-    filled = on_every_rank(gather, lambda: [_has_values(table, i) for i in disputed])
+    filled = on_every_rank(gather, lambda: [table.has_values(i) for i in disputed])
     for i, position in enumerate(disputed):
         votes = {theirs[position] for theirs, has in zip(ranks, filled, strict=True) if has[i]}
         if len(votes) > 1 and not votes <= set(LABELLED):
@@ -77,11 +93,26 @@ def _agreed_kinds(table: Table, names: list[str], gather: Gather) -> list[Kind]:
     return kinds
 
 
-def _has_values(table: Table, position: int) -> bool:
-    return any(table.levels(rows, position)[1] for rows in table.blocks(1 << 12))
+def _agreed_lengths(
+    table: Table, kinds: list[Kind], names: list[str], gather: Gather
+) -> dict[int, int]:
+    """Return the length of each column of vectors, having checked every cell."""
+
+    def own(position: int) -> set[int]:
+        blocks = table.blocks(1 << 12) if table.kinds[position] is Kind.VECTOR else ()
+        return {table.vectors(rows, position).shape[1] for rows in blocks}
+
+    lengths = {}
+    for i in (i for i, kind in enumerate(kinds) if kind is Kind.VECTOR):
+        lengths[i], *others = set.union(*on_every_rank(gather, partial(own, i)))
+        if others:
+            raise NNBoostError(f"The ranks differ in the length of the vectors in {names[i]!r}")
+    return lengths
 
 
 def _observed(table: Table, position: int, name: str) -> list[Label]:
+    if table.kinds[position] is Kind.VECTOR:
+        return []
     seen = {label: None for rows in table.blocks() for label in table.levels(rows, position)[1]}
     if table.kinds[position] is not Kind.NUMBER:
         return list(seen)

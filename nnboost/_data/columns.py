@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from nnboost._data.labels import Label, Texts
+
 RowIndex = slice | NDArray[np.int64]
 
 
@@ -27,6 +29,18 @@ class Layout(Protocol):
     @property
     def dates(self) -> tuple[int, ...]:
         """Positions, among the numeric columns, of those that hold seconds since 1970."""
+
+    @property
+    def text(self) -> tuple[int, ...]:
+        """Positions, among all columns, of the text columns. Each is categorical too."""
+
+    @property
+    def vectors(self) -> dict[int, int]:
+        """Each vector column's length, by position. It is categorical too, with no levels."""
+
+    @property
+    def vocabularies(self) -> dict[int, list[Label]]:
+        """The labels of each column that has any, by position. A label's code is its place."""
 
 
 class Columns(Protocol):
@@ -55,3 +69,9 @@ class Columns(Protocol):
 
     def codes(self, rows: RowIndex) -> NDArray[np.int64]:
         """Shape (rows, categorical columns). A missing or unseen level is −1."""
+
+    def texts(self, rows: RowIndex, column: int) -> Texts:
+        """A text column's cells, seen in training or not. `column` is one of `layout.text`."""
+
+    def vectors(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
+        """Shape (rows, length), with NaN for a missing cell. `column` is in `layout.vectors`."""

@@ -1,4 +1,4 @@
-"""Checks a Dataset's fields: its labels, weights, initial scores, groups and positions."""
+"""Checks a Dataset's fields: its labels, weights, initial scores, groups, positions and so on."""
 
 from typing import Any
 
@@ -7,16 +7,17 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nnboost._data.labels import to_labels
 from nnboost.errors import NNBoostError
 
-FIELDS = ("label", "weight", "init_score", "group", "position")
+FIELDS = ("label", "weight", "init_score", "group", "position", "holdout_group")
 
 
 def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
     """Return a field as a new array in LightGBM's type, except that no label loses a digit."""
     if given is None:
         return None
-    values = _to_numbers(field, given)
+    values: NDArray[Any] = _to_ids(given) if field == "holdout_group" else _to_numbers(field, given)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim == 2 and (field not in ("label", "init_score") or values.shape[1] == 0):
@@ -30,6 +31,8 @@ def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
         raise NNBoostError(
             f"Length of {field} ({len(values)}) differs from the number of rows ({n_rows})"
         )
+    if field == "holdout_group":
+        return values
     may_have_gaps = field == "label" and values.ndim == 2
     _refuse(field, values, np.isinf(values) if may_have_gaps else ~np.isfinite(values), "finite")
     if field == "position":
@@ -83,6 +86,27 @@ def _to_numbers(field: str, given: Any) -> NDArray[np.float64]:
         values = numbers.to_numpy(np.float64, na_value=np.nan).reshape(cells.shape)
         _refuse(field, cells, np.isnan(values) & ~pd.isna(cells), "a number")
     return np.array(values, np.float64, order="C")
+
+
+def _to_ids(given: Any) -> NDArray[np.int64]:
+    """Return labels as integers that are the same in every process. An integer stays itself."""
+    if hasattr(given, "to_pandas"):
+        given = given.to_pandas()
+    if getattr(given, "shape", ())[1:] == (1,):
+        given = np.asarray(given)[:, 0]
+    try:
+        if not pd.api.types.is_list_like(given, allow_sets=False):
+            raise TypeError(f"it is a {type(given).__name__}")
+        index, distinct = pd.factorize(pd.Series(given))
+    except (TypeError, ValueError) as error:
+        raise NNBoostError(f"holdout_group must have one label for each row: {error}") from error
+    _refuse("holdout_group", np.full(len(index), np.nan), index < 0, "a label")
+    labels = to_labels(distinct)
+    ids = pd.util.hash_array(np.array([str(label) for label in labels], object)).view(np.int64)
+    for i, label in enumerate(labels):
+        if isinstance(label, int) and -(2**63) <= label < 2**63:
+            ids[i] = label
+    return ids[index]
 
 
 def _group(sizes: NDArray[np.float64], n_rows: int) -> NDArray[np.int32]:

@@ -69,6 +69,22 @@ class Frame(Table):
     def declared(self, position: int) -> list[Label]:
         return to_labels(self._array(position).categories)
 
+    def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
+        column, name = self._array(position), self._frame.columns[position]
+        cells, length = column[rows], np.size(_first_present(column))
+        block = np.full((len(cells), length), np.nan)
+        for i in np.flatnonzero(~pd.isna(cells)).tolist():
+            try:
+                if np.shape(cells[i]) != (length,) or not length:
+                    raise ValueError(f"its shape is {np.shape(cells[i])}, not ({length or 'n'},)")
+                block[i] = cells[i]
+            except (TypeError, ValueError) as why:
+                raise NNBoostError(
+                    f"Column {name!r} must hold one value in each cell, or vectors of numbers of "
+                    f"one length, but row {np.arange(self.n_rows)[rows][i]} does not: {why}"
+                ) from why
+        return block
+
     @cached_property
     def _small_block(self) -> NDArray[np.float64] | None:
         plain = np.flatnonzero(self._is_plain)
@@ -108,6 +124,8 @@ class Frame(Table):
                 return Kind.DATE
             if content in _NUMBER_OBJECTS | _DURATION_OBJECTS:
                 return Kind.NUMBER
+            if isinstance(_first_present(self._array(position)), list | np.ndarray):
+                return Kind.VECTOR
         return Kind.TEXT
 
     def _column_numbers(self, rows: RowIndex, position: int) -> NDArray[Any]:
@@ -145,6 +163,10 @@ def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
     per_second = _TICKS_PER_SECOND[np.datetime_data(times.dtype)[0]]
     whole, rest = np.divmod(times.view(np.int64), per_second)
     return np.where(np.isnat(times), np.nan, whole + rest / per_second)
+
+
+def _first_present(objects: NDArray[Any]) -> Any:
+    return next((value for value in objects if pd.isna(value) is not True), None)
 
 
 def _content(objects: NDArray[Any]) -> str:

@@ -13,6 +13,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 Label = str | int | float | bool
+#: Each row's index into the distinct strings, or −1 for a missing cell, and those strings.
+Texts = tuple[NDArray[np.int64], list[str]]
+
+#: The characters that are read of a cell in a text column.
+LONGEST_TEXT = 2000
 
 
 def to_label(value: Any) -> Label:
@@ -39,6 +44,26 @@ def composed(text: str) -> str:
 
 def to_labels(values: Any) -> list[Label]:
     return [to_label(value) for value in values.tolist()]
+
+
+def shortened(labels: list[Label]) -> list[Label]:
+    """Return the labels of a text column, each cut at `LONGEST_TEXT`."""
+    return [label[:LONGEST_TEXT] if isinstance(label, str) else label for label in labels]
+
+
+def as_texts(index: NDArray[np.int64], labels: list[Label]) -> Texts:
+    """Return `labels[index]` as texts. Labels that are one string once cut share an index."""
+    places: dict[str, int] = {}
+    moved = [places.setdefault(str(label)[:LONGEST_TEXT], len(places)) for label in labels]
+    return np.array([*moved, -1], np.int64)[index], list(places)
+
+
+def decoded(
+    coded: NDArray[np.float64], labels: list[Label]
+) -> tuple[NDArray[np.int64], list[Label]]:
+    """Return each row's index into the labels that occur. A code outside `labels` gives −1."""
+    index, used = pd.factorize(np.where((coded >= 0) & (coded < len(labels)), coded, np.nan))
+    return index, [labels[int(code)] for code in used.tolist()]
 
 
 def saved_labels(saved: Any) -> list[Label]:
@@ -94,12 +119,14 @@ class Vocabulary:
 
     @cached_property
     def _code_by_spelling(self) -> dict[Label, int]:
-        """Each label's code under its composed text, and under the number that it spells."""
+        """Each label's code under its composed text, its cut text and the number that it spells."""
         return {
             spelling: code
             for code, label in enumerate(self.labels)
             for spelling in (
-                (composed(label), _to_number(label)) if type(label) is str else [label]
+                (composed(label), composed(label[:LONGEST_TEXT]), _to_number(label))
+                if type(label) is str
+                else [label]
             )
             if spelling is not None
         }

@@ -78,6 +78,17 @@ def find_columns(
     return positions
 
 
+def find_text_columns(
+    columns: Any, names: list[str], other_names: list[str] | None
+) -> frozenset[int] | None:
+    """Return the positions that `text_feature` names, or None if it leaves them to be found."""
+    if columns is True or not _is_set(columns):
+        return None
+    if columns is False or (isinstance(columns, str) and columns.lower() == "none"):
+        return frozenset()
+    return frozenset(find_columns("text_feature", columns, names, other_names))
+
+
 class UnknownColumnError(NNBoostError, TypeError):
     """A name that no column has. It is also a TypeError, which is what LightGBM raises."""
 

@@ -13,7 +13,7 @@ from nnboost._data.conventions import Conventions
 from nnboost._data.frames import Frame
 from nnboost._data.labels import Label, Vocabulary, composed, saved_labels, saved_names
 from nnboost._data.sources import as_table, from_libsvm, is_path
-from nnboost._data.tables import Kind, Matrix, Positions, SideBySide, Table
+from nnboost._data.tables import MOST_COLUMNS, Kind, Matrix, Positions, SideBySide, Table
 from nnboost._data.views import TableColumns
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
@@ -50,6 +50,7 @@ class Schema:
         self.n_levels = tuple(len(types.categories[i]) for i in self.categorical)
         self.numeric_positions = np.array(self.numeric, np.int64)
         self.dates = tuple(self.numeric_positions.searchsorted(types.dates).tolist())
+        self.text, self.vectors = tuple(sorted(types.text)), types.vectors
         #: What each column must be read as, where that is not a plain number.
         self.special = dict.fromkeys(types.dates, Kind.DATE)
         self.special |= dict.fromkeys(types.ordinals, Kind.ORDERED)
@@ -62,19 +63,21 @@ class Schema:
             contents = dataset._contents()
             return (
                 contents.names,
-                contents.categorical,
+                (contents.categorical, contents.text),
                 contents.table.names,
                 contents.table.conventions,
             )
 
         ranks = on_every_rank(gather, outline)
-        names, categorical, table_names, conventions = ranks[0]
-        for rank, (their_names, their_categorical, *_) in enumerate(ranks):
+        names, listed, table_names, conventions = ranks[0]
+        for rank, (their_names, their_listed, *_) in enumerate(ranks):
             if their_names != names:
                 odd = _listed(sorted(set(names) ^ set(their_names))) or "their order"
                 raise NNBoostError(f"Ranks 0 and {rank} differ in their columns: {odd}")
-            if their_categorical != categorical:
-                raise NNBoostError(f"Ranks 0 and {rank} differ in categorical_feature")
+            if their_listed != listed:
+                raise NNBoostError(
+                    f"Ranks 0 and {rank} differ in categorical_feature or text_feature"
+                )
         if conventions.is_binned:
             logs.warn(f"{_ONLY_BINS} The model will bin its input in the same way. {_KEEP_RAW}")
         types = infer_column_types(dataset._contents(), names, gather)
@@ -86,6 +89,15 @@ class Schema:
         if self.table_names is None:
             return None
         return [list(labels) for _, labels in sorted(self.types.declared.items())]
+
+    def describe(self) -> str:
+        """Say how each column is read, a kind on a line. A table of numbers needs no word."""
+        kinds = self.special | dict.fromkeys(self.categorical, Kind.CATEGORY)
+        kinds |= dict.fromkeys(self.text, Kind.TEXT) | dict.fromkeys(self.vectors, Kind.VECTOR)
+        names: dict[Kind, list[str]] = {kind: [] for kind in Kind}
+        for i, name in enumerate(self.names if kinds else ()):
+            names[kinds.get(i, Kind.NUMBER)].append(name)
+        return "\n".join(f"Read as {kind}: {_listed(own)}" for kind, own in names.items() if own)
 
     def read(self, data: Any, header: bool | None = None) -> TableColumns:
         """Match a table, a Dataset or a file to the model's columns. No row is read yet."""
@@ -127,6 +139,8 @@ class Schema:
                 for i, labels in self.types.declared.items()
             ],
             "conventions": self.conventions.state(),
+            "text": list(self.text),
+            "vectors": [[i, length] for i, length in self.vectors.items()],
         }
 
     @classmethod
@@ -144,10 +158,17 @@ class Schema:
                 type(i) is int and 0 <= i < len(names) for i in [*special, *conventions.bins]
             ):
                 raise ValueError("a column is out of range, or of two kinds")
+            text, vectors = list(state.get("text", [])), dict(state.get("vectors", []))
+            if not (
+                len({*text, *vectors}) == len(text) + len(vectors)
+                and all(type(i) is int and i in categories for i in [*text, *vectors])
+                and all(type(n) is int and 0 < n <= MOST_COLUMNS for n in vectors.values())
+            ):
+                raise ValueError("a column of text or vectors is not among the categories")
             return cls(
                 names,
                 None if table_names is None else saved_names(table_names, len(names)),
-                ColumnTypes(list(state["dates"]), categories, ordinals, declared),
+                ColumnTypes(list(state["dates"]), categories, ordinals, declared, text, vectors),
                 conventions,
             )
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:

@@ -13,7 +13,7 @@ from nnboost._data.conventions import IGNORED, Conventions
 from nnboost._data.fields import FIELDS, sizes_of_runs
 from nnboost._data.frames import Frame
 from nnboost._data.labels import Label, Vocabulary, in_order, saved_labels, saved_names
-from nnboost._data.options import find_columns
+from nnboost._data.options import find_columns, find_text_columns
 from nnboost._data.readers import TableFile, open_table
 from nnboost._data.schema import default_names
 from nnboost._data.sources import from_libsvm
@@ -94,7 +94,8 @@ def _load_columns(
             theirs = {(reference.table.names or reference.names or [])[i] for i in labelled}
             labelled = [i for i, name in enumerate(own_names) if name in theirs]
         categorical += [i for i in labelled if i < len(features)]
-    text = [*ignored, *categorical, *([roles["group"]] if "group" in roles else [])]
+    prose = find_text_columns(options.get("text_feature"), own_names, given_names) or ()
+    text = [*ignored, *prose, *categorical, *([roles["group"]] if "group" in roles else [])]
     whole = file.typed([names[features[i]] for i in text]).data
 
     frame = whole.iloc[:, features].copy(deep=False)
@@ -133,15 +134,18 @@ def save(path: str | os.PathLike[str], contents: DatasetContents) -> None:
     table, everything = contents.table, slice(None)
     labels: dict[int, list[Label]] = {}
     codes = {}
+    arrays = {name: values for name, values in contents.fields.items() if values is not None}
     for i, kind in enumerate(table.kinds):
-        if kind in LABELLED or (contents.categorical and i in contents.categorical):
+        if kind is Kind.VECTOR:
+            arrays[f"vectors/{i}"] = table.vectors(everything, i)
+            codes[i] = np.zeros((table.n_rows, 1))
+        elif kind in LABELLED or (contents.categorical and i in contents.categorical):
             index, seen = table.levels(everything, i)
             labels[i] = table.declared(i) if kind in TYPED else in_order(seen)
             coded = Vocabulary(labels[i]).codes(seen, index)
             codes[i] = np.where(coded < 0, np.nan, coded)[:, None]
-    plain = np.array([i for i in range(table.n_columns) if i not in labels], np.int64)
+    plain = np.array([i for i in range(table.n_columns) if i not in codes], np.int64)
     order = np.argsort([*plain.tolist(), *codes])
-    arrays = {name: values for name, values in contents.fields.items() if values is not None}
     if table.is_sparse:
         blocks = [table.sparse_numbers(everything, plain), *map(sparse.csr_array, codes.values())]
         matrix = sparse.hstack(blocks, format="csr")[:, order]
@@ -154,6 +158,7 @@ def save(path: str | os.PathLike[str], contents: DatasetContents) -> None:
         "kinds": table.kinds,
         "labels": list(labels.items()),
         "categorical": None if contents.categorical is None else contents.categorical_positions(),
+        "text": None if contents.text is None else sorted(contents.text),
         "conventions": table.conventions.state(),
     }
     files.write_atomically(path, files.pack(_KIND, header, arrays))
@@ -171,16 +176,20 @@ def _load_binary(content: bytes) -> DatasetContents:
         conventions = Conventions.from_state(header["conventions"])
         categorical = header["categorical"]
         categorical = None if categorical is None else frozenset(map(int, categorical))
+        text = None if header.get("text") is None else frozenset(map(int, header["text"]))
+        vectors = {i: arrays[f"vectors/{i}"] for i, kind in enumerate(kinds) if kind is Kind.VECTOR}
         if not (
             all(i in labels for i, kind in enumerate(kinds) if kind in LABELLED)
             and all(0 <= i < len(kinds) for i in [*labels, *conventions.bins])
+            and all(each.ndim == 2 and len(each) == values.shape[0] for each in vectors.values())
         ):
             raise ValueError("its columns do not agree")
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise NNBoostError(f"The {_KIND} file is corrupt: {error}") from error
-    table = Matrix(values, table_names, kinds, labels)
+    table = Matrix(values, table_names, kinds, labels, vectors=vectors)
     table.conventions = conventions
-    return DatasetContents(table, {name: arrays.get(name) for name in FIELDS}, names, categorical)
+    fields = {name: arrays.get(name) for name in FIELDS}
+    return DatasetContents(table, fields, names, categorical, text)
 
 
 def _stored_matrix(arrays: dict[str, NDArray[Any]], n_columns: int) -> Any:

@@ -1,5 +1,6 @@
 """Tables: one interface to every kind of data. They refer to it, and read it in blocks."""
 
+import copy
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,7 @@ from scipy import sparse
 
 from nnboost._data.columns import RowIndex
 from nnboost._data.conventions import Conventions
-from nnboost._data.labels import Label, to_labels
+from nnboost._data.labels import Label, decoded, to_labels
 from nnboost.errors import NNBoostError
 
 MOST_COLUMNS = 1 << 24
@@ -32,6 +33,7 @@ class Kind(StrEnum):
     TEXT = "text"
     CATEGORY = "categories"
     ORDERED = "ordered categories"
+    VECTOR = "vectors"
 
 
 #: Kinds whose type lists the categories, and kinds that hold labels at all.
@@ -114,6 +116,15 @@ class Table(ABC):
         """The categories that the column's type lists, in their order, used or not."""
         raise NotImplementedError
 
+    def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
+        """A column of vectors as a new array of shape (rows, length). A missing one is all NaN."""
+        raise NotImplementedError
+
+    def has_values(self, position: int) -> bool:
+        """Whether any cell of a column is not missing."""
+        is_vector = self.kinds[position] is Kind.VECTOR
+        return is_vector or any(self.levels(rows, position)[1] for rows in self.blocks(1 << 12))
+
     def with_absent_as_missing(self) -> "Table":
         """The table as XGBoost reads it. Only a sparse one has absent entries."""
         return self
@@ -134,11 +145,13 @@ class DatasetContents:
     names: list[str] | None = None
     #: Positions of the categorical columns, or None to go by the columns' types.
     categorical: frozenset[int] | None = None
+    #: Positions of the text columns, or None to go by their cells.
+    text: frozenset[int] | None = None
 
     def categorical_positions(self, kinds: list[Kind] | None = None) -> list[int]:
         """List the categorical columns: by LightGBM's rule, and text, which can be nothing else."""
         kinds, listed = kinds or self.table.kinds, self.categorical
-        always = (Kind.TEXT, Kind.CATEGORY) if listed is None else (Kind.TEXT,)
+        always = (Kind.TEXT, Kind.VECTOR, *([Kind.CATEGORY] if listed is None else []))
         return [i for i, kind in enumerate(kinds) if kind in always or i in (listed or ())]
 
 
@@ -154,7 +167,10 @@ def _is_mapped(values: Any) -> bool:
 
 
 class Matrix(Table):
-    """A dense or sparse matrix of numbers, some of whose columns may be codes or dates."""
+    """A dense or sparse matrix of numbers, some of whose columns may be codes or dates.
+
+    The cells of a column of vectors are in `vectors`, and its place in the matrix is not read.
+    """
 
     def __init__(
         self,
@@ -163,6 +179,7 @@ class Matrix(Table):
         kinds: list[Kind] | None = None,
         labels: Mapping[int, list[Label]] | None = None,
         absent_is_missing: bool = False,
+        vectors: Mapping[int, NDArray[np.float64]] | None = None,
     ) -> None:
         if values.shape[1] > MOST_COLUMNS:
             raise NNBoostError(
@@ -175,7 +192,7 @@ class Matrix(Table):
                 values = values.copy()
                 values.sum_duplicates()
         self._values = values
-        self._labels = labels or {}
+        self._labels, self._vectors = labels or {}, vectors or {}
         self._absent_is_missing = absent_is_missing
         self.is_sparse = self._is_csr and not absent_is_missing
         self.is_mapped = _is_mapped(values)
@@ -215,10 +232,10 @@ class Matrix(Table):
             if self._is_csr or self._values.dtype.kind not in "iu" or np.ma.isMA(self._values):
                 return super().levels(rows, position)
             return levels_of(np.asarray(self._values[rows, position]))  # long ids stay exact
-        coded = self.numbers(rows, np.array([position]))[:, 0]
-        labels = self._labels[position]
-        codes, used = pd.factorize(np.where((coded >= 0) & (coded < len(labels)), coded, np.nan))
-        return codes, [labels[int(code)] for code in used.tolist()]
+        return decoded(self.numbers(rows, np.array([position]))[:, 0], self._labels[position])
+
+    def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
+        return np.array(self._vectors[position][rows], np.float64)
 
     def declared(self, position: int) -> list[Label]:
         return self._labels[position]
@@ -226,7 +243,9 @@ class Matrix(Table):
     def with_absent_as_missing(self) -> Table:
         if not self.is_sparse:
             return self
-        return Matrix(self._values, self.names, self.kinds, self._labels, absent_is_missing=True)
+        table = copy.copy(self)
+        table._absent_is_missing, table.is_sparse = True, False
+        return table
 
     def _stored(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
         block = self._values[rows]
@@ -293,6 +312,9 @@ class Subset(Table):
     def declared(self, position: int) -> list[Label]:
         return self._whole.declared(position)
 
+    def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
+        return self._whole.vectors(self._rows[rows], position)
+
     def with_absent_as_missing(self) -> Table:
         return Subset(self._whole.with_absent_as_missing(), self._rows)
 
@@ -324,6 +346,10 @@ class SideBySide(Table):
     def declared(self, position: int) -> list[Label]:
         past = position - self._left.n_columns
         return self._left.declared(position) if past < 0 else self._right.declared(past)
+
+    def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
+        past = position - self._left.n_columns
+        return self._left.vectors(rows, position) if past < 0 else self._right.vectors(rows, past)
 
     def _split(self, positions: Positions) -> tuple[Positions, Positions, Positions]:
         """The positions within each side, and the order that puts them back together."""

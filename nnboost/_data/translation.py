@@ -35,9 +35,13 @@ def shared_schema(first: Schema, others: Sequence[Schema]) -> Schema:
     if all(is_same(first, other) for other in others):
         return first
     labels = {i: dict.fromkeys(vocabulary) for i, vocabulary in first.vocabularies.items()}
-    read_as_numbers = set()
+    read_as_numbers, text = set(), set(first.text)
     for other in others:
         for own, position in enumerate(match_columns(first.names, other.names)):
+            if other.vectors.get(own) != first.vectors.get(position):
+                raise NNBoostError(f"The models differ on the vectors in {first.names[position]!r}")
+            if own in other.text:
+                text.add(position)
             if own in other.vocabularies:
                 labels.get(position, {}).update(dict.fromkeys(other.vocabularies[own]))
             elif position in labels:
@@ -51,7 +55,8 @@ def shared_schema(first: Schema, others: Sequence[Schema]) -> Schema:
     conventions = replace(first.conventions, bins={}, missing_is_zero=False)
     categories = {i: list(each) for i, each in labels.items() if i not in read_as_numbers}
     declared = {i: each for i, each in first.types.declared.items() if i in categories}
-    types = ColumnTypes(first.types.dates, categories, declared=declared)
+    both = sorted(text & categories.keys())
+    types = ColumnTypes(first.types.dates, categories, {}, declared, both, first.vectors)
     return Schema(first.names, first.table_names, types, conventions)
 
 
@@ -81,7 +86,9 @@ class Translation:
         self._kinds = [target.special.get(i, Kind.NUMBER) for i in range(len(target.names))]
         for column, position in enumerate(self._positions):
             if column in target.vocabularies:
-                self._kinds[column] = Kind.TEXT
+                self._kinds[column] = Kind.VECTOR if column in target.vectors else Kind.TEXT
+            if target.vectors.get(column) != shared.vectors.get(position):
+                raise NNBoostError(f"The models differ on column {shared.names[position]!r}")
             if position in shared.vocabularies:
                 if column not in target.vocabularies:
                     raise NNBoostError(f"The models differ on column {shared.names[position]!r}")
@@ -91,9 +98,16 @@ class Translation:
         """Yield blocks of rows, each with its columns as `target` reads them."""
         shared = self._shared
         is_sparse = columns.is_sparse and not (shared.categorical or self.target.lookups)
-        step = _SPARSE_BLOCK_ROWS if is_sparse else _BLOCK_CELLS // len(shared.names) + 1
+        width = len(shared.names) + sum(shared.vectors.values())
+        step = _SPARSE_BLOCK_ROWS if is_sparse else _BLOCK_CELLS // width + 1
         for start in range(0, columns.n_rows, step):
             rows = slice(start, min(start + step, columns.n_rows))
             matrix = columns.sparse_numbers(rows) if is_sparse else shared.to_matrix(columns, rows)
-            table = Matrix(matrix[:, self._positions], None, self._kinds, self._labels)
+            matrix, labels = matrix[:, self._positions], dict(self._labels)
+            for i in self.target.text:  # No vocabulary has the texts that training did not see.
+                if self._positions[i] in shared.text:
+                    matrix[:, i], strings = columns.texts(rows, self._positions[i])
+                    labels[i] = list(strings)
+            vectors = {i: columns.vectors(rows, self._positions[i]) for i in self.target.vectors}
+            table = Matrix(matrix, None, self._kinds, labels, vectors=vectors)
             yield rows, TableColumns(self.target, table, np.arange(table.n_columns))

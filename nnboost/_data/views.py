@@ -9,8 +9,8 @@ from scipy import sparse
 
 from nnboost._data.columns import RowIndex
 from nnboost._data.frames import seconds_since_1970
-from nnboost._data.labels import Label
-from nnboost._data.tables import Kind, Positions, Table
+from nnboost._data.labels import Label, Texts, as_texts, decoded, shortened
+from nnboost._data.tables import Kind, Levels, Positions, Table
 from nnboost.errors import NNBoostError
 
 if TYPE_CHECKING:
@@ -74,11 +74,45 @@ class TableColumns:
             codes[:, i] = self._column_codes(rows, column)
         return codes
 
+    def texts(self, rows: RowIndex, column: int) -> Texts:
+        if self._is_coded:
+            coded = self._table.numbers(rows, np.array([column]))[:, 0]
+            return as_texts(*decoded(coded, self.layout.vocabularies[column]))
+        return as_texts(*self._levels(rows, column))
+
+    def vectors(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
+        position, length = int(self._positions[column]), self.layout.vectors[column]
+        found: str = self._table.kinds[position]
+        if found is Kind.VECTOR:
+            block = self._table.vectors(rows, position)
+            if block.shape[1] == length:
+                return block
+            found = f"vectors of length {block.shape[1]}"
+        elif self._is_coded or not self._levels(rows, column)[1]:
+            return np.full((self._table.count(rows), length), np.nan)
+        raise NNBoostError(
+            f"Column {self.layout.names[column]!r} held vectors of length {length} in training, "
+            f"but here it has {found}"
+        )
+
+    def _levels(self, rows: RowIndex, column: int) -> Levels:
+        position = int(self._positions[column])
+        if position in self._table.conventions.ignored:  # its zeros are not labels
+            return np.full(self._table.count(rows), -1), []
+        if self._table.kinds[position] is Kind.VECTOR:
+            raise NNBoostError(
+                f"Column {self.layout.names[column]!r} must hold one value in each cell, as it "
+                "did in training"
+            )
+        return self._table.levels(rows, position)
+
     def _column_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
         position, vocabulary = int(self._positions[column]), self.layout.lookups[column]
-        if position in self._table.conventions.ignored:  # its zeros are not labels
+        if column in self.layout.vectors:
             return np.full(self._table.count(rows), -1)
-        index, labels = self._table.levels(rows, position)
+        index, labels = self._levels(rows, column)
+        if column in self.layout.text:
+            labels = shortened(labels)
         holds_numbers = self._table.kinds[position] is Kind.NUMBER and labels
         if holds_numbers and vocabulary.labels and not vocabulary.has_numbers:
             raise NNBoostError(
@@ -94,7 +128,7 @@ class TableColumns:
         if wanted is Kind.ORDERED:
             codes = self._column_codes(rows, column)
             return np.where(codes < 0, np.nan, codes)
-        index, labels = self._table.levels(rows, int(self._positions[column]))
+        index, labels = self._levels(rows, column)
         values = _parse_dates(labels) if wanted is Kind.DATE else _parse_numbers(labels)
         if np.isnan(values).any():
             bad = int(np.flatnonzero(np.isin(index, np.flatnonzero(np.isnan(values))))[0])

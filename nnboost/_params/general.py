@@ -116,6 +116,12 @@ class DatasetParams(Section):
         "Columns of numbers that are categories, by position or as `name:a,b`.",
         aliases="cat_feature categorical_column cat_column categorical_features",
     )
+    text_feature: Any = row(
+        None,
+        "The columns to learn from by their words, by position or as `name:a,b`. By default they "
+        "are found. `none`, false or an empty list means that there are none.",
+        aliases="text_features",
+    )
     use_missing: bool = row(True, "If false, missing numbers are read as zero.")
     zero_as_missing: bool = row(False, "Zero and missing are read as one value.")
     header: bool | None = row(

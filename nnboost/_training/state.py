@@ -91,6 +91,8 @@ class TrainingState:
             self._summary = Summary.of(self.train_set.rows.columns, peers)
             self._start_trainer(terms)
         self._first_round = self.predictor.n_rounds
+        if self.params.verbosity > 0 and peers.rank == 0 and (kinds := self._own_schema.describe()):
+            logs.info(kinds)
 
     def boost(self) -> bool:
         """Add one round. Return whether the learning has ended."""
@@ -228,6 +230,7 @@ class TrainingState:
             rows.targets,
             self._fixed_scores(rows),
             offset_is_fitted=bool(self._base.terms),
+            holdout_group=rows.dataset.holdout_group,
         )
         kind = ResFGBTrainer if self.params.boosting == "resfgb" else AdditiveTrainer
         model = old.model if old and isinstance(old.model, Ensemble) else None
