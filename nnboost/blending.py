@@ -15,11 +15,12 @@ from nnboost._learners.backend import Backend
 from nnboost._metrics import make_metrics
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
-from nnboost._model.trees import Trees, schema_of
+from nnboost._model.trees import Trees
 from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective, restore_objective
 from nnboost._params import parse
 from nnboost._training.evaluation import Evaluator
+from nnboost._training.foreign_trees import take_in
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._utils.hardware import Hardware
 from nnboost.booster import Booster
@@ -113,8 +114,8 @@ def _predictor_of(
 ) -> Predictor:
     if isinstance(member, Booster):
         return member._rounds(None)
-    schema = schema_of(member, reference, rows.columns.is_sparse)
-    model = WeightedSum((Term(member.library, Trees(member, member.n_rounds)),), member.n_outputs)
+    schema, trees = take_in(member, rows.dataset, reference, backend.peers, None)
+    model = WeightedSum((Term(member.library, trees),), member.n_outputs)
     params = parse(member.objective)
     objective = make_objective(params, rows.targets).state()
     return Predictor(model, schema, objective, Summary.of(rows.columns, backend.peers), params)

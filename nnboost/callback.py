@@ -230,7 +230,7 @@ def checkpoint(path: str | os.PathLike[str], period: int = 1) -> Callback:
         period: Rounds between saves. The whole model is written each time.
 
     Returns:
-        A callback for `train`. It does not work in `cv`.
+        A callback for `train` or `cv`.
 
     Example:
         >>> import nnboost
@@ -409,7 +409,7 @@ def _say(message: str) -> None:
 
 @dataclass(eq=False)
 class Checkpoint:
-    """What `checkpoint` returns: a request that `train` replaces with the real saving."""
+    """What `checkpoint` returns: a request that a run replaces with the real saving."""
 
     path: str | os.PathLike[str]
     period: int
@@ -418,4 +418,4 @@ class Checkpoint:
     before_iteration: bool = False
 
     def __call__(self, env: Any) -> None:
-        raise NNBoostError("checkpoint works only as one of nnboost.train's own callbacks")
+        raise NNBoostError("checkpoint works only among the callbacks of nnboost's train or cv")

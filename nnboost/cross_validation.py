@@ -145,7 +145,7 @@ def cv(
         init_model: As in `train`.
         fpreproc: Maps each fold's `(train_set, valid_set, params)` to the three that are used.
         seed: Decides the shuffle.
-        callbacks: As in `train`.
+        callbacks: As in `train`. A checkpoint keeps all the folds, and opens as a `CVBooster`.
         eval_train_metric: Measure each fold's training rows too, under the name `train`.
         return_cvbooster: Add the folds' boosters to the result, under the key `cvbooster`.
 
@@ -160,6 +160,7 @@ def cv(
         >>> list(nnboost.cv(params, nnboost.Dataset(X, X[:, 0] > 0), 2, nfold=2))
         ['valid binary_logloss-mean', 'valid binary_logloss-stdv']
     """
+    from nnboost._training.checkpoints import RunModel, SavedRun
     from nnboost._training.state import TrainingState
 
     if not is_dataset(train_set):
@@ -177,7 +178,7 @@ def cv(
 
     if folds is None:
         folds = _make_folds(dataset, nfold, stratified, shuffle, seed)
-    cvbooster = CVBooster()
+    cvbooster, models = CVBooster(), []
     for train_rows, test_rows in _rows_of(folds, dataset):
         fold = (
             dataset.subset(np.sort(train_rows)),
@@ -190,34 +191,38 @@ def cv(
         if eval_train_metric:
             booster.add_valid(fold_train, "train")
         cvbooster.boosters.append(booster.add_valid(fold_test, "valid"))
+        models.append(RunModel(training, ["valid"], booster.reset_parameter))
     if not cvbooster.boosters:
         raise NNBoostError("folds is empty. A generator can be used only once")
 
-    curves: dict[str, Any] = {}
+    begin = cvbooster.boosters[0].current_iteration()
+    run = SavedRun(models, callbacks, parsed.num_iterations, is_cv=True)
+    run.resume(start)
 
     def play_round() -> list[EvalResult]:
         cvbooster.update()
-        results = _average(cvbooster.eval_valid(feval))
-        for dataset_name, metric_name, mean, _, deviation in results:
-            curves.setdefault(f"{dataset_name} {metric_name}-mean", []).append(mean)
-            curves.setdefault(f"{dataset_name} {metric_name}-stdv", []).append(deviation)
-        return results
+        run.history.append(cvbooster.eval_valid(feval))
+        return _average(run.history[-1])
 
-    begin = cvbooster.boosters[0].current_iteration()
     best_iteration, _ = run_rounds(
         cvbooster,
         play_round,
-        callbacks,
+        run.callbacks,
         dict(cvbooster.boosters[0].params),
         range(parsed.num_iterations),
         verbose=parsed.verbosity > 0,
         peers=Peers(),
+        replayed=[_average(results) for results in run.history],
     )
     if best_iteration:
         cvbooster.best_iteration = best_iteration
         for booster in cvbooster.boosters:
             booster.best_iteration = begin + best_iteration
-        curves = {key: values[:best_iteration] for key, values in curves.items()}
+    curves: dict[str, Any] = {}
+    for results in run.history[: best_iteration or None]:
+        for dataset_name, metric_name, mean, _, deviation in _average(results):
+            curves.setdefault(f"{dataset_name} {metric_name}-mean", []).append(mean)
+            curves.setdefault(f"{dataset_name} {metric_name}-stdv", []).append(deviation)
     return curves | {"cvbooster": cvbooster} if return_cvbooster else curves
 
 

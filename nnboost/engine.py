@@ -6,10 +6,9 @@ from typing import Any
 
 from nnboost._training.rounds import in_order, run_rounds, settle
 from nnboost.booster import Booster, starting_point
-from nnboost.callback import Callback, Checkpoint, EvalResult, Feval
+from nnboost.callback import Callback, EvalResult, Feval
 from nnboost.cross_validation import CVBooster, cv
 from nnboost.dataset import is_dataset
-from nnboost.errors import NNBoostError
 
 __all__ = ["CVBooster", "cv", "train"]
 
@@ -52,6 +51,7 @@ def train(
         >>> list(booster.best_score["valid_0"])
         ['l1']
     """
+    from nnboost._training.checkpoints import RunModel, SavedRun
     from nnboost._training.process_group import find_peers
     from nnboost._training.state import TrainingState
 
@@ -65,7 +65,8 @@ def train(
     peers = find_peers(parsed.distributed)
 
     with peers.together():
-        training = TrainingState(settled, train_set, starting_point(init_model), peers)
+        start = starting_point(init_model)
+        training = TrainingState(settled, train_set, start, peers)
         booster = Booster._in_training(training)
         watches_training = False
         for name, dataset in named_sets:
@@ -78,23 +79,27 @@ def train(
 
         begin = booster.current_iteration()
         rounds = range(begin, begin + parsed.num_iterations)
-        callbacks, replayed = _resume(booster, [name for name, _ in named_sets], rounds, callbacks)
+        model = RunModel(training, [name for name, _ in named_sets], booster.reset_parameter)
+        run = SavedRun([model], callbacks, len(rounds), is_cv=False)
+        run.resume(start)
 
         def play_round() -> list[EvalResult]:
             booster.update()
             on_training = booster.eval_train(feval) if watches_training else []
-            return on_training + booster.eval_valid(feval)
+            results = on_training + booster.eval_valid(feval)
+            run.history.append([results])
+            return results
 
         try:
             booster.best_iteration, results = run_rounds(
                 booster,
                 play_round,
-                callbacks,
+                run.callbacks,
                 dict(booster.params),
                 rounds,
                 verbose=parsed.verbosity > 0,
                 peers=peers,
-                replayed=replayed,
+                replayed=[results for (results,) in run.history],
             )
         except KeyboardInterrupt as interrupt:
             interrupt.booster = booster  # type: ignore[attr-defined]
@@ -127,19 +132,3 @@ def _name_sets(
         if position >= len(names):
             names.append("training" if dataset is train_set else f"valid_{position}")
     return list(zip(names, datasets, strict=False))
-
-
-def _resume(
-    booster: Booster, set_names: list[str], rounds: range, callbacks: list[Callback]
-) -> tuple[list[Callback], list[list[EvalResult]]]:
-    """Bind a checkpoint callback to this run, and return the results of the rounds it holds."""
-    from nnboost._training.checkpoints import SavedRun
-
-    checkpoints = [callback for callback in callbacks if isinstance(callback, Checkpoint)]
-    if not checkpoints:
-        return callbacks, []
-    if len(checkpoints) > 1:
-        raise NNBoostError("train takes one checkpoint callback at most")
-    run = SavedRun(checkpoints[0], booster._active(), set_names, rounds, callbacks)
-    bound = [run if callback is checkpoints[0] else callback for callback in callbacks]
-    return bound, run.resume(booster.reset_parameter)

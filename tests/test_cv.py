@@ -108,7 +108,6 @@ def test_each_folds_best_round_counts_those_of_the_init_model():
         ({"nfold": 1}, NNBoostError, "nfold=1"),
         ({"folds": []}, NNBoostError, "empty"),
         ({"folds": 3}, AttributeError, "folds should be"),
-        ({"folds": KFold(2), "callbacks": [nnboost.checkpoint("x")]}, NNBoostError, "checkpoint"),
     ],
 )
 def test_a_bad_argument_is_named(arguments, error, message):

@@ -32,9 +32,11 @@ class TreeModel(ABC):
     absent_is_missing: bool
     #: The objective and what else decides the link, in the library's spelling.
     objective: dict[str, Any]
+    #: What the scores depend on, though the library's format does not hold it.
+    setting_names: tuple[str, ...]
 
-    def __init__(self, saved: bytes) -> None:
-        self.saved = saved
+    def __init__(self, saved: bytes, settings: dict[str, Any]) -> None:
+        self.saved, self.settings = saved, settings
         #: What is left of the labels that XGBoost cut short, by column. See `read_categories`.
         self.cut_labels: dict[int, bytes] = {}
 
@@ -43,8 +45,13 @@ class TreeModel(ABC):
         return self.raw_scores(np.zeros((1, self.n_columns)), 1, 1).shape[1]
 
     @abstractmethod
-    def raw_scores(self, matrix: Any, n_rounds: int, n_threads: int) -> NDArray[np.float64]:
-        """Shape (rows, outputs), for a dense or CSR matrix with categories as codes."""
+    def raw_scores(
+        self, matrix: Any, n_rounds: int, n_threads: int, has_offset: bool = False
+    ) -> NDArray[np.float64]:
+        """Shape (rows, outputs), for a dense or CSR matrix with categories as codes.
+
+        With `has_offset`, they are what the library would add to each row's own starting score.
+        """
 
 
 def copy_of(model: Any, *, all_rounds: bool) -> TreeModel | None:
@@ -55,23 +62,27 @@ def copy_of(model: Any, *, all_rounds: bool) -> TreeModel | None:
     if is_instance(model, "lightgbm", "LGBMModel"):
         return copy_of(model.booster_, all_rounds=all_rounds)
     if is_instance(model, "lightgbm", "Booster"):
-        return _LightGBM(model.model_to_string(num_iteration=-1 if all_rounds else None).encode())
+        saved = model.model_to_string(num_iteration=-1 if all_rounds else None).encode()
+        return _LightGBM(saved, {})
     if is_instance(model, "xgboost", "XGBModel"):
         booster = model.get_booster()
         if not all_rounds and hasattr(booster, "best_iteration"):
             booster = booster[: booster.best_iteration + 1]
-        return copy_of(booster, all_rounds=all_rounds)
+        is_nan = model.missing is None or np.isnan(model.missing)
+        settings = {} if is_nan else {"missing": repr(float(model.missing))}
+        return _XGBoost(bytes(booster.save_raw("ubj")), settings)
     if is_instance(model, "xgboost", "Booster"):
-        return _XGBoost(bytes(model.save_raw("ubj")))
+        return _XGBoost(bytes(model.save_raw("ubj")), {})
     return None
 
 
 class _LightGBM(TreeModel):
     library = "lightgbm"
     absent_is_missing = False
+    setting_names = ()
 
-    def __init__(self, saved: bytes) -> None:
-        super().__init__(saved)
+    def __init__(self, saved: bytes, settings: dict[str, Any]) -> None:
+        super().__init__(saved, settings)
         self._booster = import_module("lightgbm").Booster(model_str=saved.decode())
         about = self._booster.dump_model(num_iteration=1)
         names = self._booster.feature_name()
@@ -86,7 +97,9 @@ class _LightGBM(TreeModel):
         if "sqrt" in options:
             self.objective["reg_sqrt"] = True
 
-    def raw_scores(self, matrix: Any, n_rounds: int, n_threads: int) -> NDArray[np.float64]:
+    def raw_scores(
+        self, matrix: Any, n_rounds: int, n_threads: int, has_offset: bool = False
+    ) -> NDArray[np.float64]:
         scores = self._booster.predict(
             matrix, num_iteration=n_rounds, raw_score=True, num_threads=max(n_threads, 0)
         )
@@ -96,9 +109,10 @@ class _LightGBM(TreeModel):
 class _XGBoost(TreeModel):
     library = "xgboost"
     absent_is_missing = True
+    setting_names = ("missing",)
 
-    def __init__(self, saved: bytes) -> None:
-        super().__init__(saved)
+    def __init__(self, saved: bytes, settings: dict[str, Any]) -> None:
+        super().__init__(saved, settings)
         self._booster = booster = import_module("xgboost").Booster(model_file=bytearray(saved))
         learner = json.loads(booster.save_config())["learner"]
         if learner["gradient_booster"]["name"] == "gblinear":
@@ -116,9 +130,16 @@ class _XGBoost(TreeModel):
         for group in learner["objective"].values():
             self.objective |= _loss_settings(group) if isinstance(group, dict) else {}
 
-    def raw_scores(self, matrix: Any, n_rounds: int, n_threads: int) -> NDArray[np.float64]:
+    def raw_scores(
+        self, matrix: Any, n_rounds: int, n_threads: int, has_offset: bool = False
+    ) -> NDArray[np.float64]:
         scores = self._booster.inplace_predict(
-            matrix, iteration_range=(0, n_rounds), predict_type="margin", validate_features=False
+            matrix,
+            iteration_range=(0, n_rounds),
+            predict_type="margin",
+            missing=float(self.settings.get("missing", "nan")),
+            validate_features=False,
+            base_margin=np.zeros((matrix.shape[0], self.n_outputs)) if has_offset else None,
         )
         return np.asarray(scores, np.float64).reshape(matrix.shape[0], -1)
 

@@ -23,6 +23,8 @@ class Trees:
 
     model: TreeModel
     n_rounds: int
+    #: Whether an `init_score` takes the place of XGBoost's intercept, as its `base_margin` does.
+    has_offset: bool = False
 
     @property
     def n_outputs(self) -> int:
@@ -40,24 +42,30 @@ class Trees:
             matrix = csr_matrix(columns.sparse_numbers(rows))
         else:
             matrix = schema.to_matrix(columns, rows)
-        return self.model.raw_scores(matrix, self.n_rounds, hardware.n_threads)
+        return self.model.raw_scores(matrix, self.n_rounds, hardware.n_threads, self.has_offset)
 
     def cut(self, n_rounds: int) -> Self:
         return replace(self, n_rounds=n_rounds)
 
     def store(self, arrays: dict[str, NDArray[Any]], prefix: str) -> dict[str, Any]:
         arrays[f"{prefix}saved"] = np.frombuffer(self.model.saved, np.uint8)
-        return {"library": self.model.library, "n_rounds": self.n_rounds}
+        return {
+            "library": self.model.library,
+            "n_rounds": self.n_rounds,
+            "has_offset": self.has_offset,
+            **self.model.settings,
+        }
 
     @classmethod
     def restore(cls, header: dict[str, Any], arrays: dict[str, NDArray[Any]], prefix: str) -> Self:
         library, n_rounds = header["library"], header["n_rounds"]
         load = LOADERS[library]
         import_extra(library, library)
-        model = load(arrays[f"{prefix}saved"].tobytes())
+        settings = {name: header[name] for name in load.setting_names if name in header}
+        model = load(arrays[f"{prefix}saved"].tobytes(), settings)
         if type(n_rounds) is not int or not 0 <= n_rounds <= model.n_rounds:
             raise NNBoostError(f"The {library} model does not have {n_rounds} rounds")
-        return cls(model, n_rounds)
+        return cls(model, n_rounds, bool(header.get("has_offset")))
 
 
 def schema_of(model: TreeModel, data_schema: Schema, data_is_sparse: bool) -> Schema:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator
 
@@ -71,7 +71,7 @@ METRIC_ALIASES: dict[str, str] = {
 _LOGISTIC = ("binary", "multiclassova")
 _PAIRWISE = ("lambdarank", "ranknet")
 _RANKING = (*_PAIRWISE, "rank_xendcg", "i_divergence")
-_DISTANCES = ("regression", "regression_l1", "huber", "fair", "quantile", "mape")
+_ROOTED = ("regression", "regression_l1", "fair", "quantile", "mape")
 _NonNegative = Annotated[float, Field(ge=0)]
 
 
@@ -106,7 +106,7 @@ class ObjectiveParams(Section):
         1.0, "The margin γ in softplus(γ − y·score).", objectives=("smooth_hinge",), ge=0, le=20
     )
     reg_sqrt: bool = row(
-        False, "Fit the label's square root, and square the prediction.", objectives=_DISTANCES
+        False, "Fit the label's square root, and square the prediction.", objectives=_ROOTED
     )
     alpha: _NonNegative | tuple[_NonNegative, ...] = row(
         0.9,
@@ -158,6 +158,13 @@ class ObjectiveParams(Section):
         """A row acts if its `objectives`, which may name metrics too, meet this set."""
         own = {"ndcg"} if self.objective_name in _RANKING else ()
         return {self.objective_name, *([name.partition("@")[0] for name in self.metric] or own)}
+
+    def for_training(self, earlier: "ObjectiveParams | None") -> Self:
+        """Without `reg_sqrt` for huber, as in LightGBM, unless the model so far scores in roots."""
+        has_roots = earlier is not None and earlier.reg_sqrt
+        if self.reg_sqrt and self.objective_name == "huber" and not has_roots:
+            return self.model_copy(update={"reg_sqrt": False})
+        return self
 
     @field_validator("objective", mode="before")
     @classmethod

@@ -1,89 +1,141 @@
-"""A run saved while it trains: a model file that also holds each round's evaluation results."""
+"""A run saved while it trains: a model file that also holds each round's evaluation results.
 
-import hashlib
+That of `cv` is a CVBooster's file, with one such model for each fold.
+"""
+
+import base64
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nnboost._model import file as model_file
-from nnboost._params import Params
-from nnboost._training.labelled_rows import LabelledRows
+from nnboost._model.predictor import Predictor
+from nnboost._training import run_identity
 from nnboost._training.state import TrainingState
 from nnboost._utils import files, logs
-from nnboost.callback import Checkpoint, EvalResult
+from nnboost.callback import Callback, Checkpoint, EvalResult
 from nnboost.errors import NNBoostError
+from nnboost_adapters.tree_models import TreeModel
 
-#: A resumed run may change these and still be the same run.
-_FREE_PARAMS = ("num_iterations", "early_stopping_round", "early_stopping_min_delta")
-_SAMPLED_ROWS = 256
+#: One round's results, for each model of the run.
+RoundResults = list[list[EvalResult]]
+
+
+@dataclass(frozen=True)
+class RunModel:
+    """The one model of `train`, or a fold's."""
+
+    training: TrainingState
+    set_names: list[str]
+    reset_parameter: Callable[[dict[str, Any]], object]
 
 
 class SavedRun:
-    """A checkpoint bound to one call of `train`. In a process group, rank 0 keeps the file."""
+    """The results of one call of `train` or `cv`, which its checkpoint, if it has one, keeps.
+
+    In a process group, rank 0 keeps the file.
+    """
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        training: TrainingState,
-        set_names: list[str],
-        rounds: range,
-        callbacks: Sequence[object],
+        self, models: Sequence[RunModel], callbacks: list[Callback], n_rounds: int, is_cv: bool
     ) -> None:
-        self._path, self._period = Path(checkpoint.path), checkpoint.period
-        self._training, self._rounds, self._callbacks = training, rounds, callbacks
-        self._peers = training.backend.peers
-        self._history: list[list[EvalResult]] = []
-        #: What makes this run this run, by the words that an error uses for it.
-        self._identity = {
-            "other parameters": _shaping(training.params),
-            "other training data": self._peers.gather(_digest(training.train_set.rows)),
-            "other validation sets": self._peers.gather(
-                [set_names, *map(_digest, (each.rows for each in training.valid_sets))]
-            ),
-            "another init_model": rounds.start,
-        }
+        self._checkpoints = [each for each in callbacks if isinstance(each, Checkpoint)]
+        if len(self._checkpoints) > 1:
+            raise NNBoostError("A run takes one checkpoint callback at most")
+        #: The run's callbacks, with the saving in the checkpoint's place.
+        self.callbacks = [self._save if each in self._checkpoints else each for each in callbacks]
+        #: The caller adds each round that it plays.
+        self.history: list[RoundResults] = []
+        self._models, self._n_rounds, self._is_cv = models, n_rounds, is_cv
+        self._first_round = models[0].training.predictor.n_rounds
+        self._peers = models[0].training.backend.peers
+        self._identities: list[dict[str, Any]] = []
 
-    def resume(self, reset_parameter: Callable[[dict[str, Any]], object]) -> list[list[EvalResult]]:
-        """Move the training to the file's last round, and return the results up to there."""
+    def resume(self, start: Predictor | TreeModel | None) -> None:
+        """Move the models to the file's last round, and take its results up to there."""
+        if not self._checkpoints:
+            return
+        self._identities = [
+            run_identity.identity_of(each.training, each.set_names, start) for each in self._models
+        ]
         saved = self._peers.gather(self._read() if self._peers.rank == 0 else None)[0]
         if saved is None:
-            return []
-        predictor, record = model_file.loads(saved, str(self._path))
-        if 0 < self._rounds.start == predictor.n_rounds:
-            return []  # The caller resumed by hand, with the file as `init_model`.
-        if record is None:
-            raise self._refusal("is a model but not a checkpoint")
-        for difference, ours in json.loads(json.dumps(self._identity)).items():
-            if record.identity.get(difference) != ours:
+            return
+        histories = []
+        for model, ours, part in zip(
+            self._models, self._identities, self._split(saved), strict=True
+        ):
+            predictor, record = model_file.loads(part, str(self._path))
+            if (
+                not self._is_cv
+                and run_identity.model_digest(predictor) == ours["another init_model"]
+            ):
+                return  # The caller resumed by hand, with the file as `init_model`.
+            if record is None:
+                raise self._refusal("is a model but not a checkpoint")
+            if files.format_of(part) == 1:
+                ours = run_identity.format_1_identity_of(
+                    model.training, model.set_names, self._first_round, predictor.schema
+                )
+            if difference := run_identity.first_difference(ours, record.identity):
                 raise self._refusal(f"is the checkpoint of a run with {difference}")
-        if predictor.n_rounds != self._rounds.start + len(record.history):
-            raise self._refusal("does not have the results of all its rounds")
-        if predictor.n_rounds > self._rounds.stop:
-            raise self._refusal(f"already has {predictor.n_rounds} rounds, more than are asked for")
-
-        # Callbacks may have changed parameters along the way.
-        first, latest = _shaping(self._training.params), _shaping(predictor.params)
-        reset_parameter({k: v for k, v in latest.items() if v != first.get(k)})
-        self._training.go_on_from(predictor)
-        self._history = [[EvalResult(*row) for row in rows] for rows in record.history]
-        if self._training.params.verbosity > 0 and self._peers.rank == 0:
+            self._go_on(model, predictor, len(record.history))
+            histories.append([[EvalResult(*row) for row in rows] for rows in record.history])
+        self.history += map(list, zip(*histories, strict=True))
+        if self._models[0].training.params.verbosity > 0 and self._peers.rank == 0:
             logs.info(f"Resuming from {self._path} after round {predictor.n_rounds}")
-        return list(self._history)
 
-    def __call__(self, env: Any) -> None:
-        self._history.append(env.evaluation_result_list)
-        is_due = len(self._history) % self._period == 0 or env.iteration == self._rounds[-1]
-        if is_due and self._peers.rank == 0:
-            # Early stopping, ours or LightGBM's, may yet go back to any of these rounds.
-            best = [i + 1 for each in self._callbacks for i in getattr(each, "best_iter", ())]
+    @property
+    def _path(self) -> Path:
+        return Path(self._checkpoints[0].path)
+
+    def _go_on(self, model: RunModel, saved: Predictor, n_played: int) -> None:
+        if saved.n_rounds != self._first_round + n_played:
+            raise self._refusal("does not have the results of all its rounds")
+        if n_played > self._n_rounds:
+            raise self._refusal(f"already has {saved.n_rounds} rounds, more than are asked for")
+        # Callbacks may have changed parameters along the way.
+        first, latest = map(run_identity.shaping, (model.training.params, saved.params))
+        changes = {name: value for name, value in latest.items() if value != first.get(name)}
+        if "alpha" in changes:  # That spelling could be taken for XGBoost's penalty.
+            changes["quantile_alpha"] = changes.pop("alpha")
+        model.reset_parameter(changes)
+        model.training.go_on_from(saved)
+
+    def _save(self, env: Any) -> None:
+        n_played = len(self.history)
+        is_due = n_played % self._checkpoints[0].period == 0 or n_played == self._n_rounds
+        if not is_due or self._peers.rank != 0:
+            return
+        # Early stopping, ours or LightGBM's, may yet go back to any of these rounds.
+        shift = self._first_round - env.begin_iteration + 1
+        best = [i + shift for each in self.callbacks for i in getattr(each, "best_iter", ())]
+        parts = []
+        for i, (model, identity) in enumerate(zip(self._models, self._identities, strict=True)):
             record = model_file.RunRecord.model_validate(
-                {"identity": self._identity, "history": self._history}
+                {"identity": identity, "history": [results[i] for results in self.history]}
             )
-            saved = model_file.dumps(self._training.predictor.keeping(best), record)
-            files.write_atomically(self._path, saved)
+            parts.append(model_file.dumps(model.training.predictor.keeping(best), record))
+        files.write_atomically(self._path, self._joined(parts))
+
+    def _joined(self, parts: list[bytes]) -> bytes:
+        if not self._is_cv:
+            return parts[0]
+        strings = [model_file.to_string(part) for part in parts]
+        return json.dumps({"boosters": strings, "best_iteration": -1}).encode()
+
+    def _split(self, saved: bytes) -> list[bytes]:
+        if not self._is_cv:
+            return [saved]
+        try:
+            parts = [base64.b64decode(string) for string in json.loads(saved)["boosters"]]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise self._refusal("is not a checkpoint of cv, or is cut short") from None
+        if len(parts) != len(self._models):
+            raise self._refusal(f"is the checkpoint of a run with {len(parts)} folds")
+        return parts
 
     def _read(self) -> bytes | None:
         if not self._path.parent.is_dir():
@@ -94,18 +146,3 @@ class SavedRun:
         return NNBoostError(
             f"{self._path} {reason}. Delete it to start afresh, or choose another path"
         )
-
-
-def _shaping(params: Params) -> dict[str, Any]:
-    return {k: v for k, v in model_file.saved_params(params).items() if k not in _FREE_PARAMS}
-
-
-def _digest(rows: LabelledRows) -> str:
-    """A hash of all the labels, weights and offsets, and of the features of some rows."""
-    columns, targets = rows.columns, rows.targets
-    sample = np.arange(0, columns.n_rows, max(columns.n_rows // _SAMPLED_ROWS, 1))
-    numbers = columns.sparse_numbers(sample)
-    tensors = (targets.label, targets.weight, targets.query, rows.init_score)
-    arrays = [numbers.data, numbers.indices, columns.codes(sample)]
-    arrays += [tensor.cpu().numpy() for tensor in tensors if tensor is not None]
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()

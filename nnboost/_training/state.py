@@ -21,12 +21,13 @@ from nnboost._model.ensemble import Ensemble
 from nnboost._model.file import saved_params
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
-from nnboost._model.trees import Trees, schema_of
+from nnboost._model.trees import Trees
 from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective
-from nnboost._params import given, overridden, parse
+from nnboost._params import Params, given, overridden, parse
 from nnboost._params.objective import ObjectiveParams
 from nnboost._training.evaluation import Evaluator
+from nnboost._training.foreign_trees import take_in
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
@@ -83,7 +84,8 @@ class TrainingState:
         with self._working():
             dataset = self._converted(train_set)
             self._schema, terms = self._choose_schema(dataset, start)
-            self.params = parse(settings, self._schema.names)
+            self._earlier_params = start.params if isinstance(start, Predictor) else None
+            self.params = self._parsed(settings)
             self._check_params(dataset)
             self.train_set = WatchedSet(train_set, LabelledRows.read(dataset, self._schema))
             self._has_start = bool(terms)
@@ -118,7 +120,17 @@ class TrainingState:
     def go_on_from(self, saved: Predictor) -> None:
         """Take over the model of a checkpoint that an identical training wrote."""
         with self._working():
-            self._start_trainer(saved.model.terms)
+            terms = saved.model.terms
+            if not is_same(saved.schema, self._schema):  # An earlier release read other kinds.
+                self._schema, terms = self._choose_schema(self.train_set.rows.dataset, saved)
+                for watched in (self.train_set, *self.valid_sets):
+                    watched.rows = LabelledRows.read(watched.rows.dataset, self._schema)
+                self._summary = Summary.of(self.train_set.rows.columns, self.backend.peers)
+            self._earlier_params = saved.params
+            if (params := self._parsed(self.settings)) != self.params:
+                self.params = params
+                self._make_objective()
+            self._start_trainer(terms)
         self.predictor = replace(self.predictor, earlier=saved.earlier)
 
     def replace_train_set(self, train_set: Any) -> None:
@@ -131,7 +143,7 @@ class TrainingState:
     def reset(self, changes: Mapping[str, Any]) -> None:
         """Change parameters for the rounds to come."""
         settings = overridden(self.settings, changes)
-        params, old = parse(settings, self._schema.names), self.params
+        params, old = self._parsed(settings), self.params
         changed = {name for name, value in params if value != getattr(old, name)}
         for name in changed.intersection(_FIXED_PARAMS):
             raise NNBoostError(f"Cannot change {name} during training")
@@ -167,6 +179,9 @@ class TrainingState:
         with self.backend.peers.together(), self.backend.active():
             yield
 
+    def _parsed(self, settings: Mapping[str, Any]) -> Params:
+        return parse(settings, self._schema.names).for_training(self._earlier_params)
+
     def _converted(self, train_set: Any) -> Dataset:
         return as_dataset(train_set)._update_params(self.settings).construct()
 
@@ -183,9 +198,10 @@ class TrainingState:
         own = self._own_schema = Schema.fit(dataset, self.backend.peers.gather)
         if start is None:
             return own, ()
-        of_trees = schema_of(start, own, own.read(dataset).is_sparse)
+        params = parse(self.settings).for_training(None)
+        of_trees, trees = take_in(start, dataset, own, self.backend.peers, params)
         shared = shared_schema(own, [of_trees])
-        return shared, (Term(start.library, Trees(start, start.n_rounds)).moved(of_trees, shared),)
+        return shared, (Term(start.library, trees).moved(of_trees, shared),)
 
     def _check_params(self, dataset: Dataset) -> None:
         first, *others = self.backend.peers.gather(saved_params(self.params))
