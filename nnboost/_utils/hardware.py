@@ -13,10 +13,10 @@ from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
 T = TypeVar("T")
+_OMP_PAUSE_SOFT = 1
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class Hardware:
                     list(pool.map(work, parts))
 
 
-def _after_fork(work: Callable[[], object]) -> None:
+def _at_fork(**hooks: Callable[[], object]) -> None:
     if sys.platform != "win32":
-        os.register_at_fork(after_in_child=work)
+        os.register_at_fork(**hooks)
 
 
 class ThreadCount:
@@ -64,7 +64,7 @@ class ThreadCount:
         self._read, self._write, self._lock = read, write, threading.Lock()
         self._callers: list[int] = []
         self._original = 0
-        _after_fork(self._forget_other_threads)
+        _at_fork(after_in_child=self._forget_other_threads)
 
     @contextmanager
     def set_to(self, n_threads: int) -> Iterator[int]:
@@ -91,32 +91,17 @@ class ThreadCount:
             self._write(self._original)
 
 
-_inherits_torch = False
+def _end_openmp_threads() -> None:
+    """GNU's OpenMP, which torch and the tree libraries use, would wait for them in a forked child.
+
+    Parent and child each start new ones when they next need them. Other runtimes see to this.
+    """
+    for library in ThreadpoolController().select(prefix="libgomp").lib_controllers:
+        if pause := getattr(library.dynlib, "omp_pause_resource_all", None):  # since GCC 9
+            pause(_OMP_PAUSE_SOFT)
 
 
-def _note_fork() -> None:
-    global _inherits_torch
-    _inherits_torch = "torch" in sys.modules
-
-
-_after_fork(_note_fork)
-
-
-def training_threads(n_threads: int) -> int:
-    """The count that torch can use: one after a fork, where OpenMP would wait for lost threads."""
-    if not _inherits_torch or n_threads == 1:
-        return n_threads
-    _warn_of_fork()
-    return 1
-
-
-@cache
-def _warn_of_fork() -> None:
-    logs.warn(
-        "This process was forked from one that had loaded torch, so it trains on one thread. "
-        "For more, start it with 'spawn' or 'forkserver'; to say that one is meant, set "
-        "num_threads=1"
-    )
+_at_fork(before=_end_openmp_threads)
 
 
 @cache
