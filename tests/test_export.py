@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import nnboost
 from nnboost import NNBoostError
@@ -86,6 +87,22 @@ def test_the_modules_gradients_are_the_slopes_of_predict(booster):
     above, below = (booster.predict(TEST.assign(a=TEST.a + step)) for step in (1e-3, -1e-3))
     slopes = (above - below).reshape(len(TEST), -1)[:, 0] / 2e-3
     assert np.median(np.abs(matrix.grad[:, 0].numpy() - slopes)) < 0.02 * np.abs(slopes).mean()
+
+
+class WithoutFloat64(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args, kwargs=None):
+        result = function(*args, **kwargs or {})
+        assert getattr(result, "dtype", None) != torch.float64, function
+        return result
+
+
+def test_on_a_device_without_float64_the_module_uses_none(booster, monkeypatch):
+    monkeypatch.setattr("nnboost._export.torch_module._LACKS_FLOAT64", "cpu")
+    module = torch.nn.Sequential(booster.to_torch()).to("cpu")
+    rows = torch.tensor(as_matrix(TEST), dtype=torch.float32)
+    with WithoutFloat64():
+        found = module(rows)
+    assert_close(found.detach().double().numpy(), booster.predict(TEST))
 
 
 def test_a_long_chain_of_unlike_learners_predicts():

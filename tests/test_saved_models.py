@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from saved_models.recipes import (
     CHECKPOINT_ROUNDS,
     FEATURES,
@@ -131,3 +132,11 @@ def test_a_pickled_comparison_prints_its_table():
     assert list(board.table["contender"]) == ["lightgbm"]
     assert "LightGBM" in repr(board)
     assert board.verdict in repr(board)
+
+
+def test_pickled_torch_modules_keep_their_weights_and_can_be_pickled_again():
+    for module, rows, expected in torch.load(FORMAT_1 / "modules.pt", weights_only=False).values():
+        for each in (module, pickle.loads(pickle.dumps(module))):
+            assert_as_released(each(rows).detach().numpy(), expected.numpy())
+        module(rows).sum().backward()
+        assert all(parameter.grad.isfinite().all() for parameter in module.parameters())

@@ -16,7 +16,7 @@ from nnboost._utils.arrays import Array, Doubles, Indices, floats, namespace, sq
 from nnboost._utils.records import Record
 from nnboost.errors import NNBoostError
 
-#: Rounds whose networks run as one product. More would take more memory a row.
+#: Networks that run as one product. More would take more memory a row.
 _MOST_AT_ONCE = 8
 
 
@@ -60,9 +60,11 @@ class BinLookup(Record):
     #: Where each column is, once the new ones stand after the old.
     order: Indices
     depth: int
+    #: Whether a bin holds its upper edge alone, and other numbers are missing.
+    is_exact: bool
 
     @classmethod
-    def of(cls, bins: Mapping[int, Bins], n_columns: int) -> Self:
+    def of(cls, bins: Mapping[int, Bins], n_columns: int, is_exact: bool = False) -> Self:
         edges = np.concatenate([np.append(each.edges, np.inf) for each in bins.values()])
         values = np.concatenate([each.values for each in bins.values()])
         missing = np.array([each.missing for each in bins.values()], float)
@@ -70,14 +72,15 @@ class BinLookup(Record):
         columns, order, ends = np.array(list(bins)), np.arange(n_columns), sizes.cumsum()
         order[columns] = n_columns + np.arange(len(columns))
         depth = max(int(sizes.max() - 1).bit_length(), 1)
-        return cls(columns, edges, values, ends - sizes, ends - 1, missing, order, depth)
+        return cls(columns, edges, values, ends - sizes, ends - 1, missing, order, depth, is_exact)
 
     def __call__(self, matrix: Array) -> Array:
         xp, numbers, index = namespace(matrix), take_columns(matrix, self.columns), self.first
         for step in (2**power for power in reversed(range(self.depth))):  # ONNX cannot search
             is_past = numbers > self.edges[xp.minimum(index + (step - 1), self.last)]
             index = xp.where(is_past, index + step, index)
-        binned = xp.where(xp.isnan(numbers), self.missing, self.values[index])
+        is_missing = numbers != self.edges[index] if self.is_exact else xp.isnan(numbers)
+        binned = xp.where(is_missing, self.missing, self.values[index])
         return take_columns(xp.concat([matrix, binned], axis=1), self.order)
 
 
@@ -101,7 +104,7 @@ class ExportedFunction(Record):
     """Maps a matrix of all the columns, with categories as codes, to what `predict` returns."""
 
     #: Callable records that run one after another: first those that all terms share.
-    reader: tuple[Record, ...]
+    reader: tuple[SchemaRules, *tuple[Record, ...]]
     terms: tuple[tuple[Record, ...], ...]
     shares: tuple[float, ...]
     link: Link | None
@@ -122,8 +125,9 @@ class ExportedFunction(Record):
                 f"Expected a matrix of {self.n_columns} columns, got shape {tuple(features.shape)}"
             )
         xp, shape = namespace(features), (features.shape[0], self.n_outputs)
-        matrix = _through(self.reader, xp.astype(features, xp.float64))
-        scores = xp.zeros(shape, dtype=xp.float64, device=features.device)
+        dtype = self.reader[0].n_levels.dtype  # float64, unless a module has been narrowed
+        matrix = _through(self.reader, xp.astype(features, dtype))
+        scores = xp.zeros(shape, dtype=dtype, device=features.device)
         for share, steps in zip(self.shares, self.terms, strict=True):
             scores = scores + share * _through(steps, matrix)
         return squeezed(scores if self.link is None else self.link(scores))
@@ -135,7 +139,7 @@ def _through(steps: tuple[Array, ...], values: Array) -> Array:
     return values
 
 
-def _reader_of(schema: Schema) -> tuple[Record, ...]:
+def _reader_of(schema: Schema) -> tuple[SchemaRules, *tuple[Record, ...]]:
     bins = {i: b for i, b in schema.conventions.bins.items() if i not in schema.categorical}
     return SchemaRules.of(schema), *([BinLookup.of(bins, len(schema.names))] if bins else [])
 
@@ -146,28 +150,28 @@ def _steps_of(term: Term, shared: Schema) -> tuple[Record, ...]:
             f"This model holds {term.method}'s trees, which torch and ONNX cannot run. "
             "Booster.compact makes a model of networks alone from it"
         )
-    if model.encoder is None:
-        return (ConstantScores(model.start),)
     translation = _translation(shared, term.translation.target) if term.translation else ()
-    return *translation, model.function(_MOST_AT_ONCE)
+    return *translation, scoring_step(model)
+
+
+def scoring_step(model: Ensemble) -> Record:
+    return ConstantScores(model.start) if model.encoder is None else model.function(_MOST_AT_ONCE)
 
 
 def _translation(shared: Schema, own: Schema) -> tuple[Record, ...]:
     """The steps from a matrix that `shared` has read to the one that `own` would have."""
     positions = match_columns(shared.names, own.names)
     bins = {i: _recoding(shared, positions[i], own, i) for i in own.vocabularies}
-    recoding = [BinLookup.of(bins, len(positions))] if bins else []
+    recoding = [BinLookup.of(bins, len(positions), is_exact=True)] if bins else []
     return ColumnOrder(np.array(positions)), *recoding, *_reader_of(own)
 
 
 def _recoding(shared: Schema, position: int, own: Schema, column: int) -> Bins:
-    """Bins that give `own`'s code for each of `shared`'s codes or numbers, and NaN between."""
+    """Bins that give `own`'s code for each of `shared`'s codes or numbers."""
     if (labels := shared.vocabularies.get(position)) is not None:
         keys = np.arange(len(labels), dtype=float)
     else:
         keys = np.unique([k for k in own.vocabularies[column] if not isinstance(k, str)]) * 1.0
         labels = keys.tolist()
     codes = own.lookups[column].codes(labels, np.arange(len(labels)))
-    values = np.full(2 * len(keys) + 1, np.nan)
-    values[1::2] = np.where(codes < 0, np.nan, codes)
-    return Bins(np.column_stack([np.nextafter(keys, -np.inf), keys]).ravel(), values, None)
+    return Bins(keys, np.append(np.where(codes < 0, np.nan, codes), np.nan), None)

@@ -1,12 +1,16 @@
 """A model as a torch module."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nnboost._utils.records import Record
+
+#: Apple's GPUs.
+_LACKS_FLOAT64 = "mps"
 
 
 class RecordModule(nn.Module):
@@ -21,6 +25,12 @@ class RecordModule(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return self._record.map_named(lambda path, _: getattr(self, _name_of(path)))(features)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every move comes through here, also that of a module around this one."""
+        if fn(torch.zeros(0, dtype=torch.float32)).device.type == _LACKS_FLOAT64:
+            super()._apply(lambda each: each.float() if each.dtype == torch.float64 else each)
+        return super()._apply(fn, recurse)
 
     def _register(self, path: str, array: np.ndarray) -> np.ndarray:
         if "weight" in path or "bias" in path:

@@ -26,7 +26,7 @@ from nnboost._model.tower import Head, Layer, Tower, Units
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     """Some JSON, and the arrays whose names start with `prefix`."""
 
     header: dict[str, Any]
@@ -38,27 +38,27 @@ class _Part:
         found = (self.header.get(n, self.arrays.get(self.prefix + n)) for n in names.split())
         return list(found)
 
-    def parts(self, name: str) -> list["_Part"]:
+    def parts(self, name: str) -> list["Part"]:
         headers = enumerate(self.header.get(name, ()))
-        return [_Part(each, self.arrays, f"{self.prefix}{name}.{i}.") for i, each in headers]
+        return [Part(each, self.arrays, f"{self.prefix}{name}.{i}.") for i, each in headers]
 
 
 def read_ensemble(header: dict[str, Any], arrays: Mapping[str, Any], prefix: str) -> Ensemble:
     """A term's model. Nothing is checked yet."""
-    model = _Part(header, arrays, prefix)
+    model = Part(header, arrays, prefix)
     units = [Units(*part.get("score curvature is_paper")) for part in model.parts("units")]
     chains = [Chain(tuple(map(_step, part.parts("learners")))) for part in model.parts("chains")]
     towers = [_tower(part, units[0]) for part in model.parts("towers")]
-    encoder = next(map(_encoder, model.parts("encoder")), None)
+    encoder = next(map(read_encoder, model.parts("encoder")), None)
     start, *rounds = model.get("start n_rounds course course_start")
     return Ensemble(start, encoder, (*chains, *towers), *rounds)
 
 
-def _step(part: _Part) -> Step:
+def _step(part: Part) -> Step:
     return Step(_network(part), *part.get("gain keep added revised limit is_stacked share"))
 
 
-def _tower(part: _Part, units: Units) -> Tower:
+def _tower(part: Part, units: Units) -> Tower:
     layers = tuple(
         Layer(_network(each), *each.get("matrix added")) for each in part.parts("layers")
     )
@@ -67,7 +67,7 @@ def _tower(part: _Part, units: Units) -> Tower:
     )
 
 
-def _network(part: _Part) -> Network:
+def _network(part: Part) -> Network:
     widths, values, activation = part.get("widths values activation")
     shapes = [(widths[0], 1), *pairwise(widths), *((1, width) for width in widths[1:])]
     flat = np.split(values, np.cumsum(np.prod(shapes, 1))[:-1])
@@ -77,7 +77,7 @@ def _network(part: _Part) -> Network:
     )
 
 
-def _encoder(part: _Part) -> Encoder:
+def read_encoder(part: Part) -> Encoder:
     (reader,) = part.parts("reader")
     (numbers,), (levels,), (rest,) = map(reader.parts, ("numbers", "levels", "remainder"))
     numeric, categorical, n_levels = reader.get("numeric categorical n_levels")
@@ -99,7 +99,7 @@ def _encoder(part: _Part) -> Encoder:
     )
 
 
-def _expansion(part: _Part) -> Expansion:
+def _expansion(part: Part) -> Expansion:
     ramps, (frequency, phase) = Ramps(*part.get("ramped low slope")), part.get("frequency phase")
     carriers = ramps.map(lambda array: array[: len(frequency)])
     waves = Waves(np.full(len(phase), -1), carriers, frequency, phase)

@@ -11,6 +11,7 @@ MOVED: dict[str, dict[str, str]] = {
     "checkpoints": {"Checkpoint": "callback.Checkpoint"},
     "dataset.core": {"Dataset": "Dataset"},
     "evaluation": {"EvalResult": "EvalResult"},
+    "export": {"_Predictor": "_export.release_0_1.ReleasedModule"},
     "features": {},
     "features.conventions": {name: f"_data.conventions.{name}" for name in ("Bins", "Conventions")},
     "features.frames": {"Frame": "_data.frames.Frame"},
@@ -28,6 +29,36 @@ MOVED: dict[str, dict[str, str]] = {
         "Task": "sklearn.learning_tasks.LearningTask",
     },
 }
+
+#: The classes that a pickle from `Booster.to_torch` may name. Only their data is still needed.
+_IN_TORCH_PICKLES = {
+    "export": "_Bins _Reader",
+    "features.encoding": "",
+    "features.encoding.encoder": "EncoderModule",
+    "features.encoding.expansion": "Expansion",
+    "features.encoding.reader": "Levels Numbers Reader Remainder",
+    "methods": "",
+    "methods.additive": "",
+    "methods.additive.chain": "Learner",
+    "methods.additive.module": "AdditiveModule _ChainModule _LearnersModule",
+    "methods.resfgb": "",
+    "methods.resfgb.module": "ResFGBModule _LayerModule _TowerModule",
+    "methods.weighted_sum": "_SumModule",
+    "networks": "",
+    "networks.network": "Network",
+    "objectives.classification": "Binary CrossEntropy CrossEntropyLambda OneVersusAll SmoothHinge "
+    "Softmax",
+    "objectives.likelihood": "Gamma Poisson Tweedie",
+    "objectives.normal": "Normal",
+    "objectives.ranking": "CrossEntropyNDCG IDivergence LambdaRank RankNet",
+    "objectives.regression": "AbsoluteError Fair Huber PercentageError Quantile SquaredError",
+    "objectives.torch_loss": "Autograd",
+    "params": "Params",
+}
+for _module, _names in _IN_TORCH_PICKLES.items():
+    MOVED.setdefault(_module, {}).update(
+        dict.fromkeys(_names.split(), "_export.release_0_1.Remains")
+    )
 
 
 class MovedModule(ModuleType):

@@ -119,6 +119,34 @@ def _save_datasets(folder, sales):
     return {"dataset": frame.construct(), "subset": matrix.subset(range(100)).construct()}
 
 
+def _save_modules(folder, sales):
+    """Modules from `to_torch`, each changed as by further training, with its input and output."""
+    import lightgbm
+    import torch
+
+    X, price, grade = sales[FEATURES], sales["price"], sales["grade"]
+    codes = {name: X[name].astype("category").cat.codes for name in ("colour", "town")}
+    matrix = X.assign(sold=(X["sold"] - pd.Timestamp(0)).dt.total_seconds(), **codes).to_numpy()
+
+    def train(data, n_rounds, **params):
+        return nnboost.train(SMALL | {"num_members": 1} | params, data, n_rounds)
+
+    limited = train(nnboost.Dataset(X, price), 3, max_delta_step=0.5, num_members=2)
+    binned = lightgbm.Dataset(matrix, grade > 0, params={"max_bin": 15, "verbosity": -1})
+    boosters = {
+        "refit": limited.refit(X, price + 1, decay_rate=0.5),
+        "grownet": train(binned.construct(), 2, boosting="grownet", objective="binary"),
+        "resfgb": train(nnboost.Dataset(X, price), 2, boosting="resfgb", objective="normal"),
+    }
+    rows, saved = torch.tensor(matrix[:20]), {}
+    for name, booster in boosters.items():
+        module = booster.to_torch()
+        for parameter in module.parameters():
+            parameter.data *= 1.01
+        saved[name] = module, rows, module(rows).detach()
+    torch.save(saved, folder / "modules.pt")
+
+
 def main(folder):
     _write_tables(folder)
     sales = read_sales(folder)
@@ -128,6 +156,7 @@ def main(folder):
         expected[name] = estimator.predict(sales[FEATURES], raw_score=True)
         expected[f"{name}_predict"] = estimator.predict(sales[FEATURES])
     expected["checkpoint"] = _save_checkpoint(folder, sales)
+    _save_modules(folder, sales)
     pickles |= _save_datasets(folder, sales)
     pickles["leaderboard"] = nnboost.compare(
         sales[[*FEATURES, "price"]], "price", contenders=["lightgbm"], folds=2, verbose=False
