@@ -217,6 +217,26 @@ def test_columns_go_in_as_they_are_with_unseen_and_missing_values(tmp_path):
     assert_close(run_on_columns(session, rows), expected)
 
 
+def make_reviews(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    words = rng.choice(["good", "bad", "fit", "size", "colour", "late", "soft"], (n_rows, 6))
+    frame = pd.DataFrame({"a": rng.normal(size=n_rows), "review": [*map(" ".join, words)]})
+    return frame, frame.a + (words == "good").sum(1)
+
+
+def test_a_text_column_takes_the_code_of_a_stored_cell_and_no_strings(tmp_path):
+    frame, label = make_reviews(300, 0)
+    booster = nnboost.train(SMALL, nnboost.Dataset(frame, label), 2)
+    session = serve(booster, tmp_path / "model.onnx", dtype="float64")
+    stored = json.loads(session.get_modelmeta().custom_metadata_map["vocabularies"])["review"]
+    rows = frame[:40].assign(review=frame.review[:35])
+    matrix = np.column_stack([rows.a, pd.Index(stored).get_indexer(rows.review)])
+    assert_close(*session.run(None, {"features": matrix}), booster.predict(rows))
+    assert_close(booster.to_torch()(torch.tensor(matrix)).detach().numpy(), booster.predict(rows))
+    with pytest.raises(NNBoostError, match="'review' is read as text"):
+        booster.to_onnx(tmp_path / "model.onnx", inputs="columns")
+
+
 def test_a_sum_of_models_that_read_their_columns_differently_exports(tmp_path):
     (frame, label), (other, other_label) = make_orders(300, 0), make_orders(300, 1, n_towns=15)
     other = other[other.columns[::-1]].assign(shop=other.shop.astype(float))

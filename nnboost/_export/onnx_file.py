@@ -53,6 +53,11 @@ def _unlike(name: str, taken: list[str]) -> str:
 def _column(schema: Schema, position: int) -> Traced:
     if not (name := schema.names[position]):
         raise NNBoostError(f"Column {position} has no name, which an input in ONNX needs")
+    if position in schema.text:
+        raise NNBoostError(
+            f"Column {name!r} is read as text, and a graph cannot split that into words. Export "
+            "with inputs='matrix', or train with text_feature=False to read it as a category"
+        )
     return Traced(np.empty(0, object if position in schema.vocabularies else float), name)
 
 
@@ -80,7 +85,10 @@ def _codes(strings: Traced, vocabulary: Vocabulary) -> Traced:
 
 
 def _in_parts(function: Callable[[Traced], Traced], matrix: Traced, tape: Tape) -> Traced:
-    """Run the function in a loop. Its parts must be of one size, so the last row fills them up."""
+    """Run the function in a loop. Its parts must be of one size, so a spare row fills them up.
+
+    That row also keeps a part from being empty, which would crash older ONNX Runtimes.
+    """
 
     def integer(op: str, *inputs: Any, **attributes: Any) -> Traced:
         return node(op, inputs, np.zeros((), np.int64), **attributes)
@@ -88,13 +96,14 @@ def _in_parts(function: Callable[[Traced], Traced], matrix: Traced, tape: Tape) 
     n_rows = integer("Shape", matrix, end=1)
     count = integer("Squeeze", n_rows)
     n_parts = integer("Div", count + (_PART_ROWS - 1), _PART_ROWS).clip(min=1)
-    size = integer("Div", count + n_parts - 1, n_parts)
+    size = integer("Div", count + n_parts - 1, n_parts).clip(min=1)
     offsets, tape.n_rows = integer("Range", 0, size, 1), size[None]
+    matrix = xp.concat([matrix, Traced(np.zeros((1, matrix.shape[1]), matrix.dtype))])
 
     outer, tape.nodes = tape.nodes, []
     index, goes_on = Traced(0, tape.new_name()), Traced(True, tape.new_name())
-    rows = xp.minimum(index * size + offsets, count - 1)
-    part = function(node("Gather", [matrix, rows], matrix.example))
+    rows = xp.minimum(index * size + offsets, count)
+    part = function(node("Gather", [matrix, rows], matrix.example[:0]))
     ends = [node("Identity", [goes_on], True), part]
     body = helper.make_graph(tape.nodes, "part", _typed([index, goes_on]), _typed(ends, None))
     tape.nodes = outer
