@@ -1,4 +1,4 @@
-"""`pred_contrib` and `feature_importance` of trained models."""
+"""Attributions, importances and shape functions of trained models."""
 
 import numpy as np
 import pandas as pd

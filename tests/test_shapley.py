@@ -1,54 +1,73 @@
 """The attribution method, on formulas whose Shapley values are known."""
 
-from itertools import permutations
-from types import SimpleNamespace
+from itertools import combinations, product
+from math import comb
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 from nnboost import NNBoostError
-from nnboost import _explain as explain
+from nnboost._data.column_types import ColumnTypes
+from nnboost._data.conventions import Conventions
+from nnboost._data.schema import Schema, default_names
+from nnboost._explain.effects import Effect
+from nnboost._explain.explainer import Explainer
+from nnboost._explain.interactions import Interactions
 from nnboost._model.summary import Summary
 from nnboost._utils.peers import Peers
 
 
-class Table:
+def table_of(cells, categorical=()):
     """Numbers, and categories with five levels in the given columns."""
-
-    def __init__(self, cells, categorical=(), is_sparse=False):
-        self.cells, self.n_rows, self.is_sparse = cells, len(cells), is_sparse
-        numeric = tuple(j for j in range(cells.shape[1]) if j not in categorical)
-        self.layout = SimpleNamespace(
-            numeric=numeric, categorical=categorical, n_levels=(5,) * len(categorical)
-        )
-
-    def numbers(self, rows, which=None):
-        block = self.cells[rows][:, self.layout.numeric]
-        return block if which is None else block[:, which]
-
-    def sparse_numbers(self, rows):
-        return sparse.csr_array(self.numbers(rows))
-
-    def codes(self, rows):
-        return self.cells[rows][:, self.layout.categorical].astype(np.int64)
+    types = ColumnTypes(categories={i: list("abcde") for i in categorical})
+    return Schema(default_names(cells.shape[1]), None, types, Conventions()).from_matrix(cells)
 
 
-def scorer(formula):
+def explainer_of(formula, table, background=None):
     def score(columns):
-        layout, rows = columns.layout, slice(None)
-        cells = np.empty((columns.n_rows, len(layout.numeric) + len(layout.categorical)))
-        is_sparse = columns.is_sparse
-        numbers = columns.sparse_numbers(rows).toarray() if is_sparse else columns.numbers(rows)
-        cells[:, layout.numeric], cells[:, layout.categorical] = numbers, columns.codes(rows)
+        cells = table.layout.to_matrix(columns)
+        if columns.is_sparse:
+            cells[:, table.layout.numeric] = columns.sparse_numbers(slice(None)).toarray()
         return formula(cells).reshape(len(cells), -1)
 
-    return score
+    return Explainer(score, Summary.of(table, Peers()), background)
 
 
-def explained(formula, table, like=None):
-    summary = Summary.of(table, Peers())
-    return explain.contributions(scorer(formula), table, summary, like), summary.baseline
+def by_definition(formula, rows, background):
+    """Shapley values (rows, columns), and SHAP's interaction values off the diagonal."""
+    n = rows.shape[1]
+
+    def worth(*taken):
+        mixed = np.where(np.isin(range(n), taken), rows[:, None], background)
+        return formula(mixed.reshape(-1, n)).reshape(len(rows), -1).mean(axis=1)
+
+    values, pairs = np.zeros(rows.shape), np.zeros((*rows.shape, n))
+    for size in range(n):
+        for s in combinations(range(n), size):
+            rest = [j for j in range(n) if j not in s]
+            for i in rest:
+                values[:, i] += (worth(*s, i) - worth(*s)) / (n * comb(n - 1, size))
+            for i, j in combinations(rest, 2):
+                both = worth(*s, i, j) - worth(*s, i) - worth(*s, j) + worth(*s)
+                pairs[:, i, j] += both / (2 * (n - 1) * comb(n - 2, size))
+    return values, pairs + pairs.swapaxes(1, 2)
+
+
+def matrices_of(explainer, table):
+    pairs = Interactions(explainer)
+    return np.concatenate([pairs.spread(*block[1:])[..., 0] for block in explainer.blocks(table)])
+
+
+def tangled(x):
+    return np.tanh(x[:, 0] * x[:, 1] + (x[:, 2] == 3)) + x[:, 1] * np.isnan(x[:, 3]) + x[:, 0]
+
+
+def mixed_cells(rng, n_rows):
+    cells = rng.normal(size=(n_rows, 5))
+    cells[:, 1] += cells[:, 0] / 2
+    cells[:, 2], cells[::3, 3], cells[::4, 0] = rng.integers(0, 5, n_rows), np.nan, 0
+    return cells
 
 
 @pytest.fixture
@@ -56,42 +75,65 @@ def rng():
     return np.random.default_rng(0)
 
 
-def test_pairwise_interactions_get_the_values_of_the_definition(rng):
+@pytest.mark.parametrize(("n_background", "error"), [(1, 1e-12), (30, 1e-12), (300, 0.05)])
+def test_against_a_background_the_values_are_those_of_the_definition(rng, n_background, error):
+    cells, background = mixed_cells(rng, 20), mixed_cells(rng, n_background)
+    table = table_of(cells, categorical=(2,))
+    explainer = explainer_of(tangled, table, table_of(background, (2,)))
+    found, matrices = explainer.contributions(table), matrices_of(explainer, table)
+    values, pairs = by_definition(tangled, cells, background)
+    assert abs(found[:, :5] - values).mean() < error
+    assert abs(matrices - pairs)[:, ~np.eye(5, dtype=bool)].mean() < error / 2
+    np.testing.assert_allclose(found[:, 5], tangled(background).mean())
+    np.testing.assert_allclose(found.sum(axis=1), tangled(cells), atol=1e-12)
+    np.testing.assert_allclose(matrices.sum(axis=2), found[:, :5], atol=1e-12)
+    np.testing.assert_allclose(found[:, 4], 0, atol=1e-12)
+
+
+def test_without_a_background_the_training_columns_are_taken_as_independent(rng):
     def formula(x):
-        return x[:, 0] * x[:, 1] + (x[:, 2] == 3) * np.sin(x[:, 0]) + np.isnan(x[:, 3])
+        return x[:, 0] * x[:, 1] + (x[:, 2] == 3) * (2 + x[:, 0])
 
-    cells = rng.normal(size=(40, 5))
-    cells[:, 2], cells[::3, 3], cells[::4, 0] = rng.integers(-1, 5, 40), np.nan, 0
-    found, baseline = explained(formula, Table(cells, categorical=(2,)))
+    cells = np.c_[rng.normal(1, size=(8, 2)), [0, 0, 0, 1, 3, 3, 4, 4]]
+    table = table_of(cells.repeat(32, axis=0), categorical=(2,))
+    found = explainer_of(formula, table).contributions(table_of(cells, (2,)))
+    values, _ = by_definition(formula, cells, np.array(list(product(*cells.T))))
+    np.testing.assert_allclose(found[:, :3], values, atol=0.05)
 
-    expected = np.zeros((40, 5))
-    for order in permutations(range(5)):
-        mixed = np.tile(baseline, (40, 1))
-        for column in order:
-            before = formula(mixed)
-            mixed[:, column] = cells[:, column]
-            expected[:, column] += (formula(mixed) - before) / 120
-    np.testing.assert_allclose(found[:, :5], expected, atol=1e-12)
-    np.testing.assert_allclose(found.sum(axis=1), formula(cells), atol=1e-12)
-    assert not found[:, 4].any()
+
+@pytest.mark.parametrize("n_columns", [3, 30, 128])
+def test_an_additive_formula_gets_its_centred_terms(rng, n_columns):
+    weights, cells = rng.normal(size=n_columns), rng.exponential(size=(60, n_columns))
+    explainer = explainer_of(lambda x: np.sin(x) @ weights, table_of(cells))
+    terms = np.sin(cells) * weights
+    found = explainer.contributions(table_of(cells[:6]))
+    np.testing.assert_allclose(found[:, :-1], (terms - terms.mean(axis=0))[:6], atol=1e-12)
+    effect = Effect.of(explainer, 1)
+    expected = np.sin(effect.grid) * weights[1] - terms[:, 1].mean()
+    np.testing.assert_allclose(effect.values[:, 0], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_columns", [20, 60])
+def test_the_one_interaction_among_many_columns_is_found(rng, n_columns):
+    cells = rng.normal(size=(100, n_columns))
+    explainer = explainer_of(lambda x: x.sum(axis=1) + 3 * x[:, 4] * x[:, 17], table_of(cells))
+    matrices = matrices_of(explainer, table_of(cells[:20]))
+    assert np.corrcoef(matrices[:, 4, 17], cells[:20, 4] * cells[:20, 17])[0, 1] > 0.95
+    matrices[:, 4, 17] = 0
+    np.testing.assert_allclose(np.triu(matrices, 1), 0, atol=1e-9)
 
 
 @pytest.mark.parametrize("n_columns", [1, 7, 64, 65, 128, 700])
 def test_rows_add_up_and_do_not_depend_on_their_batch(rng, n_columns):
     weights, cells = rng.normal(size=(n_columns, 3)), rng.normal(size=(9, n_columns))
-    summary = Summary.of(Table(cells), Peers())
-    score = scorer(lambda x: np.tanh(x @ weights / np.sqrt(n_columns)))
-    found = explain.contributions(score, Table(cells), summary)
-    np.testing.assert_allclose(found.reshape(9, 3, -1).sum(axis=2), score(Table(cells)))
-    alone = explain.contributions(score, Table(cells[4:5]), summary)
-    np.testing.assert_allclose(alone[0], found[4], atol=1e-12)
-    assert explain.contributions(score, Table(cells[:0]), summary).shape == (0, found.shape[1])
-
-
-def test_every_one_of_128_columns_is_resolved(rng):
-    weights, cells = rng.normal(size=128), rng.normal(size=(6, 128))
-    found, baseline = explained(lambda x: x @ weights, Table(cells))
-    np.testing.assert_allclose(found[:, :-1], (cells - baseline) * weights, atol=1e-12)
+    explainer = explainer_of(lambda x: np.tanh(x @ weights / n_columns**0.5), table_of(cells))
+    found = explainer.contributions(table_of(cells))
+    expected = np.tanh(cells @ weights / n_columns**0.5)
+    np.testing.assert_allclose(found.reshape(9, 3, -1).sum(axis=2), expected)
+    np.testing.assert_allclose(
+        explainer.contributions(table_of(cells[4:5]))[0], found[4], atol=1e-12
+    )
+    assert explainer.contributions(table_of(cells[:0])).shape == (0, found.shape[1])
 
 
 def test_a_wide_table_costs_few_scores_and_its_strong_columns_are_found(rng):
@@ -101,49 +143,51 @@ def test_a_wide_table_costs_few_scores_and_its_strong_columns_are_found(rng):
         n_scored.append(len(x))
         return x[:, strong].sum(axis=1)
 
-    cells = rng.normal(size=(4, 3000))
-    found, baseline = explained(formula, Table(cells))
-    np.testing.assert_allclose(found[:, strong], (cells - baseline)[:, strong], atol=1e-12)
+    cells = rng.normal(size=(6, 3000))
+    explainer = explainer_of(formula, table_of(cells))
+    explainer.contributions(table_of(cells[:1]))
+    n_scored.clear()
+    found = explainer.contributions(table_of(cells))
+    np.testing.assert_allclose(found[:, strong], (cells - cells.mean(0))[:, strong], atol=1e-12)
     assert not np.delete(found[:, :-1], strong, axis=1).any()
-    assert sum(n_scored) <= 4 * 2 * 192 + 1
+    assert sum(n_scored) <= 6 * 2 * 200
 
 
 def test_a_column_that_was_constant_gets_nothing_in_a_wide_table(rng):
     cells = rng.normal(size=(20, 600))
     training = np.where(np.arange(600) < 10, 1.0, cells)
-    summary = Summary.of(Table(training), Peers())
-    found = explain.contributions(scorer(lambda x: x[:, 10:].sum(1)), Table(cells[:3]), summary)
-    assert not found[:, :10].any()
+    explainer = explainer_of(lambda x: x[:, 10:].sum(1), table_of(training))
+    assert not explainer.contributions(table_of(cells[:3]))[:, :10].any()
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_matrix])
-def test_sparse_rows_give_the_dense_values_as_sparse_matrices(rng, kind):
-    cells = rng.normal(size=(30, 12)) * (rng.random((30, 12)) < [0.9] + [0.2] * 11)
+def test_sparse_rows_are_measured_from_the_medians_and_stay_sparse(rng, kind):
+    cells = rng.normal(size=(31, 12)) * (rng.random((31, 12)) < [0.9] + [0.2] * 11)
     cells[:, 0] += 5 * (cells[:, 0] != 0)
-    weights = rng.normal(size=(12, 2))
-    dense, _ = explained(lambda x: np.sin(x @ weights), Table(cells))
-    found, _ = explained(lambda x: np.sin(x @ weights), Table(cells, is_sparse=True), kind(cells))
+    weights, table = rng.normal(size=(12, 2)), table_of(kind(cells))
+    found = explainer_of(lambda x: x @ weights, table).contributions(table, like=kind(cells))
     assert [type(matrix) for matrix in found] == [kind, kind]
-    np.testing.assert_allclose(sparse.hstack(found).toarray(), dense, atol=1e-12)
+    medians = np.median(cells, axis=0)
+    for matrix, own in zip(found, weights.T, strict=True):
+        np.testing.assert_allclose(matrix.toarray()[:, :-1], (cells - medians) * own, atol=1e-12)
+        assert matrix.nnz <= np.count_nonzero(cells - medians) + len(cells)
 
 
 def test_importances_of_a_linear_formula(rng):
-    cells = rng.normal(size=(3000, 4))
-    summary = Summary.of(Table(cells), Peers())
-    score = scorer(lambda x: x @ [3.0, 1.0, 0.0, -2.0])
-    split, gain = (explain.importance(score, summary, kind) for kind in ("split", "gain"))
+    explainer = explainer_of(lambda x: x @ [3.0, 1, 0, -2], table_of(rng.normal(size=(3000, 4))))
+    split, gain = map(explainer.importance, ("split", "gain"))
     assert (split.dtype, gain.dtype) == (np.int32, np.float64)
     np.testing.assert_allclose(split, np.array([3, 1, 0, 2]) * 10_000 / 6, rtol=0.1)
     np.testing.assert_allclose(gain, [9, 1, 0, 4], rtol=0.15)
     with pytest.raises(NNBoostError, match="'split' or 'gain', not 'cover'"):
-        explain.importance(score, summary, "cover")
+        explainer.importance("cover")
 
 
 def test_the_baseline_is_typical_and_the_summary_ignores_which_values_share_a_row(rng):
     cells = np.array([[1, 2, 3, 4, 100], [4, 4, 0, 1, 2], [np.nan] * 3 + [1, 2]]).T
-    summary = Summary.of(Table(cells, categorical=(1,)), Peers())
+    summary = Summary.of(table_of(cells, categorical=(1,)), Peers())
     np.testing.assert_array_equal(summary.baseline, [3, 4, np.nan])
-    shuffled = Summary.of(Table(rng.permuted(cells, axis=0), (1,)), Peers())
+    shuffled = Summary.of(table_of(rng.permuted(cells, axis=0), (1,)), Peers())
     np.testing.assert_equal(shuffled.state(), summary.state())
 
 
@@ -157,10 +201,14 @@ def test_the_baseline_is_typical_and_the_summary_ignores_which_values_share_a_ro
         {"n_quantiles": np.array([])},
         {"positions": np.full(4, 2, np.int32)},
         {"values": np.zeros(1)},
+        {"measured": np.int32([0, 2])},
+        {"ranges": np.zeros(2)},
+        {"level_shares": np.zeros(4)},
+        {"vectors": np.zeros((2, 2))},
     ],
 )
 def test_a_summary_that_does_not_fit_its_columns_is_refused(change):
-    table = Table(np.array([[1.0, 0], [2, 1], [3, 2]]), categorical=(1,))
+    table = table_of(np.array([[1.0, 0], [2, 1], [3, 2]]), categorical=(1,))
     state = Summary.of(table, Peers()).state()
     with pytest.raises(NNBoostError, match="summary"):
         Summary.from_state(state | change, table.layout)

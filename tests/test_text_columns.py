@@ -128,10 +128,10 @@ def test_a_vector_of_another_length_is_refused():
 def test_translations_and_patches_carry_unseen_texts_and_vectors():
     plain, own = fitted(flats(), text_feature=False), fitted(flats(1))
     shared, new = shared_schema(plain, [own]), pd.concat([flats(2), flats(1)[2:9]])
-    patched = PatchedRows.read(shared.read(new), np.zeros(4))
+    empty = PatchedRows.of_baseline(shared, np.full(4, np.nan))
+    patched = empty.read(shared.read(new), np.arange(len(new)))
     assert_reads(patched, new)
     assert_array_equal(patched.codes(ALL), shared.read(new).codes(ALL))
-    assert np.isnan(patched.baseline[[1, 2]]).all()
     for columns in (shared.read(new), patched):
         ((_, block),) = Translation(shared, own).blocks(columns)
         assert_reads(block, new)

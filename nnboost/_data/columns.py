@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from nnboost._data.labels import Label, Texts
+from nnboost._data.labels import Label, Texts, Vocabulary
 
 RowIndex = slice | NDArray[np.int64]
 
@@ -41,6 +41,10 @@ class Layout(Protocol):
     @property
     def vocabularies(self) -> dict[int, list[Label]]:
         """The labels of each column that has any, by position. A label's code is its place."""
+
+    @property
+    def lookups(self) -> dict[int, Vocabulary]:
+        """The same labels, ready to be looked up."""
 
 
 class Columns(Protocol):

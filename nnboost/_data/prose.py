@@ -14,8 +14,11 @@ _SHORTEST_MISSPELLED = 5
 _N_RUNS, _RUN_LENGTH, _SAMPLED_CHARACTERS = 10, 50, 200
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
-_UNSPACED = re.compile(
-    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U00020000-\U0003ffff]"
+_SCRIPTS = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U00020000-\U0003ffff"
+_UNSPACED = re.compile(f"[{_SCRIPTS}]")
+#: A word to show to a reader: in a script without spaces, two characters.
+WORD = re.compile(
+    rf"[{_SCRIPTS}]{{1,2}}|(?:(?![{_SCRIPTS}])[\w\u0300-\u036f\u0900-\u0dff]|\b['’]\b)+"
 )
 # Not \W, which also matches the vowel signs of Indic scripts.
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~]+")

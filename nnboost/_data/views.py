@@ -95,6 +95,13 @@ class TableColumns:
             f"but here it has {found}"
         )
 
+    def has_label(self, rows: RowIndex, column: int) -> NDArray[np.bool_]:
+        """Whether each cell of a column of labels holds one, be it unseen in training."""
+        index, labels = self._levels(rows, column)
+        if self._table.kinds[self._positions[column]] is Kind.NUMBER:  # where −1 means missing
+            return np.array([*(0 <= float(label) < np.inf for label in labels), False])[index]
+        return index >= 0
+
     def _levels(self, rows: RowIndex, column: int) -> Levels:
         position = int(self._positions[column])
         if position in self._table.conventions.ignored:  # its zeros are not labels

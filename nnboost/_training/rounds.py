@@ -1,6 +1,5 @@
 """The loop over rounds that `train` and `cv` share: callbacks, stopping and the progress bar."""
 
-import sys
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -129,8 +128,7 @@ def _has_memory(callback: Callback) -> bool:
 
 
 def _with_progress(rounds: range, verbose: bool) -> Generator[int, None, None]:
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if verbose and is_watched:
+    if verbose and logs.is_watched():
         with tqdm(rounds, desc="nnboost", unit="round", leave=False, miniters=1) as bar:
             yield from bar
     else:

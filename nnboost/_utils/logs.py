@@ -44,6 +44,11 @@ def info(message: str) -> None:
     _write_info(message)
 
 
+def is_watched() -> bool:
+    """Whether someone would see a progress bar: in a terminal or a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 def warn(message: str) -> None:
     """Issue a `UserWarning`, or tell the registered logger.
 

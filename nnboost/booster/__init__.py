@@ -11,6 +11,7 @@ from nnboost._params import given, overridden, parse, warn_about_unused
 from nnboost._utils.hardware import Hardware
 from nnboost.booster._base import StrPath
 from nnboost.booster._describing import DescribingMixin
+from nnboost.booster._examining import ExaminingMixin
 from nnboost.booster._predicting import PredictingMixin
 from nnboost.booster._saving import SavingMixin
 from nnboost.callback import EvalResult, Feval
@@ -22,7 +23,7 @@ if TYPE_CHECKING:  # Training needs torch and predicting does not, so it is impo
     from nnboost._training.state import TrainingState
 
 
-class Booster(PredictingMixin, DescribingMixin, SavingMixin):
+class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, SavingMixin):
     """A model, with the methods of `lightgbm.Booster`. Threads may predict with it at once.
 
     `nnboost.train` makes one. Loading one and predicting with it need no torch.

@@ -3,15 +3,27 @@
 import operator
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
+import pandas as pd
+
+from nnboost._data.views import TableColumns
+from nnboost._explain.explainer import Explainer
 from nnboost._model.file import saved_params
 from nnboost._model.predictor import Predictor
+from nnboost._model.weighted_sum import WeightedSum
 from nnboost._params import given, main_name, parse
 from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
 
 StrPath = str | os.PathLike[str]
+
+
+def read_rows(predictor: Predictor, data: Any, header: bool | None = None) -> TableColumns:
+    if isinstance(data, pd.Series):  # one row, as `frame.iloc[i]` gives it
+        data = data.to_frame().T.infer_objects()
+    return predictor.schema.read(data, header)
 
 
 class BoosterBase:
@@ -36,6 +48,17 @@ class BoosterBase:
         self.best_iteration = -1
         self.best_score: dict[str, dict[str, float]] = {}
         self._finished, self._hardware, self._notes = predictor, hardware, dict(predictor.notes)
+        #: The columns that `predict` has warned about.
+        self._drifted: set[int] = set()
+        self._explained: tuple[WeightedSum, Hardware, Explainer] | None = None
+
+    def _explainer(self, model: WeightedSum, hardware: Hardware) -> Explainer:
+        """The last one is kept, since its first row costs as much as hundreds of later ones."""
+        last, summary = self._explained, self._predictor.summary
+        if not (last and last[0] is model and last[1] == hardware and last[2].summary is summary):
+            explainer = Explainer(partial(model.scores, hardware=hardware), summary)
+            last = self._explained = model, hardware, explainer
+        return last[2]
 
     def _rounds(self, num_iteration: int | None, start_iteration: int = 0) -> Predictor:
         predictor = self._predictor

@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
-from nnboost._explain import importance
 from nnboost._model.file import describe
 from nnboost.booster._base import BoosterBase
 from nnboost.errors import NNBoostError
@@ -100,9 +98,9 @@ class DescribingMixin(BoosterBase):
         Returns:
             One value for each column: int32 for `"split"`, and float64 for `"gain"`.
         """
-        predictor = self._rounds(iteration)
-        score = partial(predictor.model.scores, hardware=self._hardware)
-        return importance(score, predictor.summary, importance_type)
+        return self._explainer(self._rounds(iteration).model, self._hardware).importance(
+            importance_type
+        )
 
     def dump_model(
         self,
@@ -131,7 +129,7 @@ class DescribingMixin(BoosterBase):
     get_leaf_output = _tree_only("get_leaf_output", "Use to_torch to reach the weights.")
     set_leaf_output = _tree_only("set_leaf_output", "Use refit, or to_torch to reach the weights.")
     get_split_value_histogram = _tree_only(
-        "get_split_value_histogram", "Use predict(pred_contrib=True) to see where a column acts."
+        "get_split_value_histogram", "Use shape_functions to see where a column acts."
     )
     shuffle_models = _tree_only("shuffle_models", "Use another seed for another model.")
     lower_bound = _tree_only("lower_bound", "Take the minimum of predict(raw_score=True).")

@@ -1,17 +1,20 @@
 """A Booster's methods that score rows."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from nnboost._explain import contributions
+from nnboost._data.views import TableColumns
+from nnboost._explain.drift import SIZEABLE, strange_columns
+from nnboost._model.summary import Summary
+from nnboost._utils import logs
 from nnboost._utils.arrays import squeezed, value_chunks
-from nnboost.booster._base import BoosterBase
+from nnboost.booster._base import BoosterBase, read_rows
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
+
+_MOST_COLUMNS_IN_A_WARNING = 5
 
 
 class PredictingMixin(BoosterBase):
@@ -29,6 +32,9 @@ class PredictingMixin(BoosterBase):
     ) -> Any:
         """Predict the rows of a table or a file.
 
+        It warns, once for each column, if most of 100 or more rows have unseen levels there or are
+        outside the training range.
+
         Args:
             data: Any table or file that a `Dataset` takes, or a Series as one row.
             start_iteration: Leave out what the model had learned after this many rounds.
@@ -36,6 +42,7 @@ class PredictingMixin(BoosterBase):
             raw_score: Skip the objective's link.
             pred_leaf: Refused, as there are no trees.
             pred_contrib: Give each column's contribution to the raw score, and then the bias.
+                They are Shapley values, measured from the training distribution.
             data_has_header: Say that a text file's first row holds names. It is found unasked.
             validate_features: Has no effect: named columns are always matched by name.
             **kwargs: `device` and `num_threads`, for this call.
@@ -61,14 +68,13 @@ class PredictingMixin(BoosterBase):
             raise TypeError(
                 "Cannot use Dataset instance for prediction, please use raw data instead"
             )
-        if isinstance(data, pd.Series):  # one row, as `frame.iloc[i]` gives it
-            data = data.to_frame().T.infer_objects()
         predictor, hardware = self._predictor, self._hardware_for(kwargs, "predict")
-        columns = predictor.schema.read(data, header=data_has_header or None)
+        columns = read_rows(predictor, data, data_has_header or None)
+        if columns.n_rows >= SIZEABLE:
+            self._warn_about_drift(predictor.summary, columns)
         model = predictor.between(*self._span(predictor, num_iteration, start_iteration))
         if pred_contrib:
-            score = partial(model.scores, hardware=hardware)
-            return contributions(score, columns, predictor.summary, like=data)
+            return self._explainer(model, hardware).contributions(columns, like=data)
         scores = model.scores(columns, hardware)
         for rows in () if raw_score else value_chunks(scores):
             scores[rows] = predictor.link(scores[rows])
@@ -86,3 +92,17 @@ class PredictingMixin(BoosterBase):
         """
         predictor = self._rounds(num_iteration)
         return predictor.model.representation(predictor.schema.read(data), self._hardware)
+
+    def _warn_about_drift(self, summary: Summary, columns: TableColumns) -> None:
+        found = strange_columns(summary, columns)
+        news = [
+            f"{columns.layout.names[column]!r} {what}"
+            for column, what in found.items()
+            if column not in self._drifted
+        ]
+        self._drifted.update(found)
+        if news:
+            n_more = len(news) - _MOST_COLUMNS_IN_A_WARNING
+            listed = "; ".join(news[:_MOST_COLUMNS_IN_A_WARNING])
+            more = f"; and so on for {n_more} more columns" if n_more > 0 else ""
+            logs.warn(f"In most of these rows, {listed}{more}. Booster.drift(data) shows more")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import torch
 
 #: A copy or a pickle takes the model in another way, and the data not at all.
-_NOT_COPIED = ("_finished", "_training", "_hardware", "train_set")
+_NOT_COPIED = ("_finished", "_training", "_hardware", "_explained", "_drifted", "train_set")
 
 
 class SavingMixin(BoosterBase):

@@ -287,6 +287,19 @@ class NNBoostModel(BaseEstimator):
         options = start_iteration, num_iteration, raw_score, pred_leaf, pred_contrib
         return booster.predict(table, *options, validate_features=validate_features, **settings)
 
+    def explain(self, X: Any, background: Any = None, interactions: bool = False) -> Any:
+        """Explain the raw scores, as `Booster.explain` does. This needs the extra `shap`.
+
+        Args:
+            X: The rows to explain.
+            background: Rows to measure from, in place of the training distribution.
+            interactions: Give each row a matrix of columns by columns.
+
+        Returns:
+            A `shap.Explanation`.
+        """
+        return self.booster_.explain(X, background, interactions)
+
     def _find_task(self, labels: NDArray[Any], init_model: Any) -> LearningTask:
         return self._default_task
 

@@ -1,0 +1,184 @@
+"""Shapley values against a distribution, for any model that can score rows.
+
+A row can afford only a few background rows, so these anchors are stratified: each column takes its
+evenly spaced quantiles. What they miss of a column's own effect is the same for every row. It is
+measured once, as the column's mean attribution over the whole background, and moved into the bias.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nnboost._data.columns import Columns
+from nnboost._data.patched_rows import PatchedRows
+from nnboost._explain.mixtures import Plan, all_walks, walks
+from nnboost._explain.shapley import Floats, Integers, Score, shapley_values
+from nnboost._model.summary import Summary
+from nnboost._utils.arrays import chunks
+from nnboost._utils.streams import random_stream
+from nnboost.errors import NNBoostError
+
+#: The scores that one row's values may cost, and the most that exact ones may.
+_BUDGET, _EXACT_BUDGET = 192, 4096
+_MOST_ANCHORS, MOST_BACKGROUND = 16, 512
+_BLOCK_ROWS = 64
+#: Fewer rows take another path through a model, which differs in the last digits.
+_FEWEST_ROWS = 36
+#: "split" importances are whole numbers that add up to about this.
+_SPLIT_TOTAL = 10_000
+
+
+class Explainer:
+    """Attributions of `score`, measured from `background` or else from the training columns."""
+
+    def __init__(self, score: Score, summary: Summary, background: Columns | None = None) -> None:
+        self._score, self.summary = score, summary
+        self.n_columns = len(summary.baseline)
+        self.n_anchors = min(_BUDGET // (2 * self.n_columns), _MOST_ANCHORS)
+        #: With more columns there is one anchor, and the walks from it adapt to each row.
+        self.is_narrow = self.n_anchors > 1
+        self.is_given = background is not None
+        #: Columns that are measured from an empty cell.
+        self.blank = [] if self.is_given else [*summary.layout.text, *summary.layout.vectors]
+        if background is None:
+            self.background = summary.made_up_rows
+        elif background.n_rows == 0:
+            raise NNBoostError("background has no rows")
+        else:
+            rows = sample_of_rows(background.n_rows, MOST_BACKGROUND)
+            self.background = summary.typical_row.read(background, rows)
+        n_mixtures = self.background.n_rows << self.n_columns
+        self.is_exact = self.is_given and n_mixtures <= _EXACT_BUDGET
+
+    def score(self, rows: PatchedRows) -> Floats:
+        """Raw scores, which are the same for a row whatever comes with it."""
+        if rows.n_rows >= _FEWEST_ROWS:
+            return self._score(rows)
+        return self._score(rows.take(np.arange(_FEWEST_ROWS) % rows.n_rows))[: rows.n_rows]
+
+    @cached_property
+    def bias(self) -> Floats:
+        """(outputs,): what a row's values start from."""
+        return self.score(self.anchors).mean(axis=0) + self._offsets.sum(axis=0)
+
+    def blocks(self, columns: Columns) -> Iterator[tuple[slice, PatchedRows, Floats]]:
+        """Some rows at a time: their places, their cells, and values (rows, columns, outputs)."""
+        for part in chunks(columns.n_rows, _BLOCK_ROWS):
+            rows = self.anchors.read(columns, np.arange(part.start, part.stop))
+            values = np.zeros((rows.n_rows, *self._offsets.shape))
+            row, column, shares = self._shares(rows)
+            values[row, column] = shares
+            yield part, rows, values - self._offsets
+
+    def contributions(self, columns: Columns, like: Any = None) -> Any:
+        """Each column's part in each raw score, then the bias, as LightGBM lays them.
+
+        That is (rows, outputs × (columns + 1)), or, if `like` is sparse, a matrix for each output.
+        """
+        if sparse.issparse(like):
+            return self._sparse_contributions(columns, like.format)
+        table = np.empty((columns.n_rows, len(self.bias), self.n_columns + 1))
+        table[:, :, -1] = self.bias
+        for part, _, values in self.blocks(columns):
+            table[part, :, :-1] = values.swapaxes(1, 2)
+        return table.reshape(len(table), table.shape[1] * table.shape[2])
+
+    def sizes(self, rows: PatchedRows | None = None) -> Floats:
+        """(columns, outputs): the mean absolute value over these rows, or over the background."""
+        column, shares = (self._background_shares if rows is None else self._shares(rows))[1:]
+        offsets = self._offsets  # a cell that has no share is left with its column's offset
+        totals = self._totals(column, abs(shares - offsets[column]) - abs(offsets[column]))
+        return totals / (rows or self.background).n_rows + abs(offsets)
+
+    def importance(self, importance_type: str) -> NDArray[Any]:
+        """Sum up each column's values over the background.
+
+        "split" is the column's share of all absolute values, in ten-thousandths, as int32.
+        "gain" is the variance of its value, summed over the outputs, as float64.
+        """
+        if importance_type == "split":
+            sizes = self.sizes().sum(axis=1)
+            return np.rint(_SPLIT_TOTAL * sizes / (sizes.sum() or 1)).astype(np.int32)
+        if importance_type == "gain":
+            return (self._moment(2) - self._moment(1) ** 2).sum(axis=1).clip(min=0)
+        raise NNBoostError(f"importance_type must be 'split' or 'gain', not {importance_type!r}")
+
+    def strata(self, count: int) -> PatchedRows:
+        """Rows in which each column takes this many of its quantiles, in a shuffled order."""
+        background, stream = self.background, random_stream(0, "anchors")
+        varying = np.unique(background.patches.indices).astype(np.int64)
+        picks = (2 * np.arange(count) + 1) * background.n_rows // (2 * count)
+        cells = stream.permuted(np.sort(background.cells(varying), axis=0)[picks], axis=0)
+        cells[:, np.isin(varying, self.blank)] = np.nan
+        return background.with_cells(cells, varying)
+
+    @cached_property
+    def anchors(self) -> PatchedRows:
+        background = self.background
+        if not self.is_narrow:
+            baseline = self.strata(1).cells()[0] if self.is_given else background.baseline
+            return replace(background, baseline=baseline).with_cells(baseline[None])
+        if self.is_exact:
+            return background
+        if self.is_given and background.n_rows <= self.n_anchors:
+            count = self.n_anchors - self.n_anchors % background.n_rows
+            return background.take(np.arange(count) % background.n_rows)
+        return self.strata(self.n_anchors)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        steps = (all_walks if self.is_exact else walks)(self.anchors.n_rows, self.n_columns)
+        return Plan(self.score, self.anchors, steps, self.n_columns)
+
+    def _shares(self, rows: PatchedRows) -> tuple[Integers, Integers, Floats]:
+        """Values measured from the anchors: some cells' rows, columns and (cells, outputs)."""
+        if self.is_narrow:
+            values = self._plan.run(rows)
+            row, column = np.indices(values.shape[:2]).reshape(2, -1)
+            return row, column, values[row, column]
+        shares, _ = shapley_values(self.score, rows, self.summary.varies)
+        return rows.row_of_patch(), rows.patches.indices, shares
+
+    @cached_property
+    def _background_shares(self) -> tuple[Integers, Integers, Floats]:
+        rows = self.background
+        return self._shares(self.anchors.with_cells(rows.cells()) if self.is_given else rows)
+
+    def _totals(self, column: Integers, shares: Floats) -> Floats:
+        totals = np.zeros((self.n_columns, shares.shape[1]))
+        np.add.at(totals, column, shares)
+        return totals
+
+    def _moment(self, power: int) -> Floats:
+        _, column, shares = self._background_shares
+        return self._totals(column, shares**power) / self.background.n_rows
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        if self.is_exact:
+            return np.zeros((self.n_columns, self._plan.n_outputs))
+        offsets = self._moment(1)
+        offsets[self.blank] = 0
+        return offsets
+
+    def _sparse_contributions(self, columns: Columns, format: str) -> Any:
+        """Measured from the typical row, since only that leaves most of them zero."""
+        rows = self.summary.typical_row.read(columns, np.arange(columns.n_rows))
+        shares, bias = shapley_values(self._score, rows, self.summary.varies)
+        matrix_type = sparse.csc_matrix if format == "csc" else sparse.csr_matrix
+        patches, matrices = rows.patches, []
+        for values, constant in zip(shares.T, bias, strict=True):
+            body = sparse.csr_array((values, patches.indices, patches.indptr), shape=patches.shape)
+            last = sparse.csr_array(np.full((rows.n_rows, 1), constant))
+            matrices.append(matrix_type(sparse.hstack([body, last])))
+        return matrices[0] if len(matrices) == 1 else matrices
+
+
+def sample_of_rows(n_rows: int, most: int) -> Integers:
+    """All rows, or always the same random `most` of them, in order."""
+    return np.sort(random_stream(0, "rows").choice(n_rows, min(n_rows, most), replace=False))

@@ -1,0 +1,70 @@
+"""Attributions in the form that the plots of the library shap take."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from nnboost._data.views import TableColumns
+from nnboost._explain.cells import as_given
+from nnboost._explain.explainer import Explainer
+from nnboost._explain.interactions import Interactions
+from nnboost._explain.shapley import Floats
+from nnboost._pages.formats import printable
+from nnboost._utils import logs
+from nnboost.errors import NNBoostError, import_extra
+
+_MOST_VALUES = 2**29
+_LONGEST_LABEL = 40
+_QUIET_SECONDS = 2
+_YEAR = 365.2425 * 86_400
+
+
+def explanation(explainer: Explainer, columns: TableColumns, interactions: bool) -> Any:
+    shap = import_extra("shap", "shap")
+    shape = (columns.n_rows, *[explainer.n_columns] * (1 + interactions), len(explainer.bias))
+    if np.prod(shape, dtype=float) > _MOST_VALUES:
+        raise NNBoostError(
+            f"An explanation of shape {shape} is past the limit of {_MOST_VALUES:,} values. "
+            "Explain fewer rows at a time"
+        )
+    values, pairs = np.empty(shape), Interactions(explainer)
+    is_quiet = not logs.is_watched()
+    with tqdm(total=len(values), unit="row", delay=_QUIET_SECONDS, disable=is_quiet) as bar:
+        for part, rows, block in explainer.blocks(columns):
+            values[part] = pairs.spread(rows, block) if interactions else block
+            bar.update(rows.n_rows)
+    base_values = np.tile(explainer.bias, (len(values), 1))
+    if shape[-1] == 1:
+        values, base_values = values[..., 0], base_values[:, 0]
+    numbers, shown = _cells(columns)
+    names = list(columns.layout.names)
+    return shap.Explanation(values, base_values, numbers, shown, feature_names=names)
+
+
+def _cells(columns: TableColumns) -> tuple[Floats, NDArray[np.object_]]:
+    """Numbers by which a plot places and colours each cell, and what it calls the cell."""
+    schema, everything = columns.layout, slice(None)
+    numbers = schema.to_matrix(columns)
+    shown = numbers.astype(object)
+    for column in schema.types.dates:
+        dates = as_given(schema, column, numbers[:, column])
+        shown[:, column] = [np.nan if date is None else date for date in dates]
+        numbers[:, column] = 1970 + numbers[:, column] / _YEAR
+    for column, labels in schema.vocabularies.items():
+        if column in schema.vectors:
+            shown[:, column] = "vector"
+            numbers[:, column] = np.linalg.norm(columns.vectors(everything, column), axis=1)
+            continue
+        index, strings = columns.texts(everything, column)
+        shown[:, column] = np.array([*map(_short, strings), "missing"], object)[index]
+        is_unseen = (index >= 0) & np.isnan(numbers[:, column])
+        numbers[is_unseen, column] = len(labels) + index[is_unseen]
+    return numbers, shown
+
+
+def _short(label: str) -> str:
+    """A label that fits a plot, and whose dollar signs matplotlib does not read as a formula."""
+    cut = label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
+    return printable(cut).replace("$", r"\$") if cut.count("$") > 1 else printable(cut)

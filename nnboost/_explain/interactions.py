@@ -1,0 +1,78 @@
+"""Shapley interaction values: the part of two columns' values that needs them both."""
+
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from nnboost._data.patched_rows import PatchedRows
+from nnboost._explain.explainer import MOST_BACKGROUND, Explainer, sample_of_rows
+from nnboost._explain.mixtures import Plan, pair_steps
+from nnboost._explain.shapley import Floats
+
+Pair = tuple[int, int]
+
+#: Interactions are measured for this many pairs, the strongest among this many columns.
+_MOST_PAIRS, _MOST_PAIRED_COLUMNS = 66, 24
+_WIDE_ANCHORS, _SCREENING_ROWS = 4, 64
+
+
+class Interactions:
+    """The interactions of the strongest pairs of columns, against an explainer's background."""
+
+    def __init__(self, explainer: Explainer) -> None:
+        self._explainer = explainer
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        explainer, background = self._explainer, self._explainer.background
+        columns = np.arange(explainer.n_columns)
+        if len(columns) > _MOST_PAIRED_COLUMNS:
+            columns = np.argsort(-explainer.sizes().sum(axis=1), kind="stable")
+        pairs = list(combinations(sorted(columns[:_MOST_PAIRED_COLUMNS].tolist()), 2))
+        if len(pairs) <= _MOST_PAIRS:
+            return pairs
+        rows = background.take(sample_of_rows(background.n_rows, _SCREENING_ROWS))
+        sizes = abs(self._plan_for(pairs, explainer.strata(2)).run(rows)).sum(axis=(0, 2))
+        return [pairs[i] for i in np.argsort(-sizes, kind="stable")[:_MOST_PAIRS]]
+
+    def halves(self, rows: PatchedRows) -> Floats:
+        """(rows, pairs, outputs): what each column of a pair owes to their interaction."""
+        return self._plan.run(rows) - self._offsets
+
+    def spread(self, rows: PatchedRows, values: Floats) -> Floats:
+        """Move each pair's interaction out of its columns' values, which become the diagonal."""
+        diagonal = np.arange(values.shape[1])
+        matrices = np.zeros((len(values), len(diagonal), *values.shape[1:]))
+        if self.pairs:
+            first, second = np.transpose(self.pairs)
+            matrices[:, first, second] = matrices[:, second, first] = self.halves(rows)
+        matrices[:, diagonal, diagonal] = values - matrices.sum(axis=2)
+        return matrices
+
+    @cached_property
+    def _plan(self) -> Plan:
+        explainer = self._explainer
+        anchors = explainer.anchors if explainer.is_narrow else explainer.strata(_WIDE_ANCHORS)
+        return self._plan_for(self.pairs, anchors)
+
+    def _plan_for(self, pairs: list[Pair], anchors: PatchedRows) -> Plan:
+        explainer = self._explainer
+        steps = pair_steps(anchors.n_rows, explainer.n_columns, pairs, explainer.is_exact)
+        return Plan(explainer.score, anchors, steps, len(pairs))
+
+    @cached_property
+    def _offsets(self) -> Floats | float:
+        """The anchors' error in each pair's mean over the background.
+
+        That mean is zero where columns are independent. Otherwise it is twice what their
+        dependence adds to the mean as measured from any anchors.
+        """
+        explainer, background = self._explainer, self._explainer.background
+        if explainer.is_exact or (explainer.is_given and background.n_rows <= explainer.n_anchors):
+            return 0.0
+        offsets = self._plan.run(background).mean(axis=0)
+        if explainer.is_given:
+            return 2 * self._plan.run(explainer.strata(MOST_BACKGROUND)).mean(axis=0) - offsets
+        offsets[np.isin(self.pairs, explainer.blank).any(axis=1)] = 0
+        return offsets

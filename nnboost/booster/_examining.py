@@ -1,0 +1,79 @@
+"""A Booster's methods for those who review a model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from nnboost._explain.drift import drift
+from nnboost._explain.effects import effects_table
+from nnboost._explain.explainer import Explainer
+from nnboost.booster._base import BoosterBase, read_rows
+from nnboost.errors import NNBoostError, nearest
+
+
+class ExaminingMixin(BoosterBase):
+    def explain(self, data: Any, background: Any = None, interactions: bool = False) -> Any:
+        """Split each raw score among the columns, for shap's plots. This needs the extra `shap`.
+
+        Args:
+            data: The rows to explain, as `predict` takes them.
+            background: Rows to measure from, in place of the training distribution.
+            interactions: Give each row a matrix of columns by columns, whose lines add up to the
+                plain values.
+
+        Returns:
+            A `shap.Explanation`. Its values have shape (rows, columns), or (rows, columns, columns)
+            with `interactions`, and then an axis for the outputs if there are several.
+        """
+        from nnboost._explain.explanation import explanation
+
+        predictor = self._rounds(None)
+        explainer = self._explainer(predictor.model, self._hardware)
+        if background is not None:
+            explainer = Explainer(
+                explainer.score, predictor.summary, read_rows(predictor, background)
+            )
+        return explanation(explainer, read_rows(predictor, data), bool(interactions))
+
+    def shape_functions(self, columns: Sequence[str] | str | None = None) -> pd.DataFrame:
+        """Tabulate what each column adds to the raw score, over its values.
+
+        An additive model's raw score is the bias plus one effect for each column. Of another model
+        this gives the partial dependence. Texts and vectors have no such table.
+
+        Args:
+            columns: The names of the columns. By default all that can have a table.
+
+        Returns:
+            A frame of `column`, `value` and `effect`, or `effect_0`, `effect_1` and so on for
+            several outputs. The first row, with no column, is the bias. The values are a column's
+            levels, or its training quantiles and extremes, and last None for a missing cell.
+        """
+        predictor = self._rounds(None)
+        schema = predictor.schema
+        shapeless = {*schema.text, *schema.vectors}
+        positions = {name: i for i, name in enumerate(schema.names) if i not in shapeless}
+        chosen = [i for i in predictor.summary.measured.tolist() if i not in shapeless]
+        if columns is not None:
+            names = [columns] if isinstance(columns, str) else list(map(str, columns))
+            for name in (name for name in names if name not in positions):
+                raise NNBoostError(
+                    f"The model has no column of numbers, dates or categories named {name!r}"
+                    + nearest(name, positions)
+                )
+            chosen = [positions[name] for name in names]
+        return effects_table(self._explainer(predictor.model, self._hardware), schema, chosen)
+
+    def drift(self, data: Any) -> pd.DataFrame:
+        """Measure how far each column has moved from the training rows.
+
+        Args:
+            data: Rows, as `predict` takes them.
+
+        Returns:
+            A frame with a row for each column, indexed by its name. `psi` is the population
+            stability index, in which missing and unseen values are bins of their own. `missing`,
+            `unseen` and `out_of_range` are shares of the rows.
+        """
+        return drift(self._predictor.summary, read_rows(self._predictor, data))
