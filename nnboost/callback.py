@@ -222,11 +222,12 @@ def early_stopping(
 def checkpoint(path: str | os.PathLike[str], period: int = 1) -> Callback:
     """Make a callback that saves the run to a file, atomically, and resumes from that file.
 
-    If the file is there, the same `train` call goes on from its last round and ends with the model
-    and the early stopping of a run that was never interrupted. It is also an ordinary model file.
+    If the file is there, the same call goes on from its last round and ends with the model and
+    the early stopping of a run that was never interrupted. It is also an ordinary model file.
 
     Args:
-        path: The file. One from other data or parameters is refused and left as it is.
+        path: The file. One from another run, by its data, parameters, `init_model` or custom
+            objective, is refused and left as it is.
         period: Rounds between saves. The whole model is written each time.
 
     Returns:

@@ -253,7 +253,8 @@ def _fingerprint(sets: list[Any], nfold: int) -> str:
 
 def _by_main_name(params: Mapping[str, Any]) -> dict[str, Any]:
     """Resolve aliases. Unknown names stay, for `train` to warn about."""
-    known = overridden(params, given(params))
+    # As `alpha`, XGBoost's names for it could be taken for XGBoost's penalty.
+    known = overridden(params, {k: v for k, v in given(params).items() if k != "alpha"})
     return {name: value for name, value in known.items() if value is not None}
 
 

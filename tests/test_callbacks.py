@@ -217,3 +217,63 @@ def test_a_file_of_another_run_is_refused_and_kept(tmp_path):
     booster.save_model(path)
     with pytest.raises(NNBoostError, match="not a checkpoint"):
         nnboost.train(small(), dataset(), 2, callbacks=callbacks)
+
+
+def squared_error(weight_of_low):
+    def derivatives(scores, rows):
+        weight = np.where(scores < rows.get_label(), weight_of_low, 1.0)
+        return weight * (scores - rows.get_label()), weight
+
+    return derivatives
+
+
+def test_a_checkpoint_knows_every_cell_its_init_model_and_its_objective(tmp_path):
+    frame, label = table(600)
+    frame["note"], frame["place"] = "a b", [np.ones(2)] * 600
+    starts = [nnboost.train(small(), nnboost.Dataset(frame, sign * label), 1) for sign in (1, -1)]
+
+    def train(frame=frame, valid=frame, start=starts[0], weight_of_low=1.0):
+        params = small(objective=squared_error(weight_of_low), text_feature=["note"])
+        sets = nnboost.Dataset(frame, label), 1, nnboost.Dataset(valid, label)
+        callbacks = [nnboost.checkpoint(tmp_path / "run")]
+        return nnboost.train(params, *sets, init_model=start, callbacks=callbacks)
+
+    def with_cell(name, value, row=301):
+        return frame.assign(**{name: [value if i == row else x for i, x in enumerate(frame[name])]})
+
+    assert_array_equal(train().predict(frame), train().predict(frame))
+    for change, message in [
+        ({"frame": with_cell("size", 0.5)}, "other training data"),
+        ({"frame": with_cell("place", np.zeros(2))}, "other training data"),
+        ({"valid": with_cell("note", "c d")}, "other validation sets"),
+        ({"start": starts[1]}, "another init_model"),
+        ({"weight_of_low": 1.1}, "another custom objective"),
+    ]:
+        with pytest.raises(NNBoostError, match=message):
+            train(**change)
+
+
+def test_a_crashed_cv_resumes_to_the_uninterrupted_result(tmp_path):
+    path, played = tmp_path / "folds", []
+
+    def run_cv(*callbacks, nfold=2):
+        callbacks = [lambda env: played.append(env.iteration), *callbacks]
+        options = {"nfold": nfold, "stratified": False, "return_cvbooster": True}
+        curves = nnboost.cv(small(), dataset(), 3, callbacks=callbacks, **options)
+        return np.array(curves.pop("cvbooster").predict(FRAME)).tolist(), curves
+
+    def crash(env):
+        if env.iteration == 2:
+            raise Crash
+
+    with pytest.raises(Crash):
+        run_cv(crash, nnboost.checkpoint(path))
+    assert nnboost.CVBooster(model_file=path).current_iteration() == [2, 2]
+    played.clear()
+    resumed = run_cv(nnboost.checkpoint(path))
+    assert played == [2]
+    assert resumed == run_cv()
+    with pytest.raises(NNBoostError, match="with 2 folds"):
+        run_cv(nnboost.checkpoint(path), nfold=3)
+    with pytest.raises(NNBoostError, match="folds"):
+        nnboost.train(small(), dataset(), 3, callbacks=[nnboost.checkpoint(path)])

@@ -31,6 +31,7 @@ CASES = [
     ("real", {"objective": "quantile"}),
     ("real", {"objective": "quantile", "alpha": [0.9, 0.1, 0.5]}),
     ("real_columns", {"objective": "quantile", "alpha": 0.2}),
+    ("count", {"objective": "squared_log_error"}),
     ("count", {"objective": "poisson"}),
     ("count_columns", {"objective": "poisson"}),
     ("positive", {"objective": "gamma"}),

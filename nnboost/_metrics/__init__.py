@@ -1,18 +1,19 @@
 """The metrics, and how those named in the parameters are fitted to an objective."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
 
-from nnboost._metrics import columnwise, rowwise
+from nnboost._metrics import columnwise, rowwise, xgboosts
 from nnboost._metrics.base import Metric
 from nnboost._metrics.columnwise import Formula
 from nnboost._objectives.base import Objective, Targets, refuse_labels
 from nnboost._objectives.classification import check_classes, check_probabilities
 from nnboost._objectives.queries import Queries, check_relevance, gain_table
-from nnboost._objectives.regression import quantile_levels
-from nnboost._params.objective import ObjectiveParams
+from nnboost._objectives.regression import huber_width, quantile_levels
+from nnboost._params.objective import REPORTED_AS, ObjectiveParams
 from nnboost._utils.arrays import softplus
 from nnboost.errors import NNBoostError
 
@@ -37,8 +38,22 @@ _FORMULAS: dict[str, Callable[[ObjectiveParams], Formula]] = {
     "cross_entropy": lambda params: columnwise.cross_entropy,
     "cross_entropy_lambda": lambda params: columnwise.cross_entropy_lambda,
     "kullback_leibler": lambda params: columnwise.kullback_leibler,
+    "rmsle": lambda params: xgboosts.rmsle,
+    "mphe": lambda params: xgboosts.pseudo_huber(_huber_slope(params)),
+    "logloss": lambda params: xgboosts.logloss,
+    "error": lambda params: xgboosts.error(0.5),
+    "aucpr": lambda params: xgboosts.aucpr,
+    "poisson-nloglik": lambda params: xgboosts.poisson_nloglik,
+    "gamma-deviance": lambda params: xgboosts.mean_gamma_deviance,
 }
-_MAXIMIZED = ("r2", "auc", "average_precision", "auc_mu")
+#: Those with a number after an @ in their name.
+_FORMULAS_AT: dict[str, Callable[[float], Formula]] = {
+    "error": xgboosts.error,
+    "tweedie-nloglik": columnwise.tweedie,
+}
+_BY_ORDER = ("auc", "average_precision", "aucpr")
+_MAXIMIZED = ("r2", *_BY_ORDER)
+_XGBOOSTS_CUT = 32  # where its ranking metrics end unless their name says
 
 
 def make_metrics(params: ObjectiveParams, objective: Objective) -> list[Metric]:
@@ -49,7 +64,9 @@ def make_metrics(params: ObjectiveParams, objective: Objective) -> list[Metric]:
             names += [f"{name}@{cut}" for cut in sorted(params.eval_at)]
         elif name != "none":
             names.append(name)
-    return [_make_metric(name, params, objective) for name in dict.fromkeys(names)]
+    metrics = [_make_metric(name, params, objective) for name in dict.fromkeys(names)]
+    free = {own: name for own, name in REPORTED_AS.items() if name not in names}
+    return [replace(metric, name=free.get(metric.name, metric.name)) for metric in metrics]
 
 
 def _make_metric(name: str, params: ObjectiveParams, objective: Objective) -> Metric:
@@ -57,11 +74,13 @@ def _make_metric(name: str, params: ObjectiveParams, objective: Objective) -> Me
         return _of_objective(name, objective)
     if name in ("multi_logloss", "multi_error", "auc_mu"):
         return _of_classes(name, params, objective)
+    if name == "aucpr" and params.num_class > 1:
+        return _of_classes(name, params, objective)
     if name in ("normal_nll", "crps"):
         _require(objective.name == "normal", name, "objective='normal'")
         formula = rowwise.crps if name == "crps" else rowwise.normal_nll
         return Metric(name, lambda scores, targets: formula(objective.link(scores), targets))
-    if "@" in name:
+    if name.partition("@")[0].removesuffix("-") in ("ndcg", "map", "pre"):
         return _of_queries(name, params, objective)
     return _of_columns(name, params, objective)
 
@@ -91,28 +110,40 @@ def _of_classes(name: str, params: ObjectiveParams, objective: Objective) -> Met
         return Metric(
             name, partial(rowwise.auc_mu, costs=rowwise.confusion_costs(params)), True, check
         )
-    formula: Callable[[Tensor, Targets], Tensor] = rowwise.multi_logloss
-    if name == "multi_error":
+    formula: Callable[[Tensor, Targets], Tensor | float] = rowwise.multi_logloss
+    if name == "aucpr":
+        formula = partial(rowwise.one_versus_rest, formula=xgboosts.aucpr)
+    elif name == "multi_error":
         top_k = params.multi_error_top_k
         formula = partial(rowwise.multi_error, top_k=top_k)
         name += f"@{top_k}" if top_k > 1 else ""
     return Metric(
-        name, lambda scores, targets: formula(objective.link(scores), targets), False, check
+        name,
+        lambda scores, targets: formula(objective.link(scores), targets),
+        name in _MAXIMIZED,
+        check,
     )
 
 
 def _of_queries(name: str, params: ObjectiveParams, objective: Objective) -> Metric:
     _require(objective.n_outputs == objective.n_labels == 1, name, "one score and label a row")
-    kind, cut = name.split("@")
+    kind, _, at = name.removesuffix("-").partition("@")
+    cut = int(at or _XGBOOSTS_CUT)
+    if kind == "pre":
+        return Metric(name, partial(rowwise.precision_at, cut=cut), True, Queries)
+    if_none = 0 if name.endswith("-") else 1
     if kind == "map":
-        return Metric(name, partial(rowwise.mean_average_precision, cut=int(cut)), True, Queries)
+        measure = partial(rowwise.mean_average_precision, cut=cut, if_none=if_none)
+        return Metric(name, measure, True, Queries)
     gains = gain_table(params)
 
     def check(targets: Targets) -> None:
         Queries(targets)
         check_relevance(targets.label, gains)
 
-    return Metric(name, partial(rowwise.ndcg, cut=int(cut), gain_table=gains), True, check)
+    return Metric(
+        name, partial(rowwise.ndcg, cut=cut, gain_table=gains, if_none=if_none), True, check
+    )
 
 
 def _of_columns(name: str, params: ObjectiveParams, objective: Objective) -> Metric:
@@ -130,8 +161,9 @@ def _of_columns(name: str, params: ObjectiveParams, objective: Objective) -> Met
             _require(objective.name == "quantile", name, "one alpha with this objective")
             predict = objective.link
     else:
-        formulas = [_FORMULAS[name](params)]
-    if name in ("auc", "average_precision") and objective.n_outputs == objective.n_labels:
+        kind, _, at = name.partition("@")
+        formulas = [_FORMULAS_AT[kind](float(at)) if at else _FORMULAS[name](params)]
+    if name in _BY_ORDER and objective.n_outputs == objective.n_labels:
         predict = Tensor.detach  # a link can round distinct scores to a tie
     elif name == "cross_entropy_lambda" and objective.name == "custom":
         predict = softplus
@@ -157,8 +189,15 @@ def _mean_over_columns(formulas: Sequence[Formula], prediction: Tensor, targets:
 def _check_labels(name: str, targets: Targets) -> None:
     if name in ("cross_entropy", "cross_entropy_lambda", "kullback_leibler"):
         check_probabilities(targets.label, f"the metric {name}")
-    elif name == "gamma_deviance":
-        refuse_labels(targets.label, targets.label <= 0, "gamma_deviance takes labels above zero")
+    elif name in ("gamma_deviance", "gamma-deviance"):
+        refuse_labels(targets.label, targets.label <= 0, f"{name} takes labels above zero")
+    elif name == "rmsle":
+        refuse_labels(targets.label, targets.label <= -1, "rmsle takes labels above -1")
+
+
+def _huber_slope(params: ObjectiveParams) -> float:
+    is_given = "alpha" in params.model_fields_set and params.objective_name != "quantile"
+    return huber_width(params) if is_given else 1.0
 
 
 def _require(holds: bool, name: str, need: str, of_classes: bool = False) -> None:

@@ -76,18 +76,18 @@ def kullback_leibler(chance: Tensor, label: Tensor, weight: Tensor) -> Tensor:
 
 
 def auc(score: Tensor, label: Tensor, weight: Tensor) -> Tensor | float:
-    positive, negative = _weights_by_score(score, label, weight)
+    positive, negative = weights_by_score(score, label, weight)
     n_pairs = positive.sum() * negative.sum()
     return (positive.cumsum(0) - positive / 2) @ negative / n_pairs if n_pairs > 0 else 1.0
 
 
 def average_precision(score: Tensor, label: Tensor, weight: Tensor) -> Tensor | float:
-    positive, negative = _weights_by_score(score, label, weight)
+    positive, negative = weights_by_score(score, label, weight)
     precision = positive.cumsum(0) / (positive + negative).cumsum(0)
     return average(precision, positive) if positive.any() else 1.0
 
 
-def _weights_by_score(score: Tensor, label: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def weights_by_score(score: Tensor, label: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The weight of the positive and the negative rows at each distinct score, highest first."""
     _, rank = torch.unique(-score, return_inverse=True)
     return rank.bincount(weight * (label > 0)), rank.bincount(weight * (label <= 0))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nnboost._metrics.base import average
-from nnboost._metrics.columnwise import auc
+from nnboost._metrics.columnwise import Formula, auc
 from nnboost._objectives.base import Targets
 from nnboost._objectives.normal import standard_crps
 from nnboost._objectives.queries import Queries, discounts
@@ -63,16 +63,17 @@ def crps(prediction: Tensor, targets: Targets) -> Tensor:
     return average(deviation * standard_crps(z), targets.weight)
 
 
-def ndcg(scores: Tensor, targets: Targets, cut: int, gain_table: Tensor) -> Tensor:
+def ndcg(scores: Tensor, targets: Targets, cut: int, gain_table: Tensor, if_none: int) -> Tensor:
+    """`if_none` is the score of a query with no relevant row."""
     queries = Queries(targets)
     gains, positions = gain_table[targets.label[:, 0].long()], queries.positions()
     discount = discounts(positions) * (positions < cut)
     found = queries.reduce(gains[queries.order(scores[:, 0])] * discount)
     ideal = queries.reduce(gains[queries.order(gains)] * discount)
-    return average(torch.where(ideal > 0, found / ideal, 1), queries.weight)
+    return average(torch.where(ideal > 0, found / ideal, if_none), queries.weight)
 
 
-def mean_average_precision(scores: Tensor, targets: Targets, cut: int) -> Tensor:
+def mean_average_precision(scores: Tensor, targets: Targets, cut: int, if_none: int) -> Tensor:
     queries = Queries(targets)
     hits, positions = (
         (targets.label[queries.order(scores[:, 0]), 0] > 0.5).double(),
@@ -81,8 +82,23 @@ def mean_average_precision(scores: Tensor, targets: Targets, cut: int) -> Tensor
     n_relevant = queries.reduce(hits)
     hits_so_far = hits.cumsum(0) - (n_relevant.cumsum(0) - n_relevant)[queries.of_row]
     precision = queries.reduce(hits * (positions < cut) * hits_so_far / (positions + 1))
-    by_query = torch.where(n_relevant > 0, precision / n_relevant.clamp(max=cut), 1)
+    by_query = torch.where(n_relevant > 0, precision / n_relevant.clamp(max=cut), if_none)
     return average(by_query, queries.weight)
+
+
+def precision_at(scores: Tensor, targets: Targets, cut: int) -> Tensor:
+    queries = Queries(targets)
+    hits = (targets.label[queries.order(scores[:, 0]), 0] > 0.5).double()
+    n_found = queries.reduce(hits * (queries.positions() < cut))
+    return average(n_found / queries.sizes.clamp(max=cut), queries.weight)
+
+
+def one_versus_rest(chances: Tensor, targets: Targets, formula: Formula) -> float:
+    """The mean over the classes that occur."""
+    label = targets.label[:, 0].long()
+    classes = label[targets.weight > 0].unique()
+    values = [float(formula(chances[:, k], label == k, targets.weight)) for k in classes]
+    return sum(values) / len(values)
 
 
 def _standardise(prediction: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:

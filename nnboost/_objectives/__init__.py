@@ -25,6 +25,7 @@ _BUILT_IN: tuple[type[Objective], ...] = (
     regression.Huber,
     regression.Fair,
     regression.Quantile,
+    regression.SquaredLogError,
     likelihood.Poisson,
     likelihood.Gamma,
     likelihood.Tweedie,

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from nnboost._objectives.base import Targets
+from nnboost._objectives.base import Targets, refuse_labels
 from nnboost._objectives.elementwise import Elementwise
 from nnboost._objectives.numerics import cushion, typical_size, weighted_mean, weighted_quantile
 from nnboost._params.objective import ObjectiveParams
@@ -171,6 +171,37 @@ class Quantile(_Distance):
         # With the slope in h too, scores come down to an extreme quantile as fast as they go up.
         slope = torch.where(error > 0, 1 - level, level)
         return slope * error.sign(), slope / (distance + self._cushion(distance, weight))
+
+
+class SquaredLogError(Regression):
+    """XGBoost's: the score is in the label's units, and the error in those of log(1 + label)."""
+
+    name = "squared_log_error"
+    default_metric = "rmsle"
+
+    def check(self, targets: Targets) -> None:
+        super().check(targets)
+        refuse_labels(targets.label, targets.label <= -1, f"{self.name} takes labels above -1")
+
+    def _best_constant(self, label: Tensor, weight: Tensor) -> Tensor:
+        return weighted_mean(label.log1p(), weight).expm1()
+
+    def _loss(self, scores: Tensor, label: Tensor) -> Tensor:
+        return (continued_log1p(scores, label)[0] - label.log1p()).square() / 2
+
+    def _derivatives(self, scores: Tensor, label: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        logarithm, slope = continued_log1p(scores, label)
+        gradient = (logarithm - label.log1p()) * slope
+        # With this h, a row's step ends at its label. Newton's would overshoot past −1.
+        error = scores - label
+        return gradient, torch.where(error.abs() * slope > 1e-6, gradient / error, slope.square())
+
+
+def continued_log1p(scores: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+    """log(1 + score) and its slope. Far below the label it goes on straight, to stay finite."""
+    inside = scores.maximum((1 + label.clamp(max=0)) / 10 - 1)
+    slope = 1 / (1 + inside)
+    return inside.log1p() + (scores - inside) * slope, slope
 
 
 def fair_loss(error: Tensor, width: float) -> Tensor:

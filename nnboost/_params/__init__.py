@@ -45,6 +45,8 @@ def parse(params: Mapping[str, Any], feature_names: Sequence[str] | None = None)
     values = {name: _plain(params[spelling]) for name, spelling in spelled.items()}
     if isinstance(values.get("monotone_constraints"), Mapping):
         values["monotone_constraints"] = _by_position(values["monotone_constraints"], feature_names)
+    if str(values.get("objective")).strip().lower() == "reg:pseudohubererror":
+        values.setdefault("alpha", 1.0)  # XGBoost's default for huber_slope
     try:
         parsed = Params.model_validate(values)
     except ValidationError as error:
@@ -80,19 +82,31 @@ def given(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def overridden(params: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """`params` with `changes` in place of every other spelling of the same parameters."""
-    changed = _choose_spellings(changes)
-    kept = {key: value for key, value in params.items() if _MAIN_NAME.get(key) not in changed}
+    names = _main_names(params)
+    changed = _main_names(changes)
+    if "alpha" in changed and names.get("alpha") == "lambda_l1":  # It keeps its meaning.
+        changed["alpha"] = "lambda_l1"
+    replaced = {name for key, name in changed.items() if changes[key] is not None}
+    kept = {key: value for key, value in params.items() if names.get(key) not in replaced}
     return kept | dict(changes)
 
 
 def warn_about_unused(params: Mapping[str, Any], parsed: Params) -> None:
     """Name, in one warning, each of `params` that does not act in a run with `parsed`."""
     spelled, tasks = _choose_spellings(params), parsed.objective_and_metrics
+    names = _main_names(params)
     by_reason: dict[str, list[str]] = {}
     for key, value in params.items():
         if value is None:
             continue
-        name, shown = _MAIN_NAME.get(key), str(key)
+        name, shown = names.get(key), str(key)
+        if key == name == "alpha" and _has_xgboost_objective(params):
+            logs.warn(
+                f"alpha={value!r} is taken as LightGBM's, the quantile or the width of Huber's "
+                "loss, and not as XGBoost's L1 penalty. Write reg_alpha for the penalty, or else "
+                "quantile_alpha or huber_slope"
+            )
+            continue
         if name is None and key in TREE_ONLY:
             reason = "only for trees"
         elif name is None and key in WITHOUT_COUNTERPART:
@@ -128,9 +142,26 @@ def _only_for_trees(name: str, value: Any) -> bool:
 
 def _choose_spellings(params: Mapping[str, Any]) -> dict[str, str]:
     """Map main names to the key that counts: the main name, or else the shortest alias."""
-    keys = [key for key, value in params.items() if key in _MAIN_NAME and value is not None]
-    keys.sort(key=lambda key: (key != _MAIN_NAME[key], len(key), key), reverse=True)
-    return {_MAIN_NAME[key]: key for key in keys}
+    names = _main_names(params)
+    keys = [key for key in names if params[key] is not None]
+    keys.sort(key=lambda key: (key != names[key], len(key), key), reverse=True)
+    spelled = {names[key]: key for key in keys}
+    if "quantile_alpha" in keys and "quantile" in str(params.get(spelled.get("objective", ""))):
+        spelled["alpha"] = "quantile_alpha"  # and not a huber_slope beside it
+    return spelled
+
+
+def _main_names(params: Mapping[str, Any]) -> dict[str, str]:
+    """The main name of each known key. Beside XGBoost's names for ours, `alpha` is XGBoost's."""
+    names = {key: _MAIN_NAME[key] for key in params if key in _MAIN_NAME}
+    if "alpha" in names and any(params.get(key) is not None for key in details("alpha")["aliases"]):
+        names["alpha"] = "lambda_l1"
+    return names
+
+
+def _has_xgboost_objective(params: Mapping[str, Any]) -> bool:
+    objective = given(params).get("objective")
+    return isinstance(objective, str) and ":" in objective
 
 
 def _plain(value: Any) -> Any:

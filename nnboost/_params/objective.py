@@ -18,6 +18,7 @@ OBJECTIVE_ALIASES: dict[str, str] = {
     "fair": "",
     "quantile": "reg:quantileerror",
     "mape": "mean_absolute_percentage_error",
+    "squared_log_error": "reg:squaredlogerror",
     "poisson": "count:poisson",
     "gamma": "reg:gamma",
     "tweedie": "reg:tweedie",
@@ -43,18 +44,18 @@ METRIC_ALIASES: dict[str, str] = {
     "r2": "",
     "quantile": "",
     "mape": "mean_absolute_percentage_error",
-    "huber": "mphe",
+    "huber": "",
     "fair": "",
-    "poisson": "poisson-nloglik",
+    "poisson": "",
     "gamma": "gamma-nloglik",
-    "gamma_deviance": "gamma-deviance",
+    "gamma_deviance": "",
     "tweedie": "tweedie-nloglik",
     "normal_nll": "normal",
     "crps": "",
-    "binary_logloss": "binary logloss",
-    "binary_error": "error",
+    "binary_logloss": "binary",
+    "binary_error": "",
     "auc": "",
-    "average_precision": "aucpr",
+    "average_precision": "",
     "multi_logloss": "multiclass softmax multiclassova multiclass_ova ova ovr mlogloss",
     "multi_error": "merror",
     "auc_mu": "",
@@ -66,7 +67,32 @@ METRIC_ALIASES: dict[str, str] = {
     "torch_loss": "",
     "gradient_norm": "",
     "none": "null na custom",
+    **dict.fromkeys(("rmsle", "mphe", "logloss", "error", "aucpr", "pre", "ndcg-", "map-"), ""),
+    **dict.fromkeys(("poisson-nloglik", "gamma-deviance"), ""),
 }
+
+#: XGBoost's metrics whose results go under the name of their nearest relative in LightGBM.
+REPORTED_AS = {
+    "mphe": "huber",
+    "logloss": "binary_logloss",
+    "error": "binary_error",
+    "aucpr": "average_precision",
+    "poisson-nloglik": "poisson",
+    "gamma-deviance": "gamma_deviance",
+}
+
+#: XGBoost's names that are refused, and what to do instead.
+_INSTEAD = {
+    "binary:logitraw": "train binary:logistic, and predict with raw_score=True",
+    "binary:hinge": "smooth_hinge is the nearest, and predicts probabilities",
+    **dict.fromkeys(("survival:cox", "survival:aft"), "pass the loss as a function"),
+    **dict.fromkeys(
+        ("cox-nloglik", "aft-nloglik", "interval-regression-accuracy", "ams"), "pass it as feval"
+    ),
+}
+_WITH_NUMBER = re.compile(
+    r"(ndcg|map)@[1-9]\d*-?|pre@[1-9]\d*|error@-?\d*\.?\d+|tweedie-nloglik@(1(\.\d*)?|2(\.0*)?)"
+)
 
 _LOGISTIC = ("binary", "multiclassova")
 _PAIRWISE = ("lambdarank", "ranknet")
@@ -157,7 +183,8 @@ class ObjectiveParams(Section):
     def objective_and_metrics(self) -> set[str]:
         """A row acts if its `objectives`, which may name metrics too, meet this set."""
         own = {"ndcg"} if self.objective_name in _RANKING else ()
-        return {self.objective_name, *([name.partition("@")[0] for name in self.metric] or own)}
+        kinds = [name.partition("@")[0].removesuffix("-") for name in self.metric]
+        return {self.objective_name, *([REPORTED_AS.get(kind, kind) for kind in kinds] or own)}
 
     def for_training(self, earlier: "ObjectiveParams | None") -> Self:
         """Without `reg_sqrt` for huber, as in LightGBM, unless the model so far scores in roots."""
@@ -207,8 +234,8 @@ def _items(value: Any) -> list[Any]:
 
 
 def _metric_name(spelling: str) -> str:
-    """XGBoost writes the cut into the name, as in `ndcg@10`."""
-    if match := re.fullmatch(r"(ndcg|map)@([1-9]\d*)", spelling.lower()):
+    """XGBoost writes a cut, threshold or power into the name, as in `ndcg@10`."""
+    if match := _WITH_NUMBER.fullmatch(spelling.lower()):
         return match[0]
     return _canonical("metric", spelling, METRIC_ALIASES)
 
@@ -217,4 +244,6 @@ def _canonical(kind: str, spelling: str, aliases: Mapping[str, str]) -> str:
     names = {alias: name for name, others in aliases.items() for alias in (name, *others.split())}
     if name := names.get(spelling.strip().lower()):
         return name
+    if advice := _INSTEAD.get(spelling.strip().lower().partition("@")[0]):
+        raise ValueError(f"nnboost does not have XGBoost's {spelling}: {advice}")
     raise ValueError(f"Unknown {kind} type name: {spelling}{nearest(spelling, names)}")

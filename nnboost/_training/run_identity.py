@@ -14,7 +14,8 @@ from nnboost._data.schema import Schema
 from nnboost._model import file as model_file
 from nnboost._model.predictor import Predictor
 from nnboost._objectives import make_objective
-from nnboost._params import Params, parse
+from nnboost._params import Params, given, parse
+from nnboost._params.objective import REPORTED_AS
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._training.state import TrainingState
 from nnboost_adapters.tree_models import TreeModel
@@ -51,7 +52,7 @@ def format_1_identity_of(
     own, *valid = (_format_1_digest(LabelledRows.read(each.rows.dataset, schema)) for each in sets)
     gather = training.backend.peers.gather
     return {
-        "other parameters": shaping(parse(training.settings, schema.names)),
+        "other parameters": _format_1_params(training.settings, schema),
         "other training data": gather(own),
         "other validation sets": gather([set_names, *valid]),
         "another init_model": first_round,
@@ -84,12 +85,14 @@ def model_digest(model: Predictor | TreeModel) -> str:
 def _rows_digest(rows: LabelledRows) -> str:
     schema = rows.columns.layout
     assert isinstance(schema, Schema)
-    return _digest([schema.names, list(schema.vocabularies.items())], _all_cells(rows))
+    header = [schema.names, list(schema.vocabularies.items()), schema.categorical, schema.dates]
+    return _digest(header, _all_cells(rows))
 
 
 def _all_cells(rows: LabelledRows) -> Iterator[NDArray[Any]]:
     columns = rows.columns
-    width = len(columns.layout.numeric) + len(columns.layout.categorical)
+    layout = columns.layout
+    width = len(layout.numeric) + len(layout.categorical) + sum(layout.vectors.values())
     step = _SPARSE_BLOCK_ROWS if columns.is_sparse else _BLOCK_CELLS // width + 1
     for start in range(0, columns.n_rows, step):
         block = slice(start, min(start + step, columns.n_rows))
@@ -99,7 +102,13 @@ def _all_cells(rows: LabelledRows) -> Iterator[NDArray[Any]]:
         else:
             yield columns.numbers(block)
         yield columns.codes(block)
+        for column in layout.text:  # A text that training did not see has no code.
+            index, strings = columns.texts(block, column)
+            yield from (index, np.frombuffer(json.dumps(strings).encode(), np.uint8))
+        yield from (columns.vectors(block, column) for column in layout.vectors)
     yield from _fields(rows)
+    if rows.dataset.holdout_group is not None:
+        yield rows.dataset.holdout_group
 
 
 def _fields(rows: LabelledRows) -> list[NDArray[Any]]:
@@ -112,6 +121,16 @@ def _digest(header: object, arrays: Iterable[NDArray[Any]]) -> str:
     for array in arrays:
         digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+def _format_1_params(settings: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """There, XGBoost's names were mere aliases of LightGBM's, with LightGBM's defaults."""
+    params = shaping(parse(settings, schema.names))
+    if "metric" in params:
+        params["metric"] = list(dict.fromkeys(REPORTED_AS.get(m, m) for m in params["metric"]))
+    if "alpha" not in given(settings):
+        params.pop("alpha", None)
+    return params
 
 
 def _format_1_digest(rows: LabelledRows) -> str:
