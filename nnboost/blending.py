@@ -23,6 +23,7 @@ from nnboost._training.evaluation import Evaluator
 from nnboost._training.foreign_trees import take_in
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._utils.hardware import Hardware
+from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost.booster import Booster
 from nnboost.callback import EvalResult
 from nnboost.dataset import Dataset, as_dataset, is_dataset
@@ -48,6 +49,7 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
     """
     if not is_dataset(valid_set):
         raise TypeError(f"valid_set must be a Dataset, not {type(valid_set).__name__}")
+    warn_of_clash()
     members = [_copy_of(model) for model in models]
     if not members:
         raise NNBoostError("blend needs at least one model")
@@ -114,9 +116,9 @@ def _predictor_of(
 ) -> Predictor:
     if isinstance(member, Booster):
         return member._rounds(None)
-    schema, trees = take_in(member, rows.dataset, reference, backend.peers, None)
-    model = WeightedSum((Term(member.library, trees),), member.n_outputs)
     params = parse(member.objective)
+    schema, trees = take_in(member, rows.dataset, reference, backend.peers, params)
+    model = WeightedSum((Term(member.library, trees),), member.n_outputs)
     objective = make_objective(params, rows.targets).state()
     return Predictor(model, schema, objective, Summary.of(rows.columns, backend.peers), params)
 

@@ -11,6 +11,7 @@ import numpy as np
 from nnboost._params import overridden
 from nnboost._training.rounds import in_order, run_rounds, settle
 from nnboost._utils import files
+from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost._utils.peers import Peers
 from nnboost.booster import Booster, starting_point
 from nnboost.callback import Callback, EvalResult, Feval
@@ -167,6 +168,7 @@ def cv(
         raise TypeError(
             f"cv() only accepts Dataset object, train_set has type '{type(train_set).__name__}'."
         )
+    warn_of_clash()
     if metrics is not None:
         params = overridden(params, {"metric": metrics})
     settled, parsed = settle(params, num_boost_round, train_set)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nnboost._training.rounds import in_order, run_rounds, settle
+from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost.booster import Booster, starting_point
 from nnboost.callback import Callback, EvalResult, Feval
 from nnboost.cross_validation import CVBooster, cv
@@ -59,6 +60,7 @@ def train(
         raise TypeError(
             f"train() only accepts Dataset object, train_set has type '{type(train_set).__name__}'."
         )
+    warn_of_clash()
     named_sets = _name_sets(train_set, valid_sets, valid_names)
     settled, parsed = settle(params, num_boost_round, train_set)
     callbacks = in_order(callbacks, parsed)

@@ -5,7 +5,8 @@ A library is imported only when one of its models is loaded.
 
 import json
 from abc import ABC, abstractmethod
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
 
@@ -28,6 +29,8 @@ class TreeModel(ABC):
     labels: list[list[Any]]
     #: Which columns those are. LightGBM does not record it.
     labelled_columns: list[int] | None = None
+    #: Columns of categories whose labels are lost, as in a slice of an XGBoost booster.
+    coded_columns: Sequence[int] = ()
     #: Whether an entry that a sparse matrix lacks is missing, and not zero.
     absent_is_missing: bool
     #: The objective and what else decides the link, in the library's spelling.
@@ -37,6 +40,8 @@ class TreeModel(ABC):
 
     def __init__(self, saved: bytes, settings: dict[str, Any]) -> None:
         self.saved, self.settings = saved, settings
+        #: The user's own object's predictions for a dense matrix, raw or not. Only on a fresh copy.
+        self.ask_original: Callable[[Any, bool], Any] | None = None
         #: What is left of the labels that XGBoost cut short, by column. See `read_categories`.
         self.cut_labels: dict[int, bytes] = {}
 
@@ -59,27 +64,64 @@ def copy_of(model: Any, *, all_rounds: bool) -> TreeModel | None:
 
     Without `all_rounds`, the copy has the rounds that the model's own `predict` would use.
     """
-    if is_instance(model, "lightgbm", "LGBMModel"):
-        return copy_of(model.booster_, all_rounds=all_rounds)
-    if is_instance(model, "lightgbm", "Booster"):
-        saved = model.model_to_string(num_iteration=-1 if all_rounds else None).encode()
-        return _LightGBM(saved, {})
-    if is_instance(model, "xgboost", "XGBModel"):
-        booster = model.get_booster()
-        if not all_rounds and hasattr(booster, "best_iteration"):
-            booster = booster[: booster.best_iteration + 1]
-        is_nan = model.missing is None or np.isnan(model.missing)
-        settings = {} if is_nan else {"missing": repr(float(model.missing))}
-        return _XGBoost(bytes(booster.save_raw("ubj")), settings)
-    if is_instance(model, "xgboost", "Booster"):
-        return _XGBoost(bytes(model.save_raw("ubj")), {})
+    if is_instance(model, "lightgbm", "LGBMModel") or is_instance(model, "lightgbm", "Booster"):
+        return _copy_of_lightgbm(model, -1 if all_rounds else None)
+    if is_instance(model, "xgboost", "XGBModel") or is_instance(model, "xgboost", "Booster"):
+        return _copy_of_xgboost(model, all_rounds)
     return None
+
+
+def _copy_of_lightgbm(model: Any, n_rounds: int | None) -> TreeModel:
+    booster = getattr(model, "booster_", model)
+    saved = booster.model_to_string(num_iteration=n_rounds).encode()
+    is_forest = b"\naverage_output\n" in saved.partition(b"\nTree=")[0]
+    copy = _LightGBM(saved, {"is_averaged": True} if is_forest else {})
+    asked = booster if _is_of_dask(model) else model
+    copy.ask_original = lambda matrix, raw: _predictor(asked, raw)(
+        matrix, raw_score=raw, num_iteration=n_rounds, num_threads=1
+    )
+    return copy
+
+
+def _copy_of_xgboost(model: Any, all_rounds: bool) -> TreeModel:
+    booster, missing = model, np.nan
+    if is_estimator := hasattr(model, "get_booster"):
+        booster, missing = model.get_booster(), np.nan if model.missing is None else model.missing
+    settings = {} if np.isnan(missing) else {"missing": repr(float(missing))}
+    copy = _XGBoost(bytes(booster.save_raw("ubj")), settings)
+    # A bare booster's predict ignores the best round. Slicing would lose the categories' labels.
+    if is_estimator and not all_rounds and hasattr(booster, "best_iteration"):
+        copy.n_rounds = booster.best_iteration + 1
+    rounds = (0, copy.n_rounds)
+
+    def ask(matrix: Any, raw: bool) -> Any:
+        if is_estimator and not _is_of_dask(model):
+            predict = partial(model.predict, output_margin=True) if raw else _predictor(model, raw)
+            return predict(
+                matrix, validate_features=False, iteration_range=rounds if all_rounds else None
+            )
+        rows = import_module("xgboost").DMatrix(matrix, missing=missing, nthread=1)
+        return booster.predict(
+            rows, output_margin=raw, validate_features=False, iteration_range=rounds
+        )
+
+    copy.ask_original = ask
+    return copy
+
+
+def _predictor(model: Any, raw: bool) -> Any:
+    return model.predict if raw else getattr(model, "predict_proba", model.predict)
+
+
+def _is_of_dask(model: Any) -> bool:
+    """Such an estimator takes only Dask's collections."""
+    return any("dask" in base.__module__.split(".") for base in type(model).__mro__)
 
 
 class _LightGBM(TreeModel):
     library = "lightgbm"
     absent_is_missing = False
-    setting_names = ()
+    setting_names = ("is_averaged",)
 
     def __init__(self, saved: bytes, settings: dict[str, Any]) -> None:
         super().__init__(saved, settings)
@@ -103,6 +145,8 @@ class _LightGBM(TreeModel):
         scores = self._booster.predict(
             matrix, num_iteration=n_rounds, raw_score=True, num_threads=max(n_threads, 0)
         )
+        if self.settings.get("is_averaged"):  # LightGBM divides only on its way to the link.
+            scores = scores / n_rounds
         return np.asarray(scores, np.float64).reshape(matrix.shape[0], -1)
 
 
@@ -120,8 +164,10 @@ class _XGBoost(TreeModel):
         self.n_rounds, self.n_columns = booster.num_boosted_rounds(), booster.num_features()
         self.names = booster.feature_names
         labels: dict[int, list[Any]] = {}
-        if "c" in (booster.feature_types or ()):
+        categorical = [i for i, kind in enumerate(booster.feature_types or ()) if kind == "c"]
+        if categorical:
             labels, self.cut_labels = read_categories(booster)
+        self.coded_columns = [i for i in categorical if i not in labels]
         self.labelled_columns, self.labels = list(labels), list(labels.values())
         self.objective = {
             "objective": learner["objective"]["name"],
@@ -139,9 +185,18 @@ class _XGBoost(TreeModel):
             predict_type="margin",
             missing=float(self.settings.get("missing", "nan")),
             validate_features=False,
-            base_margin=np.zeros((matrix.shape[0], self.n_outputs)) if has_offset else None,
         )
-        return np.asarray(scores, np.float64).reshape(matrix.shape[0], -1)
+        scores = np.asarray(scores, np.float64).reshape(matrix.shape[0], -1)
+        return scores - self._intercept if has_offset else scores
+
+    @cached_property
+    def _intercept(self) -> NDArray[np.float64]:
+        """Found through a DMatrix, since `inplace_predict` misreads `base_margin` under dart."""
+        options = {"output_margin": True, "validate_features": False, "iteration_range": (0, 1)}
+        row = partial(import_module("xgboost").DMatrix, np.zeros((1, self.n_columns)), nthread=1)
+        whole = self._booster.predict(row(), **options).astype(np.float64)
+        of_trees = self._booster.predict(row(base_margin=np.zeros_like(whole)), **options)
+        return (whole - of_trees).reshape(1, -1)
 
 
 def _loss_settings(params: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from nnboost._data.labels import Label, to_label
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.translation import match_columns, plain_schema
 from nnboost._utils.hardware import Hardware
+from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost.errors import NNBoostError, import_extra
 from nnboost_adapters.tree_models import LOADERS, TreeModel
 
@@ -61,6 +62,7 @@ class Trees:
         library, n_rounds = header["library"], header["n_rounds"]
         load = LOADERS[library]
         import_extra(library, library)
+        warn_of_clash()
         settings = {name: header[name] for name in load.setting_names if name in header}
         model = load(arrays[f"{prefix}saved"].tobytes(), settings)
         if type(n_rounds) is not int or not 0 <= n_rounds <= model.n_rounds:
@@ -83,6 +85,9 @@ def schema_of(model: TreeModel, data_schema: Schema, data_is_sparse: bool) -> Sc
     }
     for column in model.cut_labels.keys() & categories.keys():
         categories[column] = _whole_labels(model.cut_labels[column], data_schema, positions[column])
+    for column in model.coded_columns:  # XGBoost then takes the codes of the data's own type.
+        if declared := data_schema.types.declared.get(positions[column]):
+            categories[column] = declared
     gaps_were_missing = data_is_sparse and model.absent_is_missing
     zero_is_missing = gaps_were_missing and not data_schema.conventions.absent_is_missing
     return plain_schema(names, categories, Conventions(missing=0.0 if zero_is_missing else None))
