@@ -13,6 +13,7 @@ from nnboost._data.task import make_task
 from nnboost.leaderboard.contenders import Fit, library_of, make_contender
 from nnboost.leaderboard.data import BenchmarkData, DataSummary
 from nnboost.leaderboard.job import Budget, FinishedRun, Job, Outcome, Rules
+from nnboost.leaderboard.preparation import for_trees
 from nnboost.leaderboard.results import _snippet
 from nnboost.leaderboard.run import perform
 from nnboost.leaderboard.scoring import METRICS, jackknife, noise_margin
@@ -40,15 +41,17 @@ def awkward_table(n_rows=300, seed=0):
     return table, signal.to_numpy()
 
 
-def task_for(task):
+def task_for(task, weighted=False):
     table, signal = awkward_table()
     grade = np.digitize(signal, [0, 1])
     target = {"regression": signal, "binary": np.where(signal > 0, "yes", "no")}.get(task, grade)
-    return make_task(table, target, task=task, query="owner" if task == "ranking" else None)
+    weight = np.where(table["ratio"] > 1, 0, 1 + 9 * (signal > 1) + table["owner"] % 3)
+    query = "owner" if task == "ranking" else None
+    return make_task(table, target, task=task, query=query, weight=weight if weighted else None)
 
 
-def fold_for(task, metric):
-    problem = task_for(task)
+def fold_for(task, metric, weighted=False):
+    problem = task_for(task, weighted)
     return BenchmarkData(
         "x", problem, Rules(task, len(problem.classes), metric, 4, 2, None, 1, 0), 1, None
     ).fold(0)
@@ -121,18 +124,72 @@ def test_scores_equal_scikit_learns():
         ("ranking", "ndcg"),
     ],
 )
-def test_every_library_stops_on_the_score_that_it_is_ranked_by(name, task, metric):
+@pytest.mark.parametrize("weighted", [False, True])
+def test_every_library_stops_on_the_score_that_it_is_ranked_by(name, task, metric, weighted):
     pytest.importorskip(library_of(name))
-    fold = fold_for(task, metric)
+    fold = fold_for(task, metric, weighted)
     contender = make_contender(name, fold.rules)
     fitted = contender.fit(fold.train, fold.valid, SMALL if name == "gbnn" else {})
     predicted = contender.predict(fitted.model, fold.valid)
-    score = METRICS[metric].compute(fold.valid.label, predicted, fold.valid.query)
+    score = METRICS[metric].compute(
+        fold.valid.label, predicted, fold.valid.query, fold.valid.weight
+    )
     best = min(fitted.history, key=METRICS[metric].loss)
     # CatBoost puts the least relevant of tied rows first, where the others keep the rows' order.
     assert score == pytest.approx(
         best, abs=0.1 if (name, task) == ("catboost", "ranking") else 1e-5
     )
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_a_weight_counts_as_so_many_copies(name):
+    rng, weight = np.random.default_rng(0), np.repeat([1, 3, 1, 2], 10)
+    label, predicted, query = rng.integers(2, size=40), rng.random(40).round(1), np.arange(40) // 10
+    copied = np.repeat(np.arange(40).reshape(4, 10), [1, 3, 1, 2], axis=0).ravel()
+    expected = METRICS[name].compute(label[copied], predicted[copied], np.arange(70) // 10)
+    assert METRICS[name].compute(label, predicted, query, weight) == pytest.approx(expected)
+
+
+def test_weights_are_checked_and_tell_stored_runs_apart():
+    def data(weight):
+        task = make_task(*awkward_table(), weight=weight)
+        return BenchmarkData("x", task, Rules("regression", 0, "rmse", 4, 2, None, 1, 0), 1, None)
+
+    ones = np.ones(300)
+    assert len({data(weight).fingerprint for weight in (None, ones, 2 * ones)}) == 3
+    assert "200 weighted rows" in str(data(np.arange(300) % 3).summary)
+    for weight, message in [(0 * ones, "Every weight"), (4 - np.arange(300), "negative.* row 6")]:
+        with pytest.raises(nnboost.NNBoostError, match=message):
+            data(weight)
+
+
+def test_trees_get_numbers_for_texts_and_vectors_and_still_blend(tmp_path):
+    pytest.importorskip("lightgbm")
+    pytest.importorskip("xgboost")
+    rng = np.random.default_rng(0)
+    is_good, place = rng.random(200) < 0.5, rng.normal(size=(200, 3))
+    notes = [
+        f"order {i} was {'superb' if good else 'awful'} today" for i, good in enumerate(is_good)
+    ]
+    table = pd.DataFrame({"note": [None, *notes[1:]], "place": [*place[:-1], None]})
+    table["town"] = rng.choice(["Ås", "Bø"], 200)
+    task = make_task(table, 4 * is_good + place[:, 1])
+    fold = BenchmarkData(
+        "x", task, Rules("regression", 0, "rmse", 20, 5, None, 1, 0), 1, None
+    ).fold(0)
+    assert fold.train.features["f0"].str.startswith("order").any()
+
+    prepared = for_trees(fold, keep_originals=False)
+    assert prepared.test.features.shape == (40, 1 + 64 + 3)
+    blind = replace(fold, test=replace(fold.test, features=fold.test.features.assign(f0="other")))
+    assert for_trees(blind, keep_originals=False).train.features.equals(prepared.train.features)
+
+    runs = []
+    for name in ("gbnn", "lightgbm", "xgboost", "blend"):
+        job = Job(name, fold, SMALL if name == "gbnn" else {}, tmp_path / name, earlier=tuple(runs))
+        runs.append(FinishedRun(name, perform(job), job.model_path))
+    assert runs[2].outcome.scores["rmse"] < 0.9  # Without either column it would be above 1.
+    assert runs[3].outcome.valid_score <= min(run.outcome.valid_score for run in runs[:3]) + 1e-6
 
 
 def test_a_fit_ends_when_patience_or_time_runs_out():

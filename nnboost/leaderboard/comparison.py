@@ -39,6 +39,7 @@ def compare(
     query: Any = None,
     group: Any = None,
     time: Any = None,
+    weight: Any = None,
     drop: Sequence[str] | Mapping[str, Sequence[str]] = (),
     categorical: Sequence[str] | Mapping[str, Sequence[str]] = (),
     contenders: Sequence[str] | None = None,
@@ -68,6 +69,8 @@ def compare(
         group: A column whose equal values must not be split between training and test.
         time: A column of dates or numbers. Models then learn from earlier rows than they are
             tested on.
+        weight: The column of row weights, or an array of them. They count in every fit and score.
+            A query counts by its rows' mean, and what weighs zero is left out.
         drop: Columns to leave out.
         categorical: Columns of numbers that are really categories.
         contenders: Some of `gbnn`, `grownet`, `resfgb`, `lightgbm`, `xgboost`, `catboost` and
@@ -112,6 +115,7 @@ def compare(
         "query": query,
         "group": group,
         "time": time,
+        "weight": weight,
     }
     roles |= {"drop": drop, "categorical": categorical, "metric": metric}
     stopping = (num_boost_round, early_stopping_rounds, fit_timeout and float(fit_timeout))

@@ -154,7 +154,10 @@ class LightGBM(Contender):
 
     def dataset(self, part: Part, reference: Any = None) -> Any:
         group = np.bincount(part.query) if self.rules.task == "ranking" else None
-        return self.library.Dataset(part.features, part.label, reference, group=group)
+        texts = {"text_feature": list(part.texts)} if part.texts else {}  # Trees never get any.
+        return self.library.Dataset(
+            part.features, part.label, reference, part.weight, group, **texts
+        )
 
     def train(self, train: Part, valid: Part, fit: Fit) -> Any:
         def watch(env: Any) -> None:
@@ -189,7 +192,10 @@ class XGBoost(Contender):
 
     def dataset(self, part: Part, labelled: bool = True) -> Any:
         qid = part.query if self.rules.task == "ranking" else None
-        fields = {"label": part.label, "qid": qid} if labelled else {}
+        weight = part.weight
+        if qid is not None and weight is not None:  # XGBoost takes one for each query.
+            weight = weight[np.unique(qid, return_index=True)[1]]
+        fields = {"label": part.label, "qid": qid, "weight": weight} if labelled else {}
         return self.library.DMatrix(
             part.features, enable_categorical=True, nthread=self.rules.threads, **fields
         )
@@ -238,6 +244,8 @@ class CatBoost(Contender):
     def dataset(self, part: Part, labelled: bool = True) -> Any:
         features, group_id = part.features, part.query if self.rules.task == "ranking" else None
         fields: dict[str, Any] = {"label": part.label, "group_id": group_id} if labelled else {}
+        if labelled:
+            fields["weight" if group_id is None else "group_weight"] = part.weight
         if isinstance(features, pd.DataFrame):
             # CatBoost refuses a missing category, so it gets the codes, where that is −1.
             codes = {name: features[name].cat.codes for name in features.select_dtypes("category")}
@@ -246,6 +254,8 @@ class CatBoost(Contender):
 
     def train(self, train: Part, valid: Part, fit: Fit) -> Any:
         metric = fit.params["eval_metric"].partition(":")[0]
+        if metric == "AUC" and train.weight is not None and (train.weight != 1).any():
+            fit.params["eval_metric"] = "AUC:use_weights=true"  # which is refused without weights
 
         class Watch:
             def after_iteration(self, info: Any) -> bool:

@@ -1,7 +1,7 @@
 """What a run is asked to do, and what it reports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,25 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Part:
-    """Rows in a form that every contender accepts."""
+    """Rows in a form that every contender accepts, once any texts and vectors are prepared."""
 
-    features: Any  # a frame of floats and categories, or a CSR matrix
+    features: Any  # a frame, or a CSR matrix
     label: np.ndarray
     #: Query ids that count up from 0. Outside ranking they are all zero.
     query: np.ndarray
+    #: Above zero, and equal within a query.
+    weight: np.ndarray | None = None
+    #: The names of the columns that are neither floats nor categories.
+    texts: tuple[str, ...] = ()
+    vectors: tuple[str, ...] = ()
 
     def take(self, rows: np.ndarray) -> "Part":
         """Some rows, of which each query's are adjacent."""
         is_frame = hasattr(self.features, "iloc")
         features = self.features.iloc[rows] if is_frame else self.features[rows]
-        query = self.query[rows]
-        return Part(features, self.label[rows], np.cumsum(np.diff(query, prepend=query[0]) != 0))
+        query = np.cumsum(np.diff(self.query[rows], prepend=self.query[rows[0]]) != 0)
+        weight = None if self.weight is None else self.weight[rows]
+        return replace(self, features=features, label=self.label[rows], query=query, weight=weight)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,9 @@ class Fold:
     valid: Part
     test: Part
     test_blocks: np.ndarray
+    #: What it took to prepare the training and validation parts for a contender, and the test part.
+    seconds_before_fit: float = 0.0
+    seconds_before_predict: float = 0.0
 
 
 @dataclass(frozen=True)

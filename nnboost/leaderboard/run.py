@@ -12,8 +12,9 @@ import numpy as np
 import nnboost
 from nnboost._params.search_space import quiet_optuna, seeded_sampler, suggest
 from nnboost.errors import NNBoostError
-from nnboost.leaderboard.contenders import BLEND, SPACES, Contender, Fit, make_contender
+from nnboost.leaderboard.contenders import BLEND, METHODS, SPACES, Contender, Fit, make_contender
 from nnboost.leaderboard.job import Budget, Job, Outcome, Part
+from nnboost.leaderboard.preparation import for_trees
 from nnboost.leaderboard.scoring import METRICS, METRICS_BY_TASK, jackknife
 
 _CURVE_POINTS = 60
@@ -23,6 +24,8 @@ _WARM_UP_ROWS = 100
 def perform(job: Job) -> Outcome:
     """Make a run, and leave its model at the job's path."""
     contender = make_contender(job.contender, job.fold.rules)
+    if job.contender not in METHODS:
+        job = replace(job, fold=for_trees(job.fold, keep_originals=job.contender == BLEND))
     if job.contender == BLEND:
         return _blend(contender, job)
     _warm_up(job)
@@ -69,6 +72,7 @@ def _blend(blender: Contender, job: Job) -> Outcome:
     fit = Fit(rules, {"models": [part.contender for part in parts]}, best_round=0)
     fit.finish(blend(models, blender.dataset(job.fold.valid)))
     fit.seconds += sum(part.outcome.fit_seconds for part in parts)
+    fit.seconds -= job.fold.seconds_before_fit  # which its trees have counted
     return replace(
         _measure(blender, job, fit),
         out_of_time=any(part.outcome.out_of_time for part in parts),
@@ -79,7 +83,7 @@ def _blend(blender: Contender, job: Job) -> Outcome:
 
 def _score(contender: Contender, model: Any, part: Part) -> float:
     predicted = contender.predict(model, part).astype(float)
-    return METRICS[contender.rules.metric].compute(part.label, predicted, part.query)
+    return METRICS[contender.rules.metric].compute(part.label, predicted, part.query, part.weight)
 
 
 def _measure(contender: Contender, job: Job, fit: Fit) -> Outcome:
@@ -94,16 +98,20 @@ def _measure(contender: Contender, job: Job, fit: Fit) -> Outcome:
         raise NNBoostError("Some predictions are not finite")
     contender.save(fit.model, job.model_path)
     answers = (test.label, predicted.astype(float), test.query)
+    predict_seconds = min(timings) + job.fold.seconds_before_predict
     shown = {fit.best_round, *np.geomspace(1, len(fit.history) or 1, _CURVE_POINTS).round()}
     return Outcome(
-        scores={name: METRICS[name].compute(*answers) for name in METRICS_BY_TASK[rules.task]},
-        jackknife=jackknife(METRICS[rules.metric], *answers, job.fold.test_blocks),
+        scores={
+            name: METRICS[name].compute(*answers, test.weight)
+            for name in METRICS_BY_TASK[rules.task]
+        },
+        jackknife=jackknife(METRICS[rules.metric], *answers, job.fold.test_blocks, test.weight),
         valid_score=valid_score,
         curve=[(n, y) for n, y in enumerate(fit.history, 1) if n in shown and math.isfinite(y)],
         params=fit.params,
         rounds=fit.best_round,
-        fit_seconds=fit.seconds,
-        predict_seconds_per_1000_rows=1000 * min(timings) / len(test.label),
+        fit_seconds=fit.seconds + job.fold.seconds_before_fit,
+        predict_seconds_per_1000_rows=1000 * predict_seconds / len(test.label),
         model_bytes=job.model_path.stat().st_size,
         out_of_time=fit.out_of_time,
     )

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import rankdata
 
 NDCG_AT = 10
 _SMALLEST_PROBABILITY = 1e-7  # about where float32 libraries round to zero
+
+Weight = np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,8 @@ class BenchmarkMetric:
     """A score of predictions, whichever library made them."""
 
     title: str
-    #: Takes labels, predictions and query ids, which are sorted and only matter in ranking.
-    compute: Callable[[np.ndarray, np.ndarray, np.ndarray], float]
+    #: Takes labels, predictions, sorted query ids, which only matter in ranking, and any weights.
+    compute: Callable[..., float]
     maximize: bool = False
 
     def loss(self, score: float) -> float:
@@ -27,37 +28,42 @@ class BenchmarkMetric:
 Metric = BenchmarkMetric  # its name in pickles of version 0.1, which name the functions below too
 
 
-def _rmse(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
-    return float(np.sqrt(np.mean((label - predicted) ** 2)))
+def _rmse(label: np.ndarray, predicted: np.ndarray, _: np.ndarray, weight: Weight = None) -> float:
+    return float(np.sqrt(np.average((label - predicted) ** 2, weights=weight)))
 
 
-def _mae(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
-    return float(np.mean(np.abs(label - predicted)))
+def _mae(label: np.ndarray, predicted: np.ndarray, _: np.ndarray, weight: Weight = None) -> float:
+    return float(np.average(np.abs(label - predicted), weights=weight))
 
 
 def _by_class(predicted: np.ndarray) -> np.ndarray:
     return np.column_stack([1 - predicted, predicted]) if predicted.ndim == 1 else predicted
 
 
-def _log_loss(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
+def _log_loss(
+    label: np.ndarray, predicted: np.ndarray, _: np.ndarray, weight: Weight = None
+) -> float:
     of_truth = _by_class(predicted)[np.arange(len(label)), label]
-    return float(-np.log(of_truth.clip(_SMALLEST_PROBABILITY, 1)).mean())
+    return float(-np.average(np.log(of_truth.clip(_SMALLEST_PROBABILITY, 1)), weights=weight))
 
 
-def _error(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
-    return float(np.mean(_by_class(predicted).argmax(axis=1) != label))
+def _error(label: np.ndarray, predicted: np.ndarray, _: np.ndarray, weight: Weight = None) -> float:
+    return float(np.average(_by_class(predicted).argmax(axis=1) != label, weights=weight))
 
 
-def _auc(label: np.ndarray, predicted: np.ndarray, _: np.ndarray) -> float:
-    n_positive = int(label.sum())
-    n_pairs = n_positive * (len(label) - n_positive)
+def _auc(label: np.ndarray, predicted: np.ndarray, _: np.ndarray, weight: Weight = None) -> float:
+    _, rank = np.unique(predicted, return_inverse=True)
+    weight = np.ones(len(label)) if weight is None else weight
+    positive, negative = np.bincount(rank, weight * label), np.bincount(rank, weight * (1 - label))
+    n_pairs = positive.sum() * negative.sum()
     if n_pairs == 0:
         return 0.5  # no pair to order: no better or worse than chance
-    rank_sum = rankdata(predicted)[label == 1].sum()
-    return float((rank_sum - n_positive * (n_positive + 1) / 2) / n_pairs)
+    return float(positive @ (negative.cumsum() - negative / 2) / n_pairs)
 
 
-def _ndcg(label: np.ndarray, predicted: np.ndarray, query: np.ndarray) -> float:
+def _ndcg(
+    label: np.ndarray, predicted: np.ndarray, query: np.ndarray, weight: Weight = None
+) -> float:
     """LightGBM's: the gain is 2^label − 1, and a query with no relevant row scores 1."""
     _, starts, index = np.unique(query, return_index=True, return_inverse=True)
     position = np.arange(len(label)) - starts[index]
@@ -69,7 +75,7 @@ def _ndcg(label: np.ndarray, predicted: np.ndarray, query: np.ndarray) -> float:
 
     ideal = discounted_gain(label)
     ratio = np.divide(discounted_gain(predicted), ideal, out=np.ones_like(ideal), where=ideal > 0)
-    return float(ratio.mean())
+    return float(np.average(ratio, weights=None if weight is None else weight[starts]))
 
 
 METRICS: Mapping[str, BenchmarkMetric] = {
@@ -95,10 +101,14 @@ def jackknife(
     predicted: np.ndarray,
     query: np.ndarray,
     block: np.ndarray,
+    weight: Weight = None,
 ) -> list[float]:
     """The score with each block of test rows left out in turn."""
     kept = [block != each for each in np.unique(block)]
-    return [metric.compute(label[rows], predicted[rows], query[rows]) for rows in kept]
+    weight = np.ones(len(label)) if weight is None else weight
+    return [
+        metric.compute(label[rows], predicted[rows], query[rows], weight[rows]) for rows in kept
+    ]
 
 
 def noise_margin(

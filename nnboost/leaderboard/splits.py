@@ -28,10 +28,16 @@ def kind_of_split(task: Task) -> str:
     return "random" if task.group is None else "grouped"
 
 
-def sample_rows(task: Task, max_rows: int | None, seed: int) -> np.ndarray:
-    """The rows to use, shuffled: whole groups, and the latest ones if there is a time."""
+def sample_rows(
+    task: Task, max_rows: int | None, seed: int, counts: np.ndarray | None = None
+) -> np.ndarray:
+    """The rows to use, shuffled: whole groups, and the latest ones if there is a time.
+
+    `counts` marks the rows that may be used.
+    """
     rng = np.random.default_rng(seed)
     rows = rng.permutation(len(task.label))
+    rows = rows if counts is None else rows[counts[rows]]
     unit = _units(task)
     if task.time is None:
         unit = rng.permutation(unit.max() + 1)[unit]

@@ -3,6 +3,7 @@
 import os
 import signal
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
@@ -11,7 +12,8 @@ from typing import Any
 
 from joblib.externals.loky.backend import get_context
 
-from nnboost.leaderboard.contenders import METHODS
+from nnboost._utils.openmp_clash import can_clash
+from nnboost.leaderboard.contenders import BLEND, METHODS
 from nnboost.leaderboard.job import Job, Outcome
 from nnboost.leaderboard.run import perform
 
@@ -28,6 +30,8 @@ class Workers:
 
     def perform(self, job: Job) -> Outcome | str:
         """Wait for a run's outcome, or for the reason why it failed."""
+        if job.contender == BLEND and can_clash():  # Its process has both LightGBM and torch.
+            job = replace(job, fold=replace(job.fold, rules=replace(job.fold.rules, threads=1)))
         key = "nnboost" if job.contender in METHODS else job.contender
         process, connection = self._running.get(key) or self._start(key, job.fold.rules.threads)
         try:
