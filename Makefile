@@ -3,7 +3,7 @@ BIN := .venv/bin
 # PyPI's torch for Linux brings gigabytes of CUDA. See the README for the small CPU build.
 TORCH ?= torch==2.13.0
 
-.PHONY: test demo docs
+.PHONY: test browser demo docs
 
 test: .venv/.dev
 	$(BIN)/ruff check .
@@ -12,6 +12,11 @@ test: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build --strict
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadgroup
+
+# For the tests of the reports, which are skipped without it. This is Debian's way, and needs root.
+browser:
+	command -v chromedriver || { apt-get update --quiet=2 && \
+		apt-get install --quiet=2 --no-install-recommends chromium chromium-driver; }
 
 demo: .venv/.all
 	$(BIN)/python benchmarks/demo.py

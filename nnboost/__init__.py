@@ -40,6 +40,7 @@ __all__ = [
     "log_evaluation",
     "plot_importance",
     "plot_metric",
+    "plot_shape_function",
     "plot_split_value_histogram",
     "plot_tree",
     "record_evaluation",
@@ -73,6 +74,7 @@ _NAMES_BY_MODULE = {
         "create_tree_digraph",
         "plot_importance",
         "plot_metric",
+        "plot_shape_function",
         "plot_split_value_histogram",
         "plot_tree",
     ],
@@ -113,6 +115,7 @@ if TYPE_CHECKING:
         create_tree_digraph,
         plot_importance,
         plot_metric,
+        plot_shape_function,
         plot_split_value_histogram,
         plot_tree,
     )

@@ -1,9 +1,10 @@
-"""Plots of importances and learning curves."""
+"""Plots of importances, shape functions and learning curves."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
+import pandas as pd
 
 import nnboost
 from nnboost._utils import logs
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Pair = tuple[float, float]
+
+_MOST_LEVELS = 30
 
 
 def plot_importance(
@@ -80,6 +83,46 @@ def plot_importance(
     ax.set_yticks(places, [names[i] for i in shown], parse_math=False)
     ax.set(xlim=xlim or (0, 1.15 * values.max() or 1), ylim=ylim or (-1, len(shown)))
     return _finish(ax, title, xlabel and xlabel.replace("@importance_type@", kind), ylabel, grid)
+
+
+def plot_shape_function(
+    booster: "nnboost.Booster | nnboost.NNBoostModel",
+    column: str,
+    ax: "Axes | None" = None,
+    figsize: Pair | None = None,
+    dpi: int | None = None,
+) -> "Axes":
+    """Draw what one column adds to the raw score, as `Booster.shape_functions` gives it.
+
+    Numbers and dates get a curve, and categories a bar for each of the 30 strongest levels.
+
+    Args:
+        booster: A booster or a fitted estimator.
+        column: The column's name.
+        ax: The axes to draw on. By default those of a new figure.
+        figsize: The width and height in inches of a new figure.
+        dpi: The resolution of a new figure.
+
+    Returns:
+        The axes.
+    """
+    _check_pairs(figsize=figsize)
+    model = booster if isinstance(booster, nnboost.Booster) else booster.booster_
+    table = model.shape_functions(column).iloc[1:-1]  # without the bias and the missing cell
+    values, effects = table["value"], table.iloc[:, 2:]
+    ax, measure = ax or _new_axes(figsize, dpi), "Effect on the raw score"
+    if model.feature_name().index(str(column)) in model._predictor.schema.vocabularies:
+        shown = effects.abs().max(axis=1).nlargest(_MOST_LEVELS).index.sort_values()[::-1]
+        effects.loc[shown].plot.barh(ax=ax, legend=False)
+        ax.set_yticks(range(len(shown)), list(map(str, values[shown])), parse_math=False)
+        ax.set_xlabel(measure)
+    else:
+        ax.plot(pd.Index(values.tolist()), effects, label=effects.columns.tolist())
+        ax.set_ylabel(measure)
+    if effects.shape[1] > 1:
+        ax.legend()
+    ax.set_title(str(column), parse_math=False)
+    return _finish(ax, None, None, None, grid=True)
 
 
 def plot_metric(
@@ -184,8 +227,8 @@ def plot_split_value_histogram(*args: Any, **kwargs: Any) -> NoReturn:
         **kwargs: LightGBM's keywords, which are ignored.
     """
     raise NNBoostError(
-        "plot_split_value_histogram needs trees. To see where a column matters, plot it against "
-        "its column of predict(data, pred_contrib=True)"
+        "plot_split_value_histogram needs trees. To see where a column matters, use "
+        "plot_shape_function"
     )
 
 

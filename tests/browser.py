@@ -33,11 +33,14 @@ class Browser:
         with without_proxy.open(request, timeout=120) as response:
             return json.load(response)["value"]
 
-    def open(self, path, width=1200, height=900):
+    def devtools(self, command, **params):
+        return self.send("/goog/cdp/execute", {"cmd": command, "params": params})
+
+    def open(self, path, width=1200, height=900, scheme="light"):
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
-        self.send(
-            "/goog/cdp/execute", {"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics}
-        )
+        self.devtools("Emulation.setDeviceMetricsOverride", **metrics)
+        preference = {"name": "prefers-color-scheme", "value": scheme}
+        self.devtools("Emulation.setEmulatedMedia", features=[preference])
         self.send("/url", {"url": path.absolute().as_uri()})
 
     def evaluate(self, expression):
@@ -62,7 +65,8 @@ class Browser:
 def chromium():
     binary = shutil.which("chromium") or shutil.which("google-chrome")
     if not (binary and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver on PATH")
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("needs chromium and chromedriver on PATH: see `make browser`")
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile,

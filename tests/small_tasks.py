@@ -30,6 +30,24 @@ def table(n_rows=240, seed=0):
     return frame, label.to_numpy() + rng.normal(scale=0.3, size=n_rows)
 
 
+def flats(n_rows=300, seed=0):
+    """A number, a category, a date, a text and a vector, and a label that depends on each."""
+    rng = np.random.default_rng(seed)
+    words = ["quiet", "bright", "kitchen", "garden", "station", "narrow", "balcony", "cellar"]
+    photos = rng.normal(size=(n_rows, 3))
+    frame = pd.DataFrame(
+        {
+            "area": np.where(rng.random(n_rows) < 0.1, np.nan, rng.normal(size=n_rows)),
+            "town": rng.choice(["Bern", "$5 or $x_^", None], n_rows),
+            "sold": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, n_rows), "D"),
+            "note": [" ".join(rng.choice(words, 5)) for _ in range(n_rows)],
+            "photo": list(photos),
+        }
+    )
+    label = frame.area.fillna(0) * (1 + 2 * (frame.town == "Bern")) + frame.sold.dt.year - 2020
+    return frame, label + 2 * frame.note.str.contains("garden") + photos[:, 0]
+
+
 def dataset(n_rows=240, seed=0, **fields):
     return nnboost.Dataset(*table(n_rows, seed), **fields)
 

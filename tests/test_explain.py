@@ -1,11 +1,16 @@
 """Attributions, importances and shape functions of trained models."""
 
+from itertools import permutations, product
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from small_tasks import flats
 
 import nnboost
+from nnboost._explain import explanation
+from nnboost._utils import logs
 
 SMALL = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
 
@@ -83,11 +88,123 @@ def test_a_model_that_continues_trees_is_explained_whole(table):
     assert np.corrcoef(found[:, 0], trees.predict(rows, pred_contrib=True)[:, 0])[0, 1] > 0.95
 
 
-def test_shap_explains_predict(table, monkeypatch):
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling shap takes longer than this file
-    shap = pytest.importorskip("shap")
-    frame = table[0][["strong", "noise"]].fillna(0)
-    booster = nnboost.train(SMALL, nnboost.Dataset(frame, table[1]), 3)
-    found = shap.Explainer(booster.predict, frame.head(20))(frame.tail(3))
-    totals = found.values.sum(axis=1) + found.base_values
-    np.testing.assert_allclose(totals, booster.predict(frame.tail(3)), atol=1e-6)
+def test_a_common_level_has_a_contribution_as_in_lightgbm():
+    lightgbm, rng = pytest.importorskip("lightgbm"), np.random.default_rng(0)
+    frame = pd.DataFrame({"sex": pd.Categorical(rng.choice(list("mmf"), 600))})
+    frame["age"] = rng.exponential(size=600)
+    label = (frame.sex == "m") + frame.age
+    trees = lightgbm.train({"verbosity": -1, "min_data_in_leaf": 2}, lightgbm.Dataset(frame, label))
+    ours = nnboost.train(SMALL, nnboost.Dataset(frame, label), 1, init_model=trees)
+    found, expected = (
+        model.predict(frame[:50], 0, 100, pred_contrib=True) for model in (ours, trees)
+    )
+    assert abs(found - expected).mean(axis=0).max() < 0.03
+
+
+def test_the_table_of_shape_functions_rebuilds_an_additive_model():
+    lightgbm, rng = pytest.importorskip("lightgbm"), np.random.default_rng(0)
+    frame = pd.DataFrame({"rooms": rng.choice([1, 2, 3, 5, np.nan], 200)})
+    frame["town"] = pd.Categorical(rng.choice(["x", "y", None], 200))
+    label = frame.rooms.fillna(9) * (1 + (frame.town == "x"))
+    stumps = lightgbm.train({"verbosity": -1, "num_leaves": 2}, lightgbm.Dataset(frame, label))
+    booster = nnboost.train(SMALL, nnboost.Dataset(frame, label), 1, init_model=stumps)
+    booster.best_iteration = stumps.current_iteration()
+    table = booster.shape_functions()
+    assert table.columns.tolist() == ["column", "value", "effect"]
+    assert table["value"].tolist() == [None, 1, 2, 3, 5, None, "x", "y", None]
+    effects = {(row.column, row.value): row.effect for row in table[1:].itertuples()}
+    cells = np.where(frame.isna(), None, frame)
+    looked_up = [[effects["rooms", a], effects["town", b], table.effect[0]] for a, b in cells]
+    np.testing.assert_allclose(np.sum(looked_up, axis=1), stumps.predict(frame), atol=1e-6)
+    np.testing.assert_allclose(looked_up, booster.predict(frame, pred_contrib=True), atol=1e-6)
+    with pytest.raises(nnboost.NNBoostError, match="did you mean 'town'"):
+        booster.shape_functions("twon")
+
+
+@pytest.fixture(scope="module")
+def shap():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling shap takes longer than this file
+        return pytest.importorskip("shap")
+
+
+@pytest.fixture(scope="module")
+def raw():
+    frame, label = flats()
+    return nnboost.train(SMALL, nnboost.Dataset(frame, label), 3), flats(30, seed=1)[0]
+
+
+def test_an_explanation_has_the_contributions_and_shap_plots_it(shap, raw):
+    from matplotlib import pyplot
+
+    booster, rows = raw
+    found = booster.explain(rows.assign(town=["Ur", *rows.town[1:]]))
+    assert found.feature_names == list(rows)
+    assert found.display_data[0, 1] == "Ur"
+    assert found.display_data[5, 2] == rows.sold[5]
+    expected = booster.predict(rows, pred_contrib=True)
+    np.testing.assert_allclose(np.c_[found.values, found.base_values][1:], expected[1:], atol=1e-6)
+    pyplot.switch_backend("agg")
+    for plot in (
+        lambda: shap.plots.beeswarm(found, show=False),
+        lambda: shap.plots.waterfall(found[0], show=False),
+        lambda: shap.plots.scatter(found[:, "town"], color=found[:, "sold"], show=False),
+    ):
+        plot()
+        pyplot.gcf().canvas.draw()
+        assert pyplot.gcf().axes[0].has_data()
+        labels = [label.get_text() for label in pyplot.gcf().axes[0].get_xticklabels()]
+        pyplot.close()
+    assert {"Ur", "Bern", "missing"} <= set(labels)
+
+
+def test_a_text_or_a_vector_is_measured_from_an_empty_cell(raw):
+    booster, rows = raw
+    found = booster.predict(rows.assign(note=None, photo=None), pred_contrib=True)
+    assert not found[:, 3:5].any()
+    found = booster.predict(rows, pred_contrib=True)
+    np.testing.assert_allclose(found.sum(axis=1), booster.predict(rows), atol=1e-5)
+
+
+def test_a_small_table_gets_the_exact_values_for_its_background(shap, raw):
+    booster, rows = raw
+    row, background = rows[:1], flats(6, seed=2)[0]
+    subsets = list(product([False, True], repeat=5))
+    mixed = [
+        background.assign(**{name: [row[name][0]] * 6 for name in rows.columns[list(s)]})
+        for s in subsets
+    ]
+    worth = dict(
+        zip(subsets, booster.predict(pd.concat(mixed)).reshape(32, 6).mean(1), strict=True)
+    )
+    expected = np.zeros(5)
+    for order in permutations(range(5)):
+        steps = [worth[tuple(j in order[:n] for j in range(5))] for n in range(6)]
+        expected[list(order)] += np.diff(steps) / 120
+    np.testing.assert_allclose(booster.explain(row, background).values[0], expected, atol=1e-5)
+    matrix = booster.explain(row, background, interactions=True).values[0]
+    np.testing.assert_allclose(matrix.sum(axis=0), expected, atol=1e-5)
+
+
+def test_a_classifier_explains_each_class(shap, table):
+    frame, label = table
+    model = nnboost.NNBoostClassifier(n_estimators=2, **SMALL).fit(
+        frame, np.digitize(label, [0, 2])
+    )
+    found = model.explain(frame[:5], interactions=True)
+    assert found.shape == (5, 4, 4, 3)
+    totals = found.values.sum(axis=(1, 2)) + found.base_values
+    np.testing.assert_allclose(totals, model.predict(frame[:5], raw_score=True), atol=1e-5)
+    with pytest.raises(nnboost.NNBoostError, match="background has no rows"):
+        model.explain(frame[:5], frame[:0])
+
+
+def test_long_work_shows_progress_and_too_much_is_refused(shap, raw, monkeypatch, capsys):
+    booster, rows = raw
+    monkeypatch.setattr(logs, "is_watched", lambda: True)
+    monkeypatch.setattr(explanation, "_QUIET_SECONDS", 0)
+    booster.explain(rows)
+    assert "30/30" in capsys.readouterr().err
+    monkeypatch.setattr(explanation, "_MOST_VALUES", 500)
+    with pytest.raises(nnboost.NNBoostError, match="fewer rows"):
+        booster.explain(rows, interactions=True)

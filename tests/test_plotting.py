@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from small_tasks import small
 
 import nnboost
 from nnboost import NNBoostError
@@ -44,6 +45,23 @@ def test_the_bars_can_be_chosen(model):
     assert ax.get_title() == ""
 
 
+def test_a_shape_function_is_drawn_as_a_curve_or_as_bars(model):
+    ax = nnboost.plot_shape_function(model, "$a^$")
+    ax.figure.canvas.draw()
+    x, y = ax.lines[0].get_data()
+    assert list(y) == model.booster_.shape_functions("$a^$")["effect"][1:-1].tolist()
+    assert np.corrcoef(x, y)[0, 1] > 0.9
+
+    frame = pd.DataFrame({"kind": ["$a^$", "b"] * 50, "day": pd.date_range("2020", periods=100)})
+    targets = np.tile([[1, 0], [0, 1]], (50, 1))
+    booster = nnboost.train(small(), nnboost.Dataset(frame, targets), 3)
+    ax = nnboost.plot_shape_function(booster, "kind")
+    ax.figure.canvas.draw()
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["b", "$a^$"]
+    assert [np.sign(bar.get_width()) for bar in ax.patches] == [-1, 1, 1, -1]
+    assert nnboost.plot_shape_function(booster, "day").lines[1].get_xdata()[0] == frame.day[0]
+
+
 def test_lines_are_the_recorded_metric(model):
     ax = nnboost.plot_metric(model, "l1")
     curves = {line.get_label(): list(line.get_ydata()) for line in ax.lines}
@@ -67,5 +85,5 @@ def test_mistakes_are_named_before_a_figure_opens(model):
 
 @pytest.mark.parametrize("name", ["plot_tree", "create_tree_digraph", "plot_split_value_histogram"])
 def test_tree_plots_name_the_nearest_thing(model, name):
-    with pytest.raises(NNBoostError, match=r"needs trees.*(plot_importance|to_onnx|pred_contrib)"):
+    with pytest.raises(NNBoostError, match=r"needs trees.*(plot_importance|to_onnx|plot_shape)"):
         getattr(nnboost, name)(model)

@@ -59,8 +59,10 @@ def _cells(columns: TableColumns) -> tuple[Floats, NDArray[np.object_]]:
             continue
         index, strings = columns.texts(everything, column)
         shown[:, column] = np.array([*map(_short, strings), "missing"], object)[index]
-        is_unseen = (index >= 0) & np.isnan(numbers[:, column])
-        numbers[is_unseen, column] = len(labels) + index[is_unseen]
+        # Known levels in their order, then unseen ones, then a place for the missing.
+        later = len(labels) + np.where(index < 0, len(strings), index)
+        places = np.where(np.isnan(numbers[:, column]), later, numbers[:, column])
+        numbers[:, column] = np.unique(places, return_inverse=True)[1]
     return numbers, shown
 
 

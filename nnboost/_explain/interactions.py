@@ -14,31 +14,35 @@ Pair = tuple[int, int]
 
 #: Interactions are measured for this many pairs, the strongest among this many columns.
 _MOST_PAIRS, _MOST_PAIRED_COLUMNS = 66, 24
-_WIDE_ANCHORS, _SCREENING_ROWS = 4, 64
+_WIDE_ANCHORS, _SAMPLE_ROWS = 4, 96
 
 
 class Interactions:
     """The interactions of the strongest pairs of columns, against an explainer's background."""
 
     def __init__(self, explainer: Explainer) -> None:
-        self._explainer = explainer
+        self._explainer, background = explainer, explainer.background
+        self._sample = background.take(sample_of_rows(background.n_rows, _SAMPLE_ROWS))
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        explainer, background = self._explainer, self._explainer.background
+        explainer = self._explainer
         columns = np.arange(explainer.n_columns)
         if len(columns) > _MOST_PAIRED_COLUMNS:
             columns = np.argsort(-explainer.sizes().sum(axis=1), kind="stable")
         pairs = list(combinations(sorted(columns[:_MOST_PAIRED_COLUMNS].tolist()), 2))
         if len(pairs) <= _MOST_PAIRS:
             return pairs
-        rows = background.take(sample_of_rows(background.n_rows, _SCREENING_ROWS))
-        sizes = abs(self._plan_for(pairs, explainer.strata(2)).run(rows)).sum(axis=(0, 2))
+        sizes = abs(self._plan_for(pairs, explainer.strata(2)).run(self._sample)).sum(axis=(0, 2))
         return [pairs[i] for i in np.argsort(-sizes, kind="stable")[:_MOST_PAIRS]]
 
-    def halves(self, rows: PatchedRows) -> Floats:
-        """(rows, pairs, outputs): what each column of a pair owes to their interaction."""
-        return self._plan.run(rows) - self._offsets
+    def sizes(self) -> dict[Pair, float]:
+        """Each pair's mean absolute interaction, both halves, over some rows of the background."""
+        if not self.pairs:
+            return {}
+        halves = self._plan.run(self._sample)
+        sizes = 2 * abs(halves - halves.mean(axis=0)).sum(axis=2).mean(axis=0)
+        return dict(zip(self.pairs, sizes, strict=True))
 
     def spread(self, rows: PatchedRows, values: Floats) -> Floats:
         """Move each pair's interaction out of its columns' values, which become the diagonal."""
@@ -46,7 +50,8 @@ class Interactions:
         matrices = np.zeros((len(values), len(diagonal), *values.shape[1:]))
         if self.pairs:
             first, second = np.transpose(self.pairs)
-            matrices[:, first, second] = matrices[:, second, first] = self.halves(rows)
+            halves = self._plan.run(rows) - self._offsets
+            matrices[:, first, second] = matrices[:, second, first] = halves
         matrices[:, diagonal, diagonal] = values - matrices.sum(axis=2)
         return matrices
 

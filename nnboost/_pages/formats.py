@@ -21,6 +21,15 @@ def percent(share: float) -> str:
     return f"{share:.2%}" if abs(share) < 0.01 else f"{share:.1%}"
 
 
+def share(part: float) -> str:
+    """A share of some rows, in which none at all looks different from a few."""
+    return "0" if part == 0 else "<0.1%" if part < 0.001 else f"{part:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def ratio(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:.3f}"
 

@@ -1,6 +1,7 @@
 """A Booster's methods for those who review a model."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,8 @@ import pandas as pd
 from nnboost._explain.drift import drift
 from nnboost._explain.effects import effects_table
 from nnboost._explain.explainer import Explainer
-from nnboost.booster._base import BoosterBase, read_rows
+from nnboost._utils.files import write_atomically
+from nnboost.booster._base import BoosterBase, StrPath, read_rows
 from nnboost.errors import NNBoostError, nearest
 
 
@@ -77,3 +79,32 @@ class ExaminingMixin(BoosterBase):
             `unseen` and `out_of_range` are shares of the rows.
         """
         return drift(self._predictor.summary, read_rows(self._predictor, data))
+
+    def report(self, data: Any = None, path: StrPath = "report.html", *, label: Any = None) -> Path:
+        """Write one HTML page about the model, which needs no network.
+
+        It has the columns, settings, importances, effects, interactions and words that matter.
+        Data adds drift, and labels add calibration or residuals, and lift.
+
+        Args:
+            data: Rows, as `predict` takes them, or a Dataset, whose labels, weights and initial
+                scores count. With None the page shows what the model alone can.
+            path: Where to write.
+            label: The rows' labels, as a Dataset takes them, or the name of their column in `data`.
+
+        Returns:
+            The path.
+        """
+        from nnboost._report import Report
+        from nnboost._report.accuracy import read_outcomes
+
+        predictor, columns, outcomes = self._rounds(None), None, None
+        if data is not None:
+            columns = read_rows(predictor, data)
+            outcomes = read_outcomes(data, label, columns.n_rows, self._notes.get("classes", []))
+        elif label is not None:
+            raise NNBoostError("A label needs the data that it belongs to")
+        explainer = self._explainer(predictor.model, self._hardware)
+        report = Report(predictor, self._notes, explainer, self._hardware, columns, outcomes)
+        write_atomically(path, report.html().encode(errors="replace"))
+        return Path(path)

@@ -1,0 +1,228 @@
+"""One self-contained page about a model, for those who review it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import nnboost
+from nnboost._data.patched_rows import differs
+from nnboost._data.views import TableColumns
+from nnboost._explain.cells import as_given, kind_of
+from nnboost._explain.drift import drift
+from nnboost._explain.effects import Effect, word_effects
+from nnboost._explain.explainer import Explainer, sample_of_rows
+from nnboost._explain.interactions import Interactions
+from nnboost._explain.shapley import Floats, Integers
+from nnboost._model.file import saved_params
+from nnboost._model.predictor import Predictor
+from nnboost._pages import formats, render
+from nnboost._report import charts
+from nnboost._report.accuracy import Accuracy, Outcomes
+from nnboost._utils.hardware import Hardware
+
+_MOST_OUTPUTS, _MOST_EFFECTS, _MOST_BARS, _MOST_LISTED = 4, 9, 12, 200
+_EXPLAINED_ROWS, _READ_TEXTS = 300, 5000
+#: Each mixture for a pair's interaction is a dense row.
+_WIDEST_PAIRED = 2000
+#: An effect below this share of all is rounding.
+_NEGLIGIBLE = 1e-4
+#: A column with no more values than this gets a bar for each, not a curve.
+_FEW_VALUES = 4
+#: By custom, a population stability index above the first is some drift, and above the second much.
+_PSI_LIMITS = 0.1, 0.25
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Some levels or words, with a note on how common each is and its effect on each output."""
+
+    labels: list[str]
+    notes: list[str]
+    values: Floats
+
+    @property
+    def reach(self) -> float:
+        return abs(self.values).max() or 1.0
+
+
+class Report:
+    """What the page shows. Without `columns` that is only what the model itself holds."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        notes: Mapping[str, Any],
+        explainer: Explainer,
+        hardware: Hardware,
+        columns: TableColumns | None,
+        outcomes: Outcomes | None,
+    ) -> None:
+        self.predictor, self.schema, self.summary = predictor, predictor.schema, predictor.summary
+        self.columns, self._explainer, self._notes = columns, explainer, notes
+        self.drift = None if columns is None else drift(self.summary, columns).reset_index()
+        rows = None
+        if columns is not None:
+            rows = explainer.anchors.read(columns, sample_of_rows(columns.n_rows, _EXPLAINED_ROWS))
+        sizes = explainer.sizes(rows)
+        self.sizes, self.total = sizes.sum(axis=1), sizes.sum()
+        self.ranked: list[int] = np.argsort(-self.sizes, kind="stable")[:_MOST_LISTED].tolist()
+        self.used = [i for i in self.ranked if self.sizes[i] > _NEGLIGIBLE * self.total]
+        #: The outputs that are shown, with their names.
+        largest = np.argsort(-sizes.sum(axis=0), kind="stable")[:_MOST_OUTPUTS]
+        self.outputs = {k: self._output_name(k) for k in sorted(largest.tolist())}
+        self.accuracy = None
+        if columns is not None and outcomes is not None:
+            scores = predictor.model.scores(columns, hardware)
+            self.accuracy = Accuracy(predictor.link, scores, outcomes, self.outputs)
+
+    def html(self) -> str:
+        values = {"version": nnboost.__version__, "psi_limits": _PSI_LIMITS, "charts": charts}
+        return render(__name__, "index.html", report=self, **values)
+
+    @property
+    def headline(self) -> str:
+        target, n_columns = self._notes.get("target"), len(self.schema.names)
+        columns = formats.counted(n_columns, "column")
+        objective = self.predictor.params.objective_name
+        return (
+            f"A model of {target} from {columns}"
+            if target
+            else f"A model from {columns}: {objective}"
+        )
+
+    @property
+    def findings(self) -> list[str]:
+        names, top = self.schema.names, self.used[:3]
+        found = ["Every row gets the same score."]
+        if top:
+            share = self.sizes[top].sum() / self.total
+            listed = ", ".join(names[i] for i in top)
+            found = [f"The score moves most with {listed}: {share:.0%} of all importance."]
+        if self.accuracy:
+            figures = ", ".join(f"{name} {value}" for name, value in self.accuracy.figures.items())
+            found += [f"On the given rows: {figures}."] * bool(figures)
+        if self.drift is not None:
+            moved = self.drifted.loc[self.drifted["psi"] > _PSI_LIMITS[1], "column"].tolist()
+            listed = ", ".join(moved[:5]) + " and more" * (len(moved) > 5)
+            found.append(f"Much drift in {listed}." if moved else "No column has drifted much.")
+        return found
+
+    @cached_property
+    def drifted(self) -> pd.DataFrame:
+        assert self.drift is not None
+        return self.drift.dropna().nlargest(_MOST_LISTED, "psi")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        methods = dict.fromkeys(term.method for term in self.predictor.model.terms)
+        chosen = saved_params(self.predictor.params)
+        chosen.pop("num_iterations", None)
+        chosen["boosting"] = " + ".join(methods) or chosen["boosting"]
+        return chosen | {"rounds": self.predictor.n_rounds}
+
+    def reading(self, column: int) -> tuple[str, str, str]:
+        """A column's kind, its values in training, and the share of them that was missing."""
+        schema, summary, kind = self.schema, self.summary, kind_of(self.schema, column)
+        if column not in summary.measured:
+            return kind, "nearly always 0", ""
+        index = summary.measured.searchsorted(column)
+        if kind == "vector":
+            values = f"{schema.vectors[column]:,} numbers"
+        elif kind == "text":
+            values = formats.counted(len(schema.vocabularies[column]), "different cell")
+        elif kind == "category":
+            values = formats.counted(len(schema.vocabularies[column]), "level")
+        else:
+            values = " to ".join(dict.fromkeys(self._spelled(column, summary.ranges[index])))
+        return kind, values, formats.share(summary.missing_shares[index])
+
+    @property
+    def effects(self) -> dict[int, Bars | str]:
+        """Bars or a chart for each main column. A vector's numbers mean nothing one by one."""
+        shapeless = {*self.schema.text, *self.schema.vectors}
+        return {
+            i: self._effect(i) for i in [i for i in self.used if i not in shapeless][:_MOST_EFFECTS]
+        }
+
+    @property
+    def words(self) -> dict[int, Bars]:
+        found = {i: self._words(i) for i in self.used if i in self.schema.text}
+        return {i: bars for i, bars in found.items() if bars.labels}
+
+    @property
+    def importances(self) -> list[tuple[str, float]]:
+        return [(self.schema.names[i], self.sizes[i]) for i in self.used[: 2 * _MOST_BARS]]
+
+    @cached_property
+    def pairs(self) -> list[tuple[str, float]] | None:
+        """The strongest interactions and their sizes, or None for too wide a model."""
+        if len(self.schema.names) > _WIDEST_PAIRED:
+            return None
+        names, sizes = self.schema.names, Interactions(self._explainer).sizes()
+        ranked = sorted(sizes.items(), key=lambda item: -item[1])[:_MOST_BARS]
+        return [
+            (f"{names[i]} × {names[j]}", size)
+            for (i, j), size in ranked
+            if size > _NEGLIGIBLE * self.total
+        ]
+
+    def _effect(self, column: int) -> Bars | str:
+        schema, quantiles = self.schema, self.summary.quantiles(column)
+        if column in schema.categorical:
+            shares = self.summary.shares_of_levels(column)
+            commonest = np.sort(np.argsort(-shares, kind="stable")[:_MOST_BARS])
+            effect = Effect.of(self._explainer, column, commonest.astype(np.float64))
+            order = np.argsort(-effect.values[:, min(self.outputs)], kind="stable")
+            return self._bars(column, effect, np.r_[shares[commonest], 1 - shares.sum()], order)
+        effect = Effect.of(self._explainer, column)
+        if len(effect.grid) > 1 + (_MOST_BARS if column in schema.vocabularies else _FEW_VALUES):
+            return charts.effect(effect, quantiles, self.outputs, column in schema.types.dates)
+        shares = 1 - differs(quantiles, effect.grid[:, None]).mean(axis=1)
+        return self._bars(column, effect, shares, np.arange(len(shares)))
+
+    def _bars(self, column: int, effect: Effect, shares: Floats, order: Integers) -> Bars:
+        shown = order[(~np.isnan(effect.grid) | (shares > _NEGLIGIBLE))[order]]
+        notes = [formats.share(max(share, _NEGLIGIBLE)) for share in shares[shown]]
+        values = effect.values[shown][:, list(self.outputs)]
+        return Bars(self._spelled(column, effect.grid[shown]), notes, values)
+
+    def _words(self, column: int) -> Bars:
+        if self.columns is None:
+            stored = self.schema.vocabularies[column]
+            texts = [str(stored[i]) for i in sample_of_rows(len(stored), _READ_TEXTS)]
+        else:
+            _, texts = self.columns.texts(sample_of_rows(self.columns.n_rows, _READ_TEXTS), column)
+        words, counts, effects = word_effects(self._explainer, column, texts)
+        values = effects[:, list(self.outputs)]
+        sizes = abs(values).max(axis=1)
+        shown = np.argsort(-sizes)[: min(2 * _MOST_BARS, (sizes > _NEGLIGIBLE * self.total).sum())]
+        shown = shown[np.argsort(-values[shown, 0])]
+        notes = [formats.share(counts[i] / len(texts)) for i in shown]
+        return Bars([words[i] for i in shown], notes, values[shown])
+
+    def _spelled(self, column: int, cells: Floats) -> list[str]:
+        def spell(cell: Any) -> str:
+            if isinstance(cell, pd.Timestamp):
+                return str(cell.round("s")).removesuffix(" 00:00:00")
+            is_measure = isinstance(cell, float) and column not in self.schema.vocabularies
+            return (
+                "(missing)" if cell is None else formats.number(cell) if is_measure else str(cell)
+            )
+
+        return list(map(spell, as_given(self.schema, column, cells)))
+
+    def _output_name(self, output: int) -> str:
+        params, n_outputs = self.predictor.params, self.predictor.model.n_outputs
+        if n_outputs == 1:
+            return ""
+        if len(classes := self._notes.get("classes", ())) == n_outputs:
+            return str(classes[output])
+        if params.objective_name == "normal":
+            return ("mean", "log deviation")[output]
+        if params.objective_name == "quantile" and isinstance(params.alpha, tuple):
+            return f"quantile {params.alpha[output]}"
+        return f"{'class' if params.num_class > 1 else 'output'} {output}"
