@@ -13,7 +13,7 @@ from nnboost._data import sources
 from nnboost._data.fields import FIELDS, checked, subset_of
 from nnboost._data.labels import Label
 from nnboost._data.options import DATA_PARAMS, data_options, find_columns, find_text_columns
-from nnboost._data.schema import default_names
+from nnboost._data.schema import Schema, default_names
 from nnboost._data.tables import TYPED, DatasetContents, Sequence, SideBySide, Subset, Table
 from nnboost.errors import NNBoostError, nearest
 from nnboost_adapters import lightgbm, xgboost
@@ -119,11 +119,15 @@ class Dataset:
         Raises:
             NNBoostError: The data or a field cannot be used. The Dataset is then unchanged.
         """
+        return self._construct(None)
+
+    def _construct(self, schema: Schema | None) -> Self:
+        """Construct. A file's cells are read as `schema` says, or else as the reference's were."""
         if self._table is not None:
             return self
         if self.reference is not None and not hasattr(self.reference, "get_label"):
             raise TypeError("Reference dataset should be None or dataset instance")
-        loaded = self._load()
+        loaded = self._load(schema)
         table = loaded.table
         if table.n_rows == 0 or table.n_columns == 0:
             raise NNBoostError(
@@ -615,7 +619,7 @@ class Dataset:
             given = [name for name in self.feature_name if name in theirs]
         return find_text_columns(given, self.feature_name, table.names)
 
-    def _load(self) -> DatasetContents:
+    def _load(self, schema: Schema | None) -> DatasetContents:
         parent = self.reference if isinstance(self.reference, Dataset) else None
         if self.used_indices is not None and parent is not None:
             return parent._select(np.array(self.used_indices, np.int64))
@@ -629,7 +633,7 @@ class Dataset:
         if not _is_auto(self.text_feature):
             options["text_feature"] = self.text_feature
         names = None if _is_auto(self.feature_name) else list(self.feature_name)
-        reference = None if parent is None else parent._contents()
+        reference = schema or (None if parent is None else parent._contents())
         return storage.load(self.data, options, names, self.label is not None, reference)
 
     def _select(self, rows: NDArray[np.int64]) -> DatasetContents:

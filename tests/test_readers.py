@@ -56,6 +56,18 @@ SAVED = {
     "markers": CLEAN.replace(",,NA", ",#N/A,NA"),
     "money": CLEAN.replace("1250.5", '"$1,250.50"').replace("-2.25", "($2.25)"),
     "day first": CLEAN.replace("2024-01-31", "31/01/2024").replace("2024-02-01", "1/2/2024"),
+    "dollars": CLEAN.replace("1250.5", '"US$1,250.50"').replace("-2.25", " $(2.25)"),
+    "units": CLEAN.replace(",3,", ",3 m²,").replace(",5,", ",5M²,").replace("-2.25", "2.25-"),
+    "zones": CLEAN.replace("-31", "-31 00:00:00 UTC").replace("02-01", "01-31 7:00 PM -05:00"),
+    "month names": CLEAN.replace("2024-01-31", '"Wed, Jan 31st, 2024"').replace(
+        "2024-02-01", "01FEB24"
+    ),
+    "aligned": (
+        "  price area  town  sold\n"
+        "1,250.5    3  Köln  31 Jan 2024\n"
+        "  -2.25       NA     1 Feb 2024\n"
+        "      7    5\n"
+    ),
     "month first": CLEAN.replace("2024-01-31", "1/31/24").replace("2024-02-01", "2/1/24 0:00"),
 }
 
@@ -71,8 +83,12 @@ def test_a_file_as_spreadsheets_save_it_reads_like_the_clean_one(write, content)
     [
         ("a,b\n1,2\n3,4\n5,oops\n", "'b' has 'oops' in data row 3, among numbers"),
         ("a\n" + "unknown\n" * 20 + "".join(f"{i}.5\n" for i in range(10)), "'unknown'.*numbers"),
-        ("a,b\n" + "".join(f"1,{i}.5 kg\n" for i in range(10)), "'0.5 kg'.*text attached"),
-        ("a,b\n" + "".join(f"1,'{i}\n" for i in range(10)), "data row 1.*text attached"),
+        ("a,b\n1,9 lb\n" + "".join(f"1,{i}.5 kg\n" for i in range(30)), "'0.5 kg'|'9 lb'"),
+        ("a,b\n1,950\n" + "".join(f"1,{i}.5k\n" for i in range(10)), "'950' in data row 1.*'k'"),
+        ("a,b\n1,$5\n2,$6\n3,€7\n", r"'€7' in data row 3.*in '\$'"),
+        ("% Flats\n\n@RELATION flats\n@attribute a numeric\n@data\n1\n", "ARFF"),
+        ("a,b\nx,1\ny,2\nz,4\nGrand total,7\n", "data row 4, holds the totals"),
+        ("a,b,c\n" + "x,1,2.5\n" * 20 + "Gesamt,20,50\n", "data row 21, holds the totals"),
         ("a;b\n1;2.5\n3;4,5\n5;6.5\n", "'4,5' in data row 2"),
         ('a,b\n1,"1,234"\n2,5\n', "'1,234'.*decimals or thousands"),
         ("a;b\n1;1.234\n", "'1.234'.*decimals or thousands"),

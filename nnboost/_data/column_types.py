@@ -1,11 +1,15 @@
 """Infers, from every rank's training rows, what each column is and which labels it has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, count, product
 from typing import Any, TypeVar
 
-from nnboost._data.labels import Label, in_order, shortened
+import numpy as np
+
+from nnboost._data.labels import Label, folded, in_order, shortened
+from nnboost._data.notation import DoubtError, Notation, Survey, Typing
 from nnboost._data.prose import reads_as_text
 from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Table
 from nnboost._utils import logs
@@ -13,6 +17,10 @@ from nnboost.errors import NNBoostError
 
 T = TypeVar("T")
 Gather = Callable[[Any], list[Any]]
+
+_BLOCK_CELLS = 1 << 20
+#: Among more labels, keys differ in letter case by chance.
+_MOST_LABELS_COMPARED = 1000
 
 
 @dataclass
@@ -29,6 +37,8 @@ class ColumnTypes:
     text: list[int] = field(default_factory=list)
     #: The length of each column of vectors. It is also among the categories, with no labels.
     vectors: dict[int, int] = field(default_factory=dict)
+    #: The columns that had no value. They count as numbers, and anything else in them is missing.
+    empty: frozenset[int] = frozenset()
 
 
 def on_every_rank(gather: Gather, compute: Callable[[], T]) -> list[T]:
@@ -45,17 +55,27 @@ def on_every_rank(gather: Gather, compute: Callable[[], T]) -> list[T]:
     return [result for result, _ in outcomes]
 
 
-def infer_column_types(contents: DatasetContents, names: list[str], gather: Gather) -> ColumnTypes:
-    """Find the type and labels of each column, from the rows that all ranks hold together."""
+def infer_column_types(
+    contents: DatasetContents, names: list[str], gather: Gather, only: Set[int] | None = None
+) -> tuple[ColumnTypes, dict[int, Notation]]:
+    """Find the type, labels and notation of each column, from the rows of all ranks together.
+
+    With `only`, the other columns are not looked at.
+    """
     table = contents.table
     kinds = _agreed_kinds(table, names, gather)
-    categorical = sorted({*contents.categorical_positions(kinds), *(contents.text or ())})
-    typed = [i for i, kind in enumerate(kinds) if kind in TYPED]
-    seen = on_every_rank(gather, lambda: {i: _observed(table, i, names[i]) for i in categorical})
-    listed = gather({i: table.declared(i) if table.kinds[i] in TYPED else [] for i in typed})
-    types = ColumnTypes()
-    types.categories = {i: in_order(label for rank in seen for label in rank[i]) for i in seen[0]}
-    types.vectors = _agreed_lengths(table, kinds, names, gather)
+    listed = {*contents.categorical_positions(kinds), *(contents.text or ())}
+    if only is not None:
+        kinds = [kind if i in only else Kind.NUMBER for i, kind in enumerate(kinds)]
+        listed &= only
+    kind_of: dict[int, Kind] = {i: kind for i, kind in enumerate(kinds) if kind is not Kind.NUMBER}
+    unlisted = [i for i, kind in kind_of.items() if kind is Kind.TEXT and i not in listed]
+    written = _written_values(table, unlisted, names, gather)
+    kind_of |= {i: Kind(form) for i, (form, _) in written.items()}
+    categorical = listed | {i for i, kind in kind_of.items() if kind in (Kind.TEXT, Kind.VECTOR)}
+
+    types = ColumnTypes(vectors=_agreed_lengths(table, kinds, names, gather))
+    types.categories = observed_labels(table, sorted(categorical), names, gather)
     for i, labels in types.categories.items():
         is_named = contents.text is not None and i in contents.text
         if is_named and i in types.vectors:
@@ -63,14 +83,79 @@ def infer_column_types(contents: DatasetContents, names: list[str], gather: Gath
         if is_named or (contents.text is None and reads_as_text(labels, kinds[i] in TYPED)):
             types.text.append(i)
             types.categories[i] = in_order(shortened(labels))
-    types.dates = [i for i, kind in enumerate(kinds) if kind is Kind.DATE and i not in seen[0]]
+        elif i in unlisted:
+            _report_letter_case(labels, names[i])
+    types.dates = [i for i, kind in kind_of.items() if kind is Kind.DATE and i not in categorical]
+    typed = [i for i, kind in kind_of.items() if kind in TYPED]
+    ranks = gather({i: table.declared(i) if table.kinds[i] in TYPED else [] for i in typed})
     for i in typed:
-        must_keep_order = kinds[i] is Kind.ORDERED and i not in types.categories
-        types.declared[i] = _merged([rank[i] for rank in listed], names[i], must_keep_order)
+        must_keep_order = kinds[i] is Kind.ORDERED and i not in categorical
+        types.declared[i] = merged([rank[i] for rank in ranks], names[i], must_keep_order)
         if i in types.text:
             types.declared[i] = list(dict.fromkeys(shortened(types.declared[i])))
-    types.ordinals = {i: types.declared[i] for i in typed if i not in types.categories}
-    return types
+    types.ordinals = {i: types.declared[i] for i in typed if i not in categorical}
+    empty = frozenset.intersection(*on_every_rank(gather, lambda: _empty_columns(table, only)))
+    types.empty = empty.difference(categorical, kind_of)
+    notations = {i: notation for i, (_, notation) in written.items() if notation != Notation()}
+    return types, gather(table.conventions.notations)[0] | notations
+
+
+def observed_labels(
+    table: Table, positions: list[int], names: Mapping[int, str] | list[str], gather: Gather
+) -> dict[int, list[Label]]:
+    """Return the labels that any rank has in each of these columns, in order."""
+    seen = on_every_rank(gather, lambda: [_observed(table, i, names[i]) for i in positions])
+    return {i: in_order(chain(*ranks)) for i, *ranks in zip(positions, *seen, strict=True)}
+
+
+def _written_values(
+    table: Table, positions: list[int], names: list[str], gather: Gather
+) -> dict[int, Typing]:
+    """Find the columns of text that spell numbers or dates. One that is in doubt stays labels."""
+
+    def own(position: int) -> Survey:
+        survey, whole = Survey(names[position]), table.whole  # so that all folds agree
+        for rows in whole.blocks():
+            index, labels = whole.levels(rows, position)
+            counts = np.bincount(index + 1, minlength=len(labels) + 1)[1:].tolist()
+            survey.add(zip(labels, count(rows.start), counts))
+        return survey
+
+    first, *others = on_every_rank(gather, lambda: {i: own(i) for i in positions})
+    for rank, i in product(others, positions):
+        first[i].merge(rank[i])
+    surveys = {i: survey for i, survey in first.items() if survey.form in ("numbers", "dates")}
+    marks, written = {survey.sure_mark for survey in surveys.values()}, {}
+    for i, survey in surveys.items():
+        try:
+            written[i] = survey.form, survey.notation(survey.form, marks)
+        except DoubtError as doubt:
+            logs.warn(f"Column {names[i]!r} is read as labels, since it has {doubt.cell!r} {doubt}")
+    return written
+
+
+def _empty_columns(table: Table, only: Set[int] | None) -> frozenset[int]:
+    """Find the columns of numbers that have none, and so could hold anything later."""
+    if table.is_sparse:
+        return frozenset()
+    candidates = range(table.n_columns) if only is None else sorted(only)
+    empty = np.array([i for i in candidates if table.kinds[i] is Kind.NUMBER], np.int64)
+    start = 0
+    while len(empty) and start < table.n_rows:
+        stop = start + 1 + min(8 * start, _BLOCK_CELLS // len(empty))
+        empty, start = empty[np.isnan(table.numbers(slice(start, stop), empty)).all(axis=0)], stop
+    return frozenset(empty.tolist())
+
+
+def _report_letter_case(labels: list[Label], name: str) -> None:
+    first: dict[str, str] = {}
+    for label in labels if len(labels) <= _MOST_LABELS_COMPARED else ():
+        if isinstance(label, str) and (other := first.setdefault(folded(label), label)) != label:
+            logs.warn(
+                f"Column {name!r} has both {other!r} and {label!r}, which are learned as different "
+                "labels. If that is meant, name the column as categorical"
+            )
+            return
 
 
 def _agreed_kinds(table: Table, names: list[str], gather: Gather) -> list[Kind]:
@@ -124,7 +209,7 @@ def _observed(table: Table, position: int, name: str) -> list[Label]:
     return labels
 
 
-def _merged(lists: list[list[Label]], name: str, must_keep_order: bool) -> list[Label]:
+def merged(lists: list[list[Label]], name: str, must_keep_order: bool) -> list[Label]:
     """Return one list of declared categories, in an order that contradicts no rank's."""
     longest = max(lists, key=len)
     if all(labels == longest for labels in lists):

@@ -1,6 +1,6 @@
-"""Rules for missing and binned values, which a model keeps from its training data."""
+"""Rules for missing, binned and written values, which a model keeps from its training data."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from scipy.sparse import csr_array
 
+from nnboost._data.notation import Notation
+
 _SavedBins = tuple[int, list[float], list[float], float | None]
 _STATE = TypeAdapter(tuple[float | None, bool, bool, list[_SavedBins], int])
+_NOTATIONS = TypeAdapter(list[tuple[int, Notation]])
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ class Conventions:
     bins: dict[int, Bins] = field(default_factory=dict)
     #: Which column of a training file held the label.
     label_position: int = 0
+    #: How the numbers or dates of some columns were written as text.
+    notations: dict[int, Notation] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"notations": {}} | state)  # which release 0.1 did not have
 
     @cached_property
     def ignored(self) -> frozenset[int]:
@@ -82,14 +90,17 @@ class Conventions:
 
     def state(self) -> dict[str, Any]:
         bins = [[i, b.edges.tolist(), b.values.tolist(), b.missing] for i, b in self.bins.items()]
-        return {each.name: getattr(self, each.name) for each in fields(self)} | {"bins": bins}
+        notations = [[i, asdict(notation)] for i, notation in sorted(self.notations.items())]
+        plain = {each.name: getattr(self, each.name) for each in fields(self)}
+        return plain | {"bins": bins, "notations": notations}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         missing, absent_is_missing, missing_is_zero, saved, label_position = _STATE.validate_python(
-            [state[each.name] for each in fields(cls)]
+            [state[each.name] for each in fields(cls) if each.name != "notations"]
         )
         if any(len(values) != len(edges) + 1 for _, edges, values, _ in saved):
             raise ValueError("a column's bins do not match their edges")
         bins = {i: Bins(np.array(edges), np.array(values), nan) for i, edges, values, nan in saved}
-        return cls(missing, absent_is_missing, missing_is_zero, bins, label_position)
+        notations = dict(_NOTATIONS.validate_python(state.get("notations", [])))
+        return cls(missing, absent_is_missing, missing_is_zero, bins, label_position, notations)

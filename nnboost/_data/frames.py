@@ -10,9 +10,14 @@ from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
 from nnboost._data.columns import RowIndex
+from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label, to_labels
+from nnboost._data.notation import Notation
 from nnboost._data.tables import Kind, Levels, Positions, Table, levels_of
 from nnboost.errors import NNBoostError
+
+#: The key in a frame's `attrs` under which a file's reader says how each column was written.
+NOTATIONS = "nnboost.notations"
 
 # pandas charges for each column that it hands out. A frame this small is cheaper converted whole.
 _SMALL_FRAME_CELLS = 1 << 18
@@ -40,6 +45,9 @@ class Frame(Table):
             Kind.NUMBER if is_plain else self._kind(position)
             for position, is_plain in enumerate(self._is_plain.tolist())
         ]
+        if written := frame.attrs.get(NOTATIONS):
+            found = {i: written[name] for i, name in enumerate(frame.columns) if name in written}
+            self.conventions = Conventions(notations={i: Notation(**found[i]) for i in found})
 
     def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
         block = np.empty((self.count(rows), len(positions)))

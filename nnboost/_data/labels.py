@@ -1,7 +1,10 @@
 """Category labels: one plain form for each, and the vocabulary that numbers them."""
 
+import ast
+import contextlib
 import datetime
 import math
+import re
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
@@ -19,6 +22,9 @@ Texts = tuple[NDArray[np.int64], list[str]]
 #: The characters that are read of a cell in a text column.
 LONGEST_TEXT = 2000
 
+_STARTS_A_NUMBER = re.compile(r"\s*[-+.\d]")
+_TRUTH_VALUES = {"true": True, "false": False}
+
 
 def to_label(value: Any) -> Label:
     """Return the form in which a value is compared and saved, whichever library held it."""
@@ -34,7 +40,7 @@ def to_label(value: Any) -> Label:
         return int(number) if number.is_integer() else number
     if isinstance(value, np.integer | np.bool_):
         return value.item()
-    return str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def composed(text: str) -> str:
@@ -96,8 +102,9 @@ class Vocabulary:
     def codes(self, labels: list[Label], index: NDArray[np.int64]) -> NDArray[np.int64]:
         """The codes of `labels[index]`: −1 where the index is −1 or the label is unknown.
 
-        The number 7 and the text "7" find each other, as a file does not tell them apart. So do
-        the Unicode forms of one text.
+        Where no label is equal, the number 7 and the text "7" find each other, as a file does not
+        tell them apart. So do texts that differ in letter case, Unicode form or the spaces around
+        them, and numbers that differ in the width of their floats.
         """
         known = self._code_by_label
         codes = [known[label] if label in known else self._respelled(label) for label in labels]
@@ -109,32 +116,55 @@ class Vocabulary:
 
     def _respelled(self, label: Label) -> int:
         if not isinstance(label, str):
-            return self._code_by_spelling.get(label, -1)
-        as_number = self._code_by_label.get(_to_number(label), -1)
-        return self._code_by_spelling.get(composed(label), as_number)
+            return self._code_by_number.get(_narrowed(label), -1)
+        if (code := self._code_by_text.get(folded(label))) is not None:
+            return code
+        number = _to_number(label)
+        code = -1 if number is None else self._code_by_label.get(number, self._respelled(number))
+        return -1 if code < 0 or isinstance(self.labels[code], str) else code  # "1.10" is not "1.1"
 
     @cached_property
-    def _code_by_label(self) -> dict[Label | None, int]:
+    def _code_by_label(self) -> dict[Label, int]:
         return {label: code for code, label in enumerate(self.labels)}
 
     @cached_property
-    def _code_by_spelling(self) -> dict[Label, int]:
-        """Each label's code under its composed text, its cut text and the number that it spells."""
-        return {
-            spelling: code
-            for code, label in enumerate(self.labels)
-            for spelling in (
-                (composed(label), composed(label[:LONGEST_TEXT]), _to_number(label))
-                if type(label) is str
-                else [label]
-            )
-            if spelling is not None
-        }
+    def _code_by_text(self) -> dict[str, int]:
+        texts = ((label, code) for code, label in enumerate(self.labels) if isinstance(label, str))
+        return {folded(_without_quotes(label)): code for label, code in texts}
+
+    @cached_property
+    def _code_by_number(self) -> dict[Label, int]:
+        numbers = (_to_number(label) if isinstance(label, str) else label for label in self.labels)
+        return {_narrowed(each): code for code, each in enumerate(numbers) if each is not None}
+
+
+def folded(text: str) -> str:
+    """Return what a text has in common with its other spellings."""
+    return composed(text[:LONGEST_TEXT]).strip().casefold()
+
+
+def _without_quotes(label: str) -> str:
+    """Release 0.1 saved the bytes b"Bern" as the label "b'Bern'"."""
+    if label.startswith(("b'", 'b"')):
+        with contextlib.suppress(SyntaxError, ValueError):
+            return str(to_label(ast.literal_eval(label[:LONGEST_TEXT])))
+    return label
+
+
+def _narrowed(number: Label) -> Label:
+    """Return what a fraction has in common with its float32 and float16 copies."""
+    if not isinstance(number, float) or number.is_integer():
+        return number
+    if abs(number) < 1024 and float(half := np.float16(number)) == number:
+        number = float(str(half))
+    return float(np.float32(number)) if abs(number) < 2**16 else number
 
 
 def _to_number(text: str) -> Label | None:
+    if not _STARTS_A_NUMBER.match(text):
+        return _TRUTH_VALUES.get(text[:6].lower())
     try:
         number = int(text) if text.isdigit() else float(text)
     except ValueError:
-        return {"true": True, "false": False}.get(text.lower())
+        return None
     return number if isinstance(number, int) or math.isfinite(number) else None

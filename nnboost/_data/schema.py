@@ -1,6 +1,7 @@
 """A model's columns: their names, kinds and vocabularies, and how a table is matched to them."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,9 @@ from scipy import sparse
 from nnboost._data.column_types import ColumnTypes, Gather, infer_column_types, on_every_rank
 from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.conventions import Conventions
-from nnboost._data.frames import Frame
 from nnboost._data.labels import Label, Vocabulary, composed, saved_labels, saved_names
-from nnboost._data.sources import as_table, from_libsvm, is_path
+from nnboost._data.notation import AS_LABELS, Notation, Typing
+from nnboost._data.sources import as_table, is_path
 from nnboost._data.tables import MOST_COLUMNS, Kind, Matrix, Positions, SideBySide, Table
 from nnboost._data.views import TableColumns
 from nnboost._utils import logs
@@ -80,8 +81,8 @@ class Schema:
                 )
         if conventions.is_binned:
             logs.warn(f"{_ONLY_BINS} The model will bin its input in the same way. {_KEEP_RAW}")
-        types = infer_column_types(dataset._contents(), names, gather)
-        return cls(names, table_names, types, conventions)
+        types, notations = infer_column_types(dataset._contents(), names, gather)
+        return cls(names, table_names, types, replace(conventions, notations=notations))
 
     @property
     def pandas_categorical(self) -> list[list[Label]] | None:
@@ -99,17 +100,32 @@ class Schema:
             names[kinds.get(i, Kind.NUMBER)].append(name)
         return "\n".join(f"Read as {kind}: {_listed(own)}" for kind, own in names.items() if own)
 
+    def typings(self) -> dict[int, Typing]:
+        """How a later file's cells are to be read, in each column for which that is decided."""
+        notations, undecided = (
+            self.conventions.notations,
+            self.conventions.ignored | self.types.empty,
+        )
+        values: dict[int, Typing] = {
+            i: ("dates" if i in self.special else "numbers", notations.get(i, Notation()))
+            for i in self.numeric
+            if i not in undecided
+        }
+        return values | dict.fromkeys(self.vocabularies, AS_LABELS)
+
     def read(self, data: Any, header: bool | None = None) -> TableColumns:
         """Match a table, a Dataset or a file to the model's columns. No row is read yet."""
         if is_path(data):
-            return self._read_file(data, header)
+            from nnboost._data.file_rows import read_in_pieces  # a server may read no file
+
+            ((_, data),) = read_in_pieces(data, self, header, n_cells=None)
         if not hasattr(type(data), "_contents"):
             return self._view(as_table(data))
         contents = data._contents()
         if contents.table.conventions.is_binned and not self.conventions.is_binned:
             logs.warn(f"{_ONLY_BINS} Scores on it are approximate. {_KEEP_RAW}")
         if contents.table.names is None and set(contents.names or ()) == set(self.names):
-            return self._view(contents.table, self._positions(contents.names, len(self.names)))
+            return self._view(contents.table, self.positions(contents.names, len(self.names)))
         return self._view(contents.table)
 
     def to_matrix(self, columns: Columns, rows: RowIndex = slice(None)) -> NDArray[np.float64]:
@@ -141,6 +157,7 @@ class Schema:
             "conventions": self.conventions.state(),
             "text": list(self.text),
             "vectors": [[i, length] for i, length in self.vectors.items()],
+            "empty": sorted(self.types.empty),
         }
 
     @classmethod
@@ -153,7 +170,8 @@ class Schema:
             vocabularies = categories | ordinals
             declared = {i: saved_labels(own or vocabularies[i]) for i, own in state["declared"]}
             conventions = Conventions.from_state(state["conventions"])
-            special = [*categories, *ordinals, *state["dates"]]
+            dates, empty = list(state["dates"]), frozenset(state.get("empty", []))
+            special = [*categories, *ordinals, *dates, *empty]
             if len(set(special)) < len(special) or not all(
                 type(i) is int and 0 <= i < len(names) for i in [*special, *conventions.bins]
             ):
@@ -168,7 +186,7 @@ class Schema:
             return cls(
                 names,
                 None if table_names is None else saved_names(table_names, len(names)),
-                ColumnTypes(list(state["dates"]), categories, ordinals, declared, text, vectors),
+                ColumnTypes(dates, categories, ordinals, declared, text, vectors, empty),
                 conventions,
             )
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
@@ -182,12 +200,12 @@ class Schema:
             if (n_lacking := len(self.names) - table.n_columns) > 0:
                 table = SideBySide(table, Matrix(sparse.csr_array((table.n_rows, n_lacking))), None)
         if positions is None:
-            positions = self._positions(table.names, table.n_columns)
+            positions = self.positions(table.names, table.n_columns)
         return TableColumns(self, table, positions)
 
-    def _positions(self, given: list[str] | None, width: int) -> Positions:
+    def positions(self, given: list[str] | None, width: int) -> Positions:
         """Where each of the model's columns is, in a table with these names."""
-        if given is not None and (by_name := self._positions_by_name(given)) is not None:
+        if given is not None and (by_name := self.positions_by_name(given)) is not None:
             return by_name
         if width != len(self.names):
             raise NNBoostError(
@@ -196,7 +214,7 @@ class Schema:
             )
         return np.arange(width)
 
-    def _positions_by_name(self, given: list[str]) -> Positions | None:
+    def positions_by_name(self, given: list[str]) -> Positions | None:
         """Find the model's columns by name, or return None if either side has no real names."""
         expected = self.table_names or self.names
         if given == expected:
@@ -217,30 +235,6 @@ class Schema:
             return None
         missing = [expected[i] for i in needed if expected[i] not in present]
         raise NNBoostError(f"The data lacks columns of the model: {_listed(missing)}")
-
-    def _read_file(self, path: Any, header: bool | None) -> TableColumns:
-        from nnboost._data.readers import open_table  # a server that reads no file stays light
-
-        file = open_table(path, header)
-        if file.format == "libsvm":
-            if file.data.shape[1] > len(self.names):
-                logs.warn(
-                    f"{path} has indices up to {file.data.shape[1] - 1}, and those past the "
-                    f"model's last, {len(self.names) - 1}, are ignored. If the file counts from 1 "
-                    "and the training data did not, every column is misplaced"
-                )
-            return self._view(from_libsvm(file.data))
-        if file.n_empty_rows:
-            logs.warn(f"{path} has {file.n_empty_rows} empty rows, which get no prediction")
-        names = [str(name) for name in file.data.columns]
-        positions = self._positions_by_name(names) if file.has_header else None
-        if positions is None and len(names) == len(self.names) + 1:  # it still has its label
-            positions = np.delete(np.arange(len(names)), self.conventions.label_position)
-        elif positions is None:
-            positions = self._positions(None, len(names))
-        unread = self.vocabularies.keys() | self.conventions.ignored
-        typed = {names[position] for i, position in enumerate(positions) if i not in unread}
-        return self._view(Frame(file.typed(set(names) - typed).data), positions)
 
 
 def _loosely(name: str) -> str:

@@ -157,7 +157,7 @@ def _numbers_or_text(column: Any) -> Any:
     try:
         return column.astype(np.float64)
     except ValueError:
-        return column.astype(str)
+        return column
 
 
 def _from_list(items: list[Any] | tuple[Any, ...]) -> Table:

@@ -1,6 +1,7 @@
 """Loads a Dataset from text or parquet with its side files, and saves and loads binary ones."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from nnboost._data.conventions import IGNORED, Conventions
 from nnboost._data.fields import FIELDS, sizes_of_runs
 from nnboost._data.frames import Frame
 from nnboost._data.labels import Label, Vocabulary, in_order, saved_labels, saved_names
+from nnboost._data.notation import AS_LABELS, Typing
 from nnboost._data.options import find_columns, find_text_columns
 from nnboost._data.readers import TableFile, open_table
-from nnboost._data.schema import default_names
+from nnboost._data.schema import Schema, default_names
 from nnboost._data.sources import from_libsvm
 from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Matrix
 from nnboost._utils import files
@@ -32,9 +34,9 @@ def load(
     options: dict[str, Any],
     given_names: list[str] | None,
     has_label: bool,
-    reference: DatasetContents | None,
+    reference: DatasetContents | Schema | None,
 ) -> DatasetContents:
-    """Read a Dataset's file. Columns that `reference` reads as labels are labels here too."""
+    """Read a Dataset's file. Its columns are labels, or are written, as those of `reference`."""
     if Path(path).is_file():
         with open(path, "rb") as stream:
             if files.is_packed(stream.read(files.SIGNATURE_BYTES)):
@@ -71,7 +73,7 @@ def _load_columns(
     file: TableFile,
     options: dict[str, Any],
     given_names: list[str] | None,
-    reference: DatasetContents | None,
+    reference: DatasetContents | Schema | None,
 ) -> DatasetContents:
     """Split a file's columns into features and fields.
 
@@ -88,15 +90,17 @@ def _load_columns(
     categorical = find_columns(
         "categorical_feature", options.get("categorical_feature", []), own_names, given_names
     )
+    known: dict[str, Typing] = {}
     if reference is not None:
-        labelled = [i for i, kind in enumerate(reference.table.kinds) if kind in LABELLED]
-        if file.has_header:
-            theirs = {(reference.table.names or reference.names or [])[i] for i in labelled}
-            labelled = [i for i, name in enumerate(own_names) if name in theirs]
-        categorical += [i for i in labelled if i < len(features)]
+        theirs = reference.table_names or reference.names or []
+        place = {name: i for i, name in enumerate(own_names if file.has_header else theirs)}
+        for i, typing in reference.typings().items():
+            if (own := place.get(theirs[i], len(features))) < len(features):
+                known[names[features[own]]] = typing
+                categorical += [own] * (typing == AS_LABELS)
     prose = find_text_columns(options.get("text_feature"), own_names, given_names) or ()
     text = [*ignored, *prose, *categorical, *([roles["group"]] if "group" in roles else [])]
-    whole = file.typed([names[features[i]] for i in text]).data
+    whole = file.typed([names[features[i]] for i in text], known).data
 
     frame = whole.iloc[:, features].copy(deep=False)
     fields = {} if label is None else {"label": whole.iloc[:, label]}
@@ -109,7 +113,8 @@ def _load_columns(
     for i in unread:
         frame.isetitem(i, np.zeros(len(frame), np.int8))
     table = Frame(frame, named=file.has_header)
-    table.conventions = Conventions(bins=dict.fromkeys(unread, IGNORED), label_position=label or 0)
+    bins = dict.fromkeys(unread, IGNORED)
+    table.conventions = replace(table.conventions, bins=bins, label_position=label or 0)
     return DatasetContents(table, fields)
 
 

@@ -16,6 +16,7 @@ from scipy import sparse
 from nnboost._data.columns import RowIndex
 from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label, decoded, to_labels
+from nnboost._data.notation import AS_LABELS, Typing
 from nnboost.errors import NNBoostError
 
 MOST_COLUMNS = 1 << 24
@@ -125,6 +126,11 @@ class Table(ABC):
         is_vector = self.kinds[position] is Kind.VECTOR
         return is_vector or any(self.levels(rows, position)[1] for rows in self.blocks(1 << 12))
 
+    @property
+    def whole(self) -> "Table":
+        """The table from which these rows were selected, or else this one."""
+        return self
+
     def with_absent_as_missing(self) -> "Table":
         """The table as XGBoost reads it. Only a sparse one has absent entries."""
         return self
@@ -148,11 +154,24 @@ class DatasetContents:
     #: Positions of the text columns, or None to go by their cells.
     text: frozenset[int] | None = None
 
+    @property
+    def table_names(self) -> list[str] | None:
+        return self.table.names
+
+    def typings(self) -> dict[int, Typing]:
+        """How a later file's cells are to be read, in each column for which that is decided."""
+        kinds = self.table.kinds
+        written: dict[int, Typing] = {
+            i: ("dates" if kinds[i] is Kind.DATE else "numbers", notation)
+            for i, notation in self.table.conventions.notations.items()
+        }
+        return written | {i: AS_LABELS for i, kind in enumerate(kinds) if kind in LABELLED}
+
     def categorical_positions(self, kinds: list[Kind] | None = None) -> list[int]:
-        """List the categorical columns: by LightGBM's rule, and text, which can be nothing else."""
-        kinds, listed = kinds or self.table.kinds, self.categorical
-        always = (Kind.TEXT, Kind.VECTOR, *([Kind.CATEGORY] if listed is None else []))
-        return [i for i, kind in enumerate(kinds) if kind in always or i in (listed or ())]
+        """List the columns that are declared to be categorical, by LightGBM's rule."""
+        if self.categorical is not None:
+            return sorted(self.categorical)
+        return [i for i, kind in enumerate(kinds or self.table.kinds) if kind is Kind.CATEGORY]
 
 
 def levels_of(values: Any) -> Levels:
@@ -300,6 +319,10 @@ class Subset(Table):
         self.is_sparse, self.is_open_ended = whole.is_sparse, whole.is_open_ended
         self.is_mapped, self.conventions = whole.is_mapped, whole.conventions
 
+    @property
+    def whole(self) -> Table:
+        return self._whole.whole
+
     def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
         return self._whole.numbers(self._rows[rows], positions)
 
@@ -327,7 +350,9 @@ class SideBySide(Table):
         self.n_rows, self.kinds, self.names = left.n_rows, left.kinds + right.kinds, names
         self.is_sparse = left.is_sparse or right.is_sparse
         shifted = {left.n_columns + i: bins for i, bins in right.conventions.bins.items()}
-        self.conventions = replace(left.conventions, bins=left.conventions.bins | shifted)
+        written = {left.n_columns + i: each for i, each in right.conventions.notations.items()}
+        bins, notations = left.conventions.bins | shifted, left.conventions.notations | written
+        self.conventions = replace(left.conventions, bins=bins, notations=notations)
 
     def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
         left, right, order = self._split(positions)

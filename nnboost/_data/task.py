@@ -113,6 +113,10 @@ def read_task(path: str | os.PathLike[str], target: Any, **roles: Any) -> Task:
         if roles.get("query") is None and roles.get("group") is None:
             role = "query" if roles.get("task") in (None, "ranking") else "group"
             roles[role] = _queries_beside(path) if file.query is None else file.query
+    elif _is_name(target):  # digits with leading zeros are a code only among the features
+        (name,) = find_columns(table, [target])
+        if file.format == "delimited" and table[name].astype(str).str.isdecimal().all():
+            table[name] = pd.to_numeric(table[name])
     return make_task(table, target, **roles)
 
 

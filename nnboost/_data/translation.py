@@ -35,11 +35,15 @@ def shared_schema(first: Schema, others: Sequence[Schema]) -> Schema:
     if all(is_same(first, other) for other in others):
         return first
     labels = {i: dict.fromkeys(vocabulary) for i, vocabulary in first.vocabularies.items()}
-    read_as_numbers, text = set(), set(first.text)
+    read_as_numbers, text, empty = set(), set(first.text), first.types.empty
     for other in others:
         for own, position in enumerate(match_columns(first.names, other.names)):
+            if own in other.types.empty:
+                continue
             if other.vectors.get(own) != first.vectors.get(position):
                 raise NNBoostError(f"The models differ on the vectors in {first.names[position]!r}")
+            if position in empty:
+                empty -= {position}
             if own in other.text:
                 text.add(position)
             if own in other.vocabularies:
@@ -56,7 +60,7 @@ def shared_schema(first: Schema, others: Sequence[Schema]) -> Schema:
     categories = {i: list(each) for i, each in labels.items() if i not in read_as_numbers}
     declared = {i: each for i, each in first.types.declared.items() if i in categories}
     both = sorted(text & categories.keys())
-    types = ColumnTypes(first.types.dates, categories, {}, declared, both, first.vectors)
+    types = ColumnTypes(first.types.dates, categories, {}, declared, both, first.vectors, empty)
     return Schema(first.names, first.table_names, types, conventions)
 
 
@@ -83,8 +87,11 @@ class Translation:
         self._shared, self.target = shared, target
         self._positions = match_columns(shared.names, target.names)
         self._labels: dict[int, list[Label]] = {}
+        self._retyped = [i for i in target.types.empty if self._positions[i] in shared.lookups]
         self._kinds = [target.special.get(i, Kind.NUMBER) for i in range(len(target.names))]
         for column, position in enumerate(self._positions):
+            if column in target.types.empty:  # It may have got any type since.
+                continue
             if column in target.vocabularies:
                 self._kinds[column] = Kind.VECTOR if column in target.vectors else Kind.TEXT
             if target.vectors.get(column) != shared.vectors.get(position):
@@ -104,6 +111,8 @@ class Translation:
             rows = slice(start, min(start + step, columns.n_rows))
             matrix = columns.sparse_numbers(rows) if is_sparse else shared.to_matrix(columns, rows)
             matrix, labels = matrix[:, self._positions], dict(self._labels)
+            if not is_sparse:
+                matrix[:, self._retyped] = np.nan
             for i in self.target.text:  # No vocabulary has the texts that training did not see.
                 if self._positions[i] in shared.text:
                     matrix[:, i], strings = columns.texts(rows, self._positions[i])

@@ -3,18 +3,19 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
 from nnboost._data.columns import RowIndex
-from nnboost._data.frames import seconds_since_1970
-from nnboost._data.labels import Label, Texts, as_texts, decoded, shortened
+from nnboost._data.labels import Texts, as_texts, decoded, shortened
+from nnboost._data.notation import Notation
 from nnboost._data.tables import Kind, Levels, Positions, Table
 from nnboost.errors import NNBoostError
 
 if TYPE_CHECKING:
     from nnboost._data.schema import Schema
+
+_USUAL = Notation()
 
 
 class TableColumns:
@@ -29,7 +30,7 @@ class TableColumns:
         self.layout = schema
         self.n_rows = table.n_rows
         self.is_sparse, self.is_mapped = table.is_sparse, table.is_mapped
-        self._table, self._positions, self._is_coded = table, positions, is_coded
+        self.table, self.positions, self._is_coded = table, positions, is_coded
         # Columns that the table cannot hand over as they are: they go through their labels.
         self._is_indirect = np.zeros(len(positions), bool)
         if not is_coded and (schema.special or set(table.kinds) != {Kind.NUMBER}):
@@ -46,13 +47,13 @@ class TableColumns:
         columns = columns if which is None else columns[which]
         is_indirect = self._is_indirect[columns]
         if is_indirect.any():
-            block = np.empty((self._table.count(rows), len(columns)))
-            direct = self._positions[columns[~is_indirect]]
-            block[:, ~is_indirect] = self._table.numbers(rows, direct)
+            block = np.empty((self.table.count(rows), len(columns)))
+            direct = self.positions[columns[~is_indirect]]
+            block[:, ~is_indirect] = self.table.numbers(rows, direct)
             for i in np.flatnonzero(is_indirect).tolist():
                 block[:, i] = self._numbers_from_labels(rows, int(columns[i]))
         else:
-            block = self._table.numbers(rows, self._positions[columns])
+            block = self.table.numbers(rows, self.positions[columns])
         self.layout.conventions.apply(block, columns)
         return block
 
@@ -60,36 +61,36 @@ class TableColumns:
         columns = self.layout.numeric_positions
         if self._is_indirect[columns].any():
             return sparse.csr_array(self.numbers(rows))
-        block = self._table.sparse_numbers(rows, self._positions[columns])
+        block = self.table.sparse_numbers(rows, self.positions[columns])
         return self.layout.conventions.apply_sparse(block, columns)
 
     def codes(self, rows: RowIndex) -> NDArray[np.int64]:
         columns = self.layout.categorical
         if self._is_coded:
-            block = self._table.numbers(rows, np.array(columns, np.int64))
+            block = self.table.numbers(rows, np.array(columns, np.int64))
             is_known = (block >= 0) & (block < np.array(self.layout.n_levels))
             return np.where(is_known, block, -1).astype(np.int64)
-        codes = np.empty((self._table.count(rows), len(columns)), np.int64)
+        codes = np.empty((self.table.count(rows), len(columns)), np.int64)
         for i, column in enumerate(columns):
             codes[:, i] = self._column_codes(rows, column)
         return codes
 
     def texts(self, rows: RowIndex, column: int) -> Texts:
         if self._is_coded:
-            coded = self._table.numbers(rows, np.array([column]))[:, 0]
+            coded = self.table.numbers(rows, np.array([column]))[:, 0]
             return as_texts(*decoded(coded, self.layout.vocabularies[column]))
         return as_texts(*self._levels(rows, column))
 
     def vectors(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
-        position, length = int(self._positions[column]), self.layout.vectors[column]
-        found: str = self._table.kinds[position]
+        position, length = int(self.positions[column]), self.layout.vectors[column]
+        found: str = self.table.kinds[position]
         if found is Kind.VECTOR:
-            block = self._table.vectors(rows, position)
+            block = self.table.vectors(rows, position)
             if block.shape[1] == length:
                 return block
             found = f"vectors of length {block.shape[1]}"
         elif self._is_coded or not self._levels(rows, column)[1]:
-            return np.full((self._table.count(rows), length), np.nan)
+            return np.full((self.table.count(rows), length), np.nan)
         raise NNBoostError(
             f"Column {self.layout.names[column]!r} held vectors of length {length} in training, "
             f"but here it has {found}"
@@ -98,29 +99,29 @@ class TableColumns:
     def has_label(self, rows: RowIndex, column: int) -> NDArray[np.bool_]:
         """Whether each cell of a column of labels holds one, be it unseen in training."""
         index, labels = self._levels(rows, column)
-        if self._table.kinds[self._positions[column]] is Kind.NUMBER:  # where −1 means missing
+        if self.table.kinds[self.positions[column]] is Kind.NUMBER:  # where −1 means missing
             return np.array([*(0 <= float(label) < np.inf for label in labels), False])[index]
         return index >= 0
 
     def _levels(self, rows: RowIndex, column: int) -> Levels:
-        position = int(self._positions[column])
-        if position in self._table.conventions.ignored:  # its zeros are not labels
-            return np.full(self._table.count(rows), -1), []
-        if self._table.kinds[position] is Kind.VECTOR:
+        position = int(self.positions[column])
+        if position in self.table.conventions.ignored:  # its zeros are not labels
+            return np.full(self.table.count(rows), -1), []
+        if self.table.kinds[position] is Kind.VECTOR:
             raise NNBoostError(
                 f"Column {self.layout.names[column]!r} must hold one value in each cell, as it "
                 "did in training"
             )
-        return self._table.levels(rows, position)
+        return self.table.levels(rows, position)
 
     def _column_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
-        position, vocabulary = int(self._positions[column]), self.layout.lookups[column]
+        position, vocabulary = int(self.positions[column]), self.layout.lookups[column]
         if column in self.layout.vectors:
-            return np.full(self._table.count(rows), -1)
+            return np.full(self.table.count(rows), -1)
         index, labels = self._levels(rows, column)
         if column in self.layout.text:
             labels = shortened(labels)
-        holds_numbers = self._table.kinds[position] is Kind.NUMBER and labels
+        holds_numbers = self.table.kinds[position] is Kind.NUMBER and labels
         if holds_numbers and vocabulary.labels and not vocabulary.has_numbers:
             raise NNBoostError(
                 f"Column {self.layout.names[column]!r} holds numbers, but the model was trained on "
@@ -130,35 +131,23 @@ class TableColumns:
 
     def _numbers_from_labels(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
         if column in self.layout.conventions.ignored:
-            return np.zeros(self._table.count(rows))
+            return np.zeros(self.table.count(rows))
+        if column in self.layout.types.empty:
+            return np.full(self.table.count(rows), np.nan)
         wanted = self.layout.special.get(column, Kind.NUMBER)
         if wanted is Kind.ORDERED:
             codes = self._column_codes(rows, column)
             return np.where(codes < 0, np.nan, codes)
         index, labels = self._levels(rows, column)
-        values = _parse_dates(labels) if wanted is Kind.DATE else _parse_numbers(labels)
-        if np.isnan(values).any():
-            bad = int(np.flatnonzero(np.isin(index, np.flatnonzero(np.isnan(values))))[0])
-            row = range(self.n_rows)[rows][bad] if isinstance(rows, slice) else rows[bad]
-            raise NNBoostError(
-                f"Column {self.layout.names[column]!r} held {wanted} in training, but row {row} "
-                f"has {labels[index[bad]]!r}"
-            )
-        return np.append(values, np.nan)[index]
-
-
-def _parse_numbers(labels: list[Label]) -> NDArray[np.float64]:
-    def parse(label: Label) -> float:
-        try:
-            return float(label)
-        except (ValueError, OverflowError):
-            return np.nan
-
-    return np.array([parse(label) for label in labels], np.float64)
-
-
-def _parse_dates(labels: list[Label]) -> NDArray[np.float64]:
-    """Read labels as seconds. Only ISO 8601, since other spellings leave day and month in doubt."""
-    text = [label if isinstance(label, str) else None for label in labels]
-    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-    return seconds_since_1970(dates.array)
+        notation = self.layout.conventions.notations.get(column, _USUAL)
+        values = np.full(len(labels) + 1, np.nan)
+        for i, label in enumerate(labels):
+            try:
+                values[i] = notation.read(label, "dates" if wanted is Kind.DATE else "numbers")
+            except ValueError:
+                row = np.arange(self.n_rows)[rows][np.argmax(index == i)]
+                raise NNBoostError(
+                    f"Column {self.layout.names[column]!r} held {wanted}{notation} in training, "
+                    f"but row {row} has {label!r}"
+                ) from None
+        return values[index]

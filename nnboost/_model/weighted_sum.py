@@ -81,13 +81,16 @@ class WeightedSum:
         return sum(parts, next(parts))
 
     def representation(self, columns: Columns, hardware: Hardware) -> Scores:
-        """What the one ResFGB term has learned to make of the rows."""
-        terms = [term for term in self.terms if term.method == "resfgb"]
-        if len(terms) != 1 or not isinstance(model := terms[0].model, Ensemble):
-            raise NNBoostError("transform needs one model that was trained with boosting='resfgb'")
-        width = sum(each.width for each in model.members if isinstance(each, Tower))
-        represent = partial(model.apply, EnsembleFunction.representation, width, hardware=hardware)
-        return terms[0].apply(represent, width, columns)
+        """What the ResFGB terms have learned to make of the rows, side by side."""
+        parts, method = [], EnsembleFunction.representation
+        for term in self.terms:
+            if term.method == "resfgb" and isinstance(model := term.model, Ensemble):
+                width = sum(each.width for each in model.members if isinstance(each, Tower))
+                represent = partial(model.apply, method, width, hardware=hardware)
+                parts.append(term.apply(represent, width, columns))
+        if not parts:
+            raise NNBoostError("transform needs a model that was trained with boosting='resfgb'")
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def cut(self, n_rounds: int) -> Self:
         return self.with_terms(

@@ -21,11 +21,11 @@ from nnboost._model.ensemble import Ensemble
 from nnboost._model.file import saved_params
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
-from nnboost._model.trees import Trees
 from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective
 from nnboost._params import Params, given, overridden, parse
 from nnboost._params.objective import ObjectiveParams
+from nnboost._training import continuation
 from nnboost._training.evaluation import Evaluator
 from nnboost._training.foreign_trees import take_in
 from nnboost._training.labelled_rows import LabelledRows
@@ -64,10 +64,17 @@ class WatchedSet:
 
 
 class TrainingState:
-    """A run that grows the last term of a weighted sum. The others come from `init_model`."""
+    """A run that grows the last term of a weighted sum.
+
+    The others come from `init_model` or from earlier training sets. An encoder knows only the rows
+    that it was fitted to, so other rows get a term of their own.
+    """
 
     #: The model so far. It is replaced, never changed.
     predictor: Predictor
+    #: What the sum reads, and what its growing term does.
+    _schema: Schema
+    _own_schema: Schema
 
     def __init__(
         self,
@@ -82,15 +89,24 @@ class TrainingState:
         self.backend = Backend.named(params.device, params.num_threads, peers)
         self.valid_sets: list[WatchedSet] = []
         with self._working():
-            dataset = self._converted(train_set)
+            earlier = start if isinstance(start, Predictor) else None
+            dataset = self._converted(train_set, earlier.schema if earlier else None)
             self._schema, terms = self._choose_schema(dataset, start)
-            self._earlier_params = start.params if isinstance(start, Predictor) else None
+            self._earlier_params = earlier.params if earlier else None
             self.params = self._parsed(settings)
             self._check_params(dataset)
             self.train_set = WatchedSet(train_set, LabelledRows.read(dataset, self._schema))
             self._has_start = bool(terms)
             self._make_objective()
             self._summary = Summary.of(self.train_set.rows.columns, peers)
+            self._earlier_summary = earlier.summary if earlier else None
+            #: A term that ends by this round grows no more.
+            self._closed_rounds = 0
+            if earlier and not (
+                self._schema is earlier.schema
+                and continuation.are_same_rows(self._summary, earlier.summary)
+            ):
+                self._closed_rounds = earlier.n_rounds
             self._start_trainer(terms)
         self._first_round = self.predictor.n_rounds
         if self.params.verbosity > 0 and peers.rank == 0 and (kinds := self._own_schema.describe()):
@@ -114,6 +130,9 @@ class TrainingState:
         """Undo the last round, if it is one of this training's own."""
         if self.predictor.n_rounds > self._first_round:
             with self._working():
+                if self._trainer.model.n_rounds == 0:  # The round was on an earlier training set.
+                    self._start_trainer(self._base.cut(self._base.n_rounds - 1).terms)
+                    return
                 self._trainer.model = self._trainer.model.cut(self._trainer.model.n_rounds - 1)
                 self._publish()
 
@@ -123,8 +142,7 @@ class TrainingState:
             terms = saved.model.terms
             if not is_same(saved.schema, self._schema):  # An earlier release read other kinds.
                 self._schema, terms = self._choose_schema(self.train_set.rows.dataset, saved)
-                for watched in (self.train_set, *self.valid_sets):
-                    watched.rows = LabelledRows.read(watched.rows.dataset, self._schema)
+                self._read_again(self.train_set, *self.valid_sets)
                 self._summary = Summary.of(self.train_set.rows.columns, self.backend.peers)
             self._earlier_params = saved.params
             if (params := self._parsed(self.settings)) != self.params:
@@ -134,11 +152,25 @@ class TrainingState:
         self.predictor = replace(self.predictor, earlier=saved.earlier)
 
     def replace_train_set(self, train_set: Any) -> None:
+        """Go on with other rows. Only if they bring something new do they get their own term.
+
+        A term for each of many like batches would make the model slow for nothing.
+        """
         with self._working():
-            rows = LabelledRows.read(self._converted(train_set), self._schema)
+            dataset, peers = self._converted(train_set, self._schema), self.backend.peers
+            schema, own, terms = continuation.carried_over(
+                self._schema, self._own_schema, self._terms, dataset, peers
+            )
+            rows = LabelledRows.read(dataset, schema)
+            summary = Summary.of(rows.columns, peers)
+            if schema is not self._schema or continuation.leaves_range(summary, self._summary):
+                self._schema, self._own_schema, self._summary = schema, own, summary
+                self._closed_rounds, self._has_start = self.predictor.n_rounds, bool(terms)
+                self._earlier_summary = self.predictor.summary if terms else None
+                self._read_again(*self.valid_sets)
             self.train_set = WatchedSet(train_set, rows)
             self._make_objective()
-            self._restart_trainer()
+            self._start_trainer(terms)
 
     def reset(self, changes: Mapping[str, Any]) -> None:
         """Change parameters for the rounds to come."""
@@ -153,7 +185,7 @@ class TrainingState:
             with self._working():
                 self._make_objective()
                 if self._growing.model.n_rounds == 0:  # The starting score is not yet final.
-                    self._restart_trainer()
+                    self._start_trainer(self._terms)
         self._publish()
 
     def add_valid(self, valid_set: Any) -> WatchedSet:
@@ -162,7 +194,7 @@ class TrainingState:
             options = given(self.train_set.rows.dataset.get_params())
             options.pop("categorical_feature", None)
             dataset = as_dataset(valid_set)
-            dataset._update_params(options | given(dataset.get_params())).construct()
+            dataset._update_params(options | given(dataset.get_params()))._construct(self._schema)
             watched = WatchedSet(valid_set, LabelledRows.read(dataset, self._schema))
             self._prepare(watched)  # so that bad labels are refused before the first round
         self.valid_sets.append(watched)
@@ -182,19 +214,19 @@ class TrainingState:
     def _parsed(self, settings: Mapping[str, Any]) -> Params:
         return parse(settings, self._schema.names).for_training(self._earlier_params)
 
-    def _converted(self, train_set: Any) -> Dataset:
-        return as_dataset(train_set)._update_params(self.settings).construct()
+    def _converted(self, train_set: Any, schema: Schema | None) -> Dataset:
+        return as_dataset(train_set)._update_params(self.settings)._construct(schema)
 
     def _choose_schema(
         self, dataset: Dataset, start: Predictor | TreeModel | None
     ) -> tuple[Schema, tuple[Term, ...]]:
         """Return the sum's schema and its terms so far. The networks may read another schema."""
         if isinstance(start, Predictor):
-            terms = start.model.terms
-            networks = [term for term in terms if not isinstance(term.model, Trees)]
-            own = networks[-1].schema(start.schema) if networks else start.schema
-            self._own_schema = own if own.names == start.schema.names else start.schema
-            return start.schema, terms
+            own = continuation.networks_schema(start.schema, start.model.terms)
+            schema, self._own_schema, terms = continuation.carried_over(
+                start.schema, own, start.model.terms, dataset, self.backend.peers
+            )
+            return schema, terms
         own = self._own_schema = Schema.fit(dataset, self.backend.peers.gather)
         if start is None:
             return own, ()
@@ -241,11 +273,13 @@ class TrainingState:
                 )
         old = terms[-1] if terms and self._can_grow(terms[-1], whole) else None
         self._base = whole.with_terms(terms[:-1]) if old else whole
+        # A method follows itself when the rows have changed, and then holdouts are honest.
+        follows_a_fit = any(term.method != self.params.boosting for term in self._base.terms[-1:])
         training_rows = TrainingRows(
             self._own_schema.read(rows.dataset),
             rows.targets,
             self._fixed_scores(rows),
-            offset_is_fitted=bool(self._base.terms),
+            offset_is_fitted=follows_a_fit,
             holdout_group=rows.dataset.holdout_group,
         )
         kind = ResFGBTrainer if self.params.boosting == "resfgb" else AdditiveTrainer
@@ -255,11 +289,14 @@ class TrainingState:
         self._growing = old or new.moved(self._own_schema, self._schema)
         for watched in (self.train_set, *self.valid_sets):
             watched.cache = watched.last = None
-        self.predictor = Predictor(whole, self._schema, {}, self._summary, self.params)
+        summary = continuation.with_ranges_of(self._summary, self._earlier_summary)
+        self.predictor = Predictor(whole, self._schema, {}, summary, self.params)
         self._publish()
 
-    def _restart_trainer(self) -> None:
-        self._start_trainer(self._terms)
+    def _read_again(self, *sets: WatchedSet) -> None:
+        for watched in sets:
+            watched.rows = LabelledRows.read(watched.rows.dataset, self._schema)
+            watched.evaluator = watched.cache = watched.last = None
 
     @property
     def _terms(self) -> tuple[Term, ...]:
@@ -267,11 +304,13 @@ class TrainingState:
         return self._base.terms + ((self._growing,) if self._growing.model.n_rounds else ())
 
     def _can_grow(self, term: Term, whole: WeightedSum) -> bool:
-        return (
-            term.method == self.params.boosting
-            and term.weight == 1
-            and term.last_round == whole.n_rounds
-            and is_same(term.schema(self._schema), self._own_schema)
+        if (term.method, term.weight, term.last_round) != (self.params.boosting, 1, whole.n_rounds):
+            return False
+        encoder = term.model.encoder if isinstance(term.model, Ensemble) else None
+        if encoder and encoder.directions != self.params.monotone_constraints:
+            return True  # for the trainer to refuse, as no new term makes an old one monotone
+        return term.last_round > self._closed_rounds and is_same(
+            term.schema(self._schema), self._own_schema
         )
 
     def _publish(self) -> None:
@@ -295,8 +334,7 @@ class TrainingState:
 
     def _prepare(self, watched: WatchedSet) -> Evaluator:
         if watched.rows.is_stale and watched is not self.train_set:
-            watched.rows = LabelledRows.read(watched.rows.dataset, self._schema)
-            watched.evaluator = watched.cache = watched.last = None
+            self._read_again(watched)
         if watched.cache is None:
             watched.cache = self._trainer.watch(self._own_schema.read(watched.rows.dataset))
             watched.fixed = self._fixed_scores(watched.rows)
@@ -320,10 +358,13 @@ class TrainingState:
 def refit(old: Predictor, dataset: Dataset, decay_rate: float, hardware: Hardware) -> Predictor:
     """Mix a model with one that is trained afresh, as it was, on other rows."""
     machine = {"device": hardware.device, "num_threads": hardware.n_threads}
-    no_terms = replace(old, model=old.model.with_terms(()))
+    schema, _, terms = continuation.carried_over(
+        old.schema, old.schema, old.model.terms, dataset._construct(old.schema), Peers()
+    )
+    no_terms = replace(old, model=old.model.with_terms(()), schema=schema)
     training = TrainingState(saved_params(old.params) | machine, dataset, no_terms, Peers())
     for _ in range(old.n_rounds):
         training.boost()
     fresh = training.predictor.model.times(1 - decay_rate)
-    mixed = fresh.with_terms(old.model.times(decay_rate).terms + fresh.terms)
-    return replace(old, model=mixed, earlier={})
+    mixed = fresh.with_terms(fresh.with_terms(terms).times(decay_rate).terms + fresh.terms)
+    return replace(old, model=mixed, schema=schema, summary=training.predictor.summary, earlier={})

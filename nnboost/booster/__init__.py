@@ -86,7 +86,8 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, SavingMixin):
         """Add one round.
 
         Args:
-            train_set: Other rows to train on from here on.
+            train_set: Other rows to train on from here on. Their new levels, words and ranges of
+                numbers are learned too.
             fobj: A custom objective, `(raw scores, dataset) -> (grad, hess)`.
 
         Returns:
@@ -152,7 +153,8 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, SavingMixin):
     ) -> "Booster":
         """Adapt to new data, by mixing this model with one that is trained on it afresh.
 
-        The fresh model has this one's columns, parameters and number of rounds.
+        The fresh model has this one's columns, parameters and number of rounds, and learns the new
+        levels, words and ranges of numbers too.
 
         Args:
             data: The new rows, as a `Dataset` takes them.

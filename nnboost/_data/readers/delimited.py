@@ -9,7 +9,9 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, dropwhile, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnboost._data.readers.cells import is_missing, is_value
+from nnboost._data.spelling import is_missing, is_value
 from nnboost.errors import NNBoostError
 
 # On a tie the earlier wins: commas also occur inside the numbers of a file with semicolons.
@@ -30,15 +32,16 @@ _BLOCK_CELLS = 1 << 20
 _PADDED_QUOTES = re.compile(r'((?<!")"(?:"")*|(?<![^\t;|,])"") +(?=[\t;|,]|$)')
 
 Row = list[str]
+#: A character, where a space stands for any number of them, or the places at which to cut a line.
+Separator = str | tuple[int, ...]
 
 
 def read_cells(
-    file: Path, header: bool | None, keep_empty_rows: bool
-) -> tuple[pd.DataFrame, bool, str, int]:
-    """Return the trimmed cells, whether there is a header, the separator and the rows left out."""
-    usual_limit = csv.field_size_limit(_LONGEST_CELL)
-    try:
-        with io.TextIOWrapper(pa.input_stream(str(file)), encoding="utf-8-sig") as lines:
+    file: Path, header: bool | None, n_cells: int | None
+) -> Iterator[tuple[pd.DataFrame, bool, str]]:
+    """Yield about `n_cells` trimmed cells or all, whether there is a header, and the separator."""
+    with io.TextIOWrapper(pa.input_stream(str(file)), encoding="utf-8-sig") as lines:
+        with _long_cells():
             sample = lines.readlines(_SAMPLE_CHARACTERS)
             separator = _separator(sample)
             first_rows = _first_rows(sample, separator)
@@ -47,26 +50,34 @@ def read_cells(
             rows = _split(chain(sample, lines), separator, strict=True)
             rows = _table_rows(rows, width, n_titles, has_header)
             names = [name.strip() for name in next(rows)] if has_header else [""] * width
-            blocks = list(_blocks(rows, width))
+        blocks = _blocks(rows, width, n_cells or _BLOCK_CELLS)
+        if (first := next(blocks, None)) is None:
+            raise NNBoostError("it has no rows of data")
+        for piece in ([each] for each in chain([first], blocks)) if n_cells else [[first, *blocks]]:
+            frame = pa.Table.from_batches(piece).to_pandas(types_mapper=pd.ArrowDtype)
+            frame.columns = [name or f"Column_{i}" for i, name in enumerate(names)]
+            yield frame, has_header, separator if isinstance(separator, str) else " "
+
+
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    usual_limit = csv.field_size_limit(_LONGEST_CELL)
+    try:
+        yield
     finally:
         csv.field_size_limit(usual_limit)
-    if not blocks:
-        raise NNBoostError("it has no rows of data")
-    frame = pa.Table.from_batches(blocks).to_pandas(types_mapper=pd.ArrowDtype)
-    frame.columns = [name or f"Column_{i}" for i, name in enumerate(names)]
-    is_filled = frame.ne("").to_numpy(bool)
-    # With one column, an empty row is the only way to write a missing value.
-    is_kept = is_filled.any(axis=1) | keep_empty_rows | (width == 1)
-    # Spreadsheets save the margins around a table too.
-    is_used = is_filled.any(axis=0) | (np.array(names) != "") | (not has_header)
-    frame = frame.loc[is_kept, is_used].reset_index(drop=True)
-    return frame, has_header, separator, int((~is_kept).sum())
 
 
-def _split(lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
+def _split(lines: Iterable[str], separator: Separator, strict: bool) -> Iterator[Row]:
     """Split lines into cells. With `strict`, a stray quotation mark cannot swallow rows."""
-    lines = (_PADDED_QUOTES.sub(r"\1", line) if '" ' in line else line for line in lines)
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+    if isinstance(separator, tuple):
+        yield from (_cut(line, separator) for line in lines)
+        return
+    if separator == " ":
+        lines = (line.strip() for line in lines)
+    else:
+        lines = (_PADDED_QUOTES.sub(r"\1", line) if '" ' in line else line for line in lines)
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     n_lines = 0
     try:
         for row in rows:
@@ -77,6 +88,14 @@ def _split(lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
             f"a quotation mark near row {n_lines + 1} is never closed, or its cell goes on after "
             f"it ({error})"
         ) from error
+
+
+def _cut(line: str, places: tuple[int, ...]) -> Row:
+    if any(line[place : place + 1].strip() for place in places):
+        raise NNBoostError(f"the row {line.strip()!r} is not aligned like the first rows")
+    return (
+        [line[start:stop] for start, stop in pairwise([0, *places, None])] if line.strip() else []
+    )
 
 
 def _table_rows(rows: Iterable[Row], width: int, n_titles: int, has_header: bool) -> Iterator[Row]:
@@ -101,16 +120,20 @@ def _table_rows(rows: Iterable[Row], width: int, n_titles: int, has_header: bool
         yield row[:width]
 
 
-def _blocks(rows: Iterator[Row], width: int) -> Iterator[pa.RecordBatch]:
+def _blocks(rows: Iterator[Row], width: int, n_cells: int) -> Iterator[pa.RecordBatch]:
     """Yield the rows in blocks, as columns of trimmed text."""
-    while cells := list(chain.from_iterable(islice(rows, _BLOCK_CELLS // width + 1))):
+    while True:
+        with _long_cells():
+            cells = list(chain.from_iterable(islice(rows, n_cells // width + 1)))
+        if not cells:
+            return
         by_column = np.arange(len(cells)).reshape(-1, width).T.ravel()
         text = pc.utf8_trim_whitespace(pa.array(cells, pa.string())).take(by_column)
         n_rows = len(cells) // width
         yield pa.record_batch({str(i): text.slice(i * n_rows, n_rows) for i in range(width)})
 
 
-def _first_rows(sample: list[str], separator: str) -> list[Row]:
+def _first_rows(sample: list[str], separator: Separator) -> list[Row]:
     """Return the first rows that have anything in them."""
     rows = ([cell.strip() for cell in row] for row in _split(sample, separator, strict=False))
     return list(islice(filter(any, rows), _SAMPLE_ROWS))
@@ -123,7 +146,7 @@ def _usual_width(rows: list[Row]) -> tuple[int, float]:
     return width, counts[width] / max(len(rows), 1)
 
 
-def _separator(sample: list[str]) -> str:
+def _separator(sample: list[str]) -> Separator:
     """Return the separator that gives the most rows one width."""
     if any("\0" in line for line in sample):
         raise UnicodeError
@@ -131,10 +154,38 @@ def _separator(sample: list[str]) -> str:
         raise NNBoostError("it is empty")
     shapes = {mark: _usual_width(_first_rows(sample, mark)) for mark in _SEPARATORS}
     shares = {mark: share for mark, (width, share) in shapes.items() if width > 1}
-    if shares:
-        return max(shares, key=shares.__getitem__)
-    spaced = _first_rows(sample, " ")[1:]  # numpy.savetxt's default
-    return " " if spaced and all(is_value(cell) for row in spaced for cell in row) else ","
+    best = max(shares, key=shares.__getitem__, default=",")
+    # Commas that are not in every row may only separate thousands or decimals.
+    if best == "," and shares.get(best, 0) < 1:
+        return next(filter(partial(_is_table, sample), _spacings(sample)), best)
+    return best
+
+
+def _spacings(sample: list[str]) -> list[Separator]:
+    """Spaces may part the cells wherever they are, or only where every line has one."""
+    lines = list(islice(filter(str.strip, sample), _SAMPLE_ROWS))
+    is_blank = np.ones(max(map(len, lines)), bool)
+    for line in lines:
+        is_blank[: len(line)] &= np.frombuffer(line.encode("utf-32-le"), np.uint32) <= ord(" ")
+    gaps = np.flatnonzero(is_blank[1:] & ~is_blank[:-1]) + 1
+    # What has no name above it belongs to its neighbour, as a time does to its date.
+    named = [b for a, b in pairwise([0, *gaps.tolist()]) if lines[0][a:b].strip()]
+    return [" ", tuple(named[:-1])] if any("  " in line for line in lines) else [" "]
+
+
+def _is_table(sample: list[str], spacing: Separator) -> bool:
+    """Whether spaces make a table of the lines, and do not just part words or thousands."""
+    rows = _first_rows(sample, spacing)
+    width, _ = _usual_width(rows)
+    table = list(dropwhile(lambda row: len(row) != width, rows))
+    if width < 2 or len(table) < 2 or any(len(row) != width for row in table):
+        return False
+    if len(table) < len(rows) and not _is_header(table[0], table[1:]):  # so those were no titles
+        return False
+    if any(cell.endswith(",") for row in table for cell in row):
+        return False
+    columns = zip(*table[1:], strict=True)
+    return any(all(is_value(cell) or is_missing(cell) for cell in column) for column in columns)
 
 
 def _find_header(rows: list[Row], width: int, header: bool | None) -> tuple[int, bool]:

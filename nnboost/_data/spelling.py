@@ -1,0 +1,201 @@
+"""What one cell of text could mean: a number, a date, a gap or just a word."""
+
+import calendar
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
+
+from nnboost._data.labels import Label
+
+Form = Literal["numbers", "dates", "truth values", "gaps", "words"]
+#: What a cell may leave open: the decimal mark, or which part of a date comes first.
+CHOICES: dict[Form, tuple[str, ...]] = {"numbers": (".", ","), "dates": ("day", "month")}
+#: Two-digit years lie in the hundred from this one, unless a column shows otherwise.
+USUAL_FIRST_YEAR = 1969
+
+DASHES = ("-", "--", "–", "—")
+MISSING = (
+    *("", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "?", "."),
+    *(*DASHES, "#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!"),
+)
+_LONGEST_VALUE = 400  # the largest float, written out
+
+_CURRENCY = (
+    r"(?:[A-Z]{0,3}[$€£¥₹₩₽₺₪₫฿₱₦₴￥]|Fr\.|Rs\.?|kr\.?|zł|Kč|USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD"
+    r"|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|ZAR|HKD|SGD|KRW)"
+)
+_UNIT = r"(?!st\b|nd\b|rd\b|th\b)(?:[%‰°℃]|[^\W\d_]){1,12}[23]?(?:[/ ][^\W\d_]{1,6}[23]?)?\.?"
+_SIGN, _GROUPING = r"[-+−(]?\s*", " \u00a0\u202f'’"
+_AMOUNT = re.compile(
+    rf"'?(?P<outer>{_SIGN})(?P<before>{_CURRENCY})?\s*(?P<inner>{_SIGN})"
+    rf"(?P<digits>[.,]?\d(?:[\d.,]|[{_GROUPING}](?=\d))*(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?)|[-–—])"
+    rf"(?P<close>[-)]?)\s*(?:(?P<after>{_CURRENCY})|(?P<unit>{_UNIT}))?(?P<last>\)?)",
+)
+_THOUSANDS = {".": "," + _GROUPING, ",": "." + _GROUPING}
+_DIGITS = {
+    mark: re.compile(
+        rf"(\d*|[1-9]\d{{0,2}}([{others}]\d{{3}})+|[1-9]\d?([{others}]\d\d)+[{others}]\d{{3}})"
+        rf"([{mark}]\d*)?([eE][-+]?\d+)?|(?i:inf(inity)?)"
+    )
+    for mark, others in _THOUSANDS.items()
+}
+_BARE = {mark: str.maketrans(mark, ".", others) for mark, others in _THOUSANDS.items()}
+# Numbers however mangled, such as "<5" and "1.2.3".
+_NUMBER_LIKE = re.compile(rf'[-+−(<>~="$€£¥₹ ]*[.,]?\d[\d.,{_GROUPING}]*[-%$€£¥₹)"]*')
+
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(
+        "january february march april may june july august september october november "  # noqa: SIM905
+        "december".split(),
+        start=1,
+    )
+    for length in (3, 4, 9)
+}
+_YEAR, _NTH = r"(?P<year>\d{4}|\d\d)", r"(?:st|nd|rd|th|\.)?"
+_DAYS = [
+    re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{day}(?P<time>,?[ T].*)?", re.I)
+    for day in (
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        rf"(?P<day>\d\d?)(?P<between>[-/.])(?P<month>\d\d?)(?P=between){_YEAR}",
+        rf"(?P<day>\d\d?){_NTH}[- /]?(?P<month>[a-z]{{3,9}})\.?,?[- /]?{_YEAR}",
+        rf"(?P<month>[a-z]{{3,9}})\.? (?P<day>\d\d?){_NTH},? {_YEAR}",
+    )
+]
+_TIME = re.compile(
+    r"(?:,?[ T]\s*(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([ap]m)?)?"
+    r"\s*(?:z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?(?: utc)?",
+    re.I,
+)
+_EPOCH, _SECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(seconds=1)
+
+
+class Spelling(NamedTuple):
+    """All that a cell says about how its column is written. Most cells of a column share one."""
+
+    form: Form
+    #: The `CHOICES` under which it can be read. A mangled number or date has none.
+    fits: tuple[str, ...] = ()
+    #: The character whose meaning changes its value, if it fits both choices.
+    doubt: str = ""
+    unit: str = ""
+    style: Literal[
+        "", "zero", "digits", "padded", "plain", "money", "percent", "brackets", "dash"
+    ] = ""
+    short_year: int | None = None
+
+
+#: A cell's spelling, and its value under each choice that fits. Dates are seconds since 1970.
+Reading = tuple[Spelling, dict[str, float]]
+WORD = Spelling("words")
+
+
+def spelled(cell: Label, first_year: int = USUAL_FIRST_YEAR) -> Reading:
+    if not isinstance(cell, str) or cell == "0":
+        number = 0 if isinstance(cell, str) else cell
+        values = dict.fromkeys(CHOICES["numbers"], number)
+        return _reading("numbers", values, style="plain" if number else "zero")
+    if len(cell := cell.strip()) > _LONGEST_VALUE:
+        return WORD, {}
+    if (lower := cell.lower()) in MISSING:
+        return Spelling("gaps", style="dash" if cell in DASHES else ""), {}
+    if lower in ("true", "false"):
+        return _reading("truth values", dict.fromkeys(CHOICES["numbers"], lower == "true"))
+    if cell[4:5] == "-" and (seconds := _iso_seconds(cell)) is not None:
+        return _reading("dates", dict.fromkeys(CHOICES["dates"], seconds), style="plain")
+    amount = _AMOUNT.fullmatch(cell)
+    if amount and (reading := _as_amount(amount))[1]:
+        return reading
+    for pattern in _DAYS:
+        if (day := pattern.fullmatch(cell)) and (date := _as_date(day, first_year)):
+            return date
+    return Spelling("numbers") if _NUMBER_LIKE.fullmatch(cell) else WORD, {}
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, a date or a truth value, and so hardly a column's name."""
+    spelling, _ = spelled(cell)
+    return spelling.form not in ("words", "gaps") and not has_measure(spelling)
+
+
+def has_measure(spelling: Spelling) -> bool:
+    """Whether it has a unit such as "kg", which could as well be the end of a code or a name."""
+    return bool(spelling.unit) and spelling.style != "money"
+
+
+def _iso_seconds(cell: str) -> float | None:
+    try:
+        instant = datetime.fromisoformat(cell)
+    except ValueError:
+        return None
+    whole, rest = divmod(instant.replace(tzinfo=instant.tzinfo or UTC) - _EPOCH, _SECOND)
+    return whole + rest.microseconds / 1e6
+
+
+def _reading(form: Form, values: dict[str, float], mark: str = "", **traits: object) -> Reading:
+    doubt = mark if len(set(values.values())) > 1 else ""
+    return Spelling(form, tuple(values), doubt, **traits), values  # type: ignore[arg-type]
+
+
+def _as_amount(match: re.Match[str]) -> Reading:
+    digits, currency, unit = match["digits"], match["before"] or match["after"], match["unit"] or ""
+    signs = "".join(match[part].strip() for part in ("outer", "inner", "close", "last"))
+    if signs not in ("", "+", "-", "−", "()") or (currency and unit):
+        return WORD, {}
+    if digits in DASHES:  # an accountant's zero
+        values = dict.fromkeys(_DIGITS if currency else (), 0.0)
+    else:
+        divisor = (1 if signs in ("", "+") else -1) * (100 if unit == "%" else 1)
+        fits = (mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits))
+        values = {mark: float(digits.translate(_BARE[mark])) / divisor for mark in fits}
+    mark = "," if "," in digits else "."
+    if currency:
+        if mark == "," and "." in values and (match["before"] or "€")[-1] in "$£¥₹":
+            values = {".": values["."]} if values.get(",") != values["."] else values
+        return _reading("numbers", values, mark, unit=currency.replace("US$", "$"), style="money")
+    if unit == "%":
+        return _reading("numbers", values, mark, style="percent")
+    if digits.isdigit() and not signs:
+        style = "padded" if digits[0] == "0" and len(digits) > 1 else "digits"
+    else:
+        style = "brackets" if signs == "()" else "plain" if mark == "." else ""
+    unit = unit.casefold().rstrip(".")
+    singular = unit.removesuffix("s") if len(unit) > 2 else unit
+    return _reading("numbers", values, mark, unit=singular, style=style)
+
+
+def _as_date(match: re.Match[str], first_year: int) -> Reading | None:
+    day, year, name = int(match["day"]), int(match["year"]), match["month"].lower()
+    month, time = int(name) if name.isdigit() else _MONTHS.get(name), match["time"] or ""
+    clock = _TIME.fullmatch(time)
+    if month is None or not (clock or ":" in time):
+        return None
+    short_year = year if len(match["year"]) == 2 else None
+    if short_year is not None:
+        year = first_year + (year - first_year) % 100
+    may_swap = match.groupdict().get("between") in ("-", "/")
+    values = {}
+    for first, parts in (
+        ("day", (month, day)),
+        ("month", (day, month) if may_swap else (month, day)),
+    ):
+        try:
+            if clock:
+                values[first] = _seconds(datetime(year, *parts), clock)
+        except ValueError:
+            continue
+    return _reading("dates", values, "/", short_year=short_year)
+
+
+def _seconds(day: datetime, clock: re.Match[str]) -> float:
+    hour, minute, second, fraction, half, sign, zone_hours, zone_minutes = clock.groups("")
+    hours = int(hour or 0)
+    if half:
+        hours = hours % 12 + 12 * (half.lower() == "pm")
+    instant = day.replace(hour=hours, minute=int(minute or 0), second=int(second or 0))
+    ahead = int(f"{sign}1") * (3600 * int(zone_hours or 0) + 60 * int(zone_minutes or 0))
+    return calendar.timegm(instant.timetuple()) - ahead + float(f"0.{fraction}")

@@ -1,0 +1,73 @@
+"""Going on from a model with other rows: what they bring, and how its terms read them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnboost._data.growth import extended
+from nnboost._data.schema import Schema
+from nnboost._data.translation import is_same, shared_schema
+from nnboost._model.summary import Summary
+from nnboost._model.trees import Trees
+from nnboost._model.weighted_sum import Term
+from nnboost._utils.peers import Peers
+from nnboost.dataset import Dataset
+
+#: Of rows like the old ones, no more than this share and this many lie outside their range.
+_STRAY_SHARE, _STRAY_ROWS = 0.02, 8
+
+
+def networks_schema(schema: Schema, terms: tuple[Term, ...]) -> Schema:
+    """The schema that networks read which follow these terms of a sum."""
+    networks = [term for term in terms if not isinstance(term.model, Trees)]
+    own = networks[-1].schema(schema) if networks else schema
+    return own if own.names == schema.names else schema
+
+
+def carried_over(
+    schema: Schema, own: Schema, terms: tuple[Term, ...], dataset: Dataset, peers: Peers
+) -> tuple[Schema, Schema, tuple[Term, ...]]:
+    """Extend a sum's schema and its networks' by a Dataset. The terms go on reading as they did."""
+    if (grown := extended(own, dataset, peers.gather)) is own:
+        return schema, own, terms
+    if not is_same(own, schema):
+        shared = shared_schema(grown, [term.schema(schema) for term in terms])
+        return shared, grown, tuple(term.moved(schema, shared) for term in terms)
+    # An encoder takes a code past its own levels for a missing one, so it needs no translation.
+    is_appended = grown.numeric == own.numeric and grown.types.ordinals == own.types.ordinals
+    moved = (t if is_appended and not t.translation else t.moved(schema, grown) for t in terms)
+    return grown, grown, tuple(moved)
+
+
+def are_same_rows(one: Summary, other: Summary) -> bool:
+    """Whether two tables are one, as far as their sizes, quantiles and levels show."""
+    ours, theirs = one.state(), other.state()
+    names = ours.keys() - {"ranges"}  # which may cover earlier tables too
+    return all(np.array_equal(ours[name], theirs[name], equal_nan=True) for name in names)
+
+
+def with_ranges_of(new: Summary, old: Summary | None) -> Summary:
+    """Widen the ranges to those of earlier training rows, which the model knows too."""
+    if old is None:
+        return new
+    _, ours, theirs = np.intersect1d(new.measured, old.measured, return_indices=True)
+    ranges = new.ranges.copy()
+    ranges[ours, 0] = np.fmin(ranges[ours, 0], old.ranges[theirs, 0])
+    ranges[ours, 1] = np.fmax(ranges[ours, 1], old.ranges[theirs, 1])
+    return replace(new, ranges=ranges)
+
+
+def leaves_range(new: Summary, old: Summary) -> bool:
+    """Whether some column has numbers or gaps where the old rows had none, beyond chance."""
+    chance = _STRAY_SHARE + _STRAY_ROWS / max(old.n_rows, 1)
+    for column, (low, high), gaps in zip(old.measured, old.ranges, old.missing_shares, strict=True):
+        if column in old.layout.vocabularies:
+            continue
+        values = new.quantiles(column)
+        with np.errstate(all="ignore"):
+            excess = np.maximum(low - values, values - high)
+            is_far = excess > high - low
+        is_outside = np.where(np.isnan(values), gaps == 0, ~(excess <= 0))
+        if is_far.any() or is_outside.mean() > min(chance, 0.5):
+            return True
+    return False

@@ -1,0 +1,204 @@
+"""Numbers, dates and labels as people write them, in frames and files alike."""
+
+import warnings
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from small_tasks import small
+from tables import fitted, read
+
+import nnboost
+from nnboost import Dataset, NNBoostError
+from nnboost._data.file_rows import read_in_pieces
+from nnboost._data.readers import open_table
+from nnboost._data.schema import Schema
+from nnboost._data.task import read_task
+
+NAN = np.nan
+
+
+def seconds(*days):
+    return [pd.Timestamp(day, tz="UTC").timestamp() for day in days]
+
+
+@pytest.fixture(params=["frame", "file"])
+def column(request, tmp_path):
+    """Makes a table of one column, which as a file has a label before it."""
+
+    def make(cells):
+        frame, path = pd.DataFrame({"x": cells}), tmp_path / f"{len(list(tmp_path.iterdir()))}.csv"
+        pd.DataFrame({"y": 1, "x": cells}).to_csv(path, index=False)
+        return frame if request.param == "frame" else path
+
+    make.is_file = request.param == "file"
+    return make
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.5", "?", "2"], [1.5, NAN, 2]),
+        ([Decimal("1.5"), 2.5, 3, "4"], [1.5, 2.5, 3, 4]),
+        (["US$1,200.00", "-US$5.10", "7"], [1200, -5.1, 7]),
+        (["$1,200", "$35,000"], [1200, 35000]),
+        ([" $1,200.00 ", " $-   ", "($3.00)", "-", "n/a"], [1200, 0, -3, 0, NAN]),
+        (["1.200,50 €", "3 €", "- €"], [1200.5, 3, 0]),
+        (["CHF 1'200.50", "CHF 3"], [1200.5, 3]),
+        (["₹1,23,456", "₹12"], [123456, 12]),
+        (["12.5%", "7 %"], [0.125, 0.07]),
+        (["45kg", "50.5 KG", "0"], [45, 50.5, 0]),
+        (["1 year", "3 years"], [1, 3]),
+        (["-3 °C", "20 °C"], [-3, 20]),
+        (["'12", "'3"], [12, 3]),
+        (["2023-03-01 10:00:00 UTC", "2023-03-02"], seconds("2023-03-01 10:00", "2023-03-02")),
+        (["13/01/2023", "1/2/23 1:05 pm"], seconds("2023-01-13", "2023-02-01 13:05")),
+        (["2023/3/1 10:00+02:00", "5 Sept 2023"], seconds("2023-03-01 08:00", "2023-09-05")),
+    ],
+)
+def test_text_that_spells_values_is_read_as_them(column, cells, values):
+    table = column(cells)
+    schema = fitted(table)
+    assert_array_equal(read(schema, table)[:, 0], values)
+    for cell, value in zip(cells, values, strict=True):  # alone, only training can settle a doubt
+        assert_array_equal(read(schema, pd.DataFrame({"x": [cell]})), [[value]])
+        assert_array_equal(read(schema, column([cell])), [[value]])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["shop12", "shop3"],
+        ["01234", "80331", "10115"],
+        ["1st", "2nd", "3rd", "3rd", "3rd"],
+        [f"{row}{seat}" for row in range(1, 30) for seat in "ABCDEF"],
+        ["10.0.0.1", "192.168.0.7"],
+        ["18-24", "25-34", "65+"],
+        ["SKU 123", "SKU 456"],
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_codes_stay_levels(column, cells):
+    assert fitted(column(cells)).vocabularies == {0: sorted(set(cells))}
+
+
+def test_declared_categories_stay_levels():
+    frame = pd.DataFrame({"a": pd.Categorical(["1", "2"]), "b": ["3", "4"], "c": ["5", "6"]})
+    assert fitted(frame).categorical == (0,)
+    assert fitted(frame, params={"categorical_feature": "name:b"}).categorical == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["1", "2.5", "oops", "4", "bad"], "'x'.*'oops'.*among numbers"),
+        (["2024-01-01", "soon", "2024-03-01"], "'x'.*'soon'.*among dates"),
+        (["01/02/2024", "03/04/2024"], "'x'.*'01/02/2024'.*day or month"),
+        (["13/01/2024", "14/01/2024", "01/15/2024"], "'x'.*'01/15/2024'"),
+    ],
+)
+def test_a_doubt_names_the_column_and_its_first_cell(column, cells, cause):
+    with (pytest.raises if column.is_file else pytest.warns)(
+        NNBoostError if column.is_file else UserWarning, match=cause
+    ):
+        assert fitted(column(cells)).categorical == (0,)
+
+
+def test_two_digit_years_stay_in_one_run(column):
+    with pytest.warns(UserWarning, match="'x' has two-digit years.* 1945 to 1995"):
+        schema = fitted(column(["12/31/45", "01/02/70", "01/02/95"]))
+    assert_array_equal(read(schema, column(["01/02/46"]))[0], seconds("1946-01-02"))
+    assert_array_equal(read(schema, column(["01/02/03"]))[0], seconds("2003-01-02"))
+
+
+def test_another_unit_than_in_training_is_refused(column):
+    for trained in (["45kg", "50kg"], [45, 50]):
+        with pytest.raises(NNBoostError, match=r"'x'.*'99 lb'"):
+            read(fitted(column(trained)), column(["99 lb"]))
+
+
+def test_the_order_of_day_and_month_reaches_every_later_file(tmp_path):
+    train, early, other = (tmp_path / name for name in ("train.csv", "early.csv", "other.csv"))
+    train.write_text("y,sold\n1,13/01/2023\n2,01/02/2023\n")
+    early.write_text("y,sold\n1,01/02/2023\n2,03/02/2023\n")
+    other.write_text("y,sold\n1,02/01/2023\n2,02/13/2023\n")
+    Dataset(train).save_binary(tmp_path / "train.bin")
+    task = read_task(train, "y")
+    for source in (train, tmp_path / "train.bin", task.features):
+        assert_array_equal(read(fitted(source), early)[:, 0], seconds("2023-02-01", "2023-02-03"))
+    schema = fitted(train)
+    assert_array_equal(read(schema, Dataset(train).create_valid(early)), read(schema, early))
+    assert_array_equal(read(schema, other)[:, 0], seconds("2023-02-01", "2023-02-13"))
+    with warnings.catch_warnings(action="ignore"):
+        booster = nnboost.train(small(), Dataset(train), 1, [Dataset(early)])
+        assert nnboost.train(small(), Dataset(early), 1, init_model=booster).num_trees() == 2
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [
+        (np.float32([0.1, 1 / 3]), [0.1, 1 / 3]),
+        ([0.1, 1 / 3], np.float32([0.1, 1 / 3])),
+        ([0.1, 0.7], np.float16([0.1, 0.7]).astype(np.float32)),
+        (np.float32([0.1, 0.7]), ["0.1", "0.7"]),
+        ([b"Bern", "Köln".encode()], ["Bern", "Köln"]),
+        (["Bern", "Köln"], [b"Bern", "Köln".encode()]),
+        (["b'Bern'", r"b'K\xc3\xb6ln'"], [b"Bern", "Köln"]),  # as release 0.1 saved bytes
+        (["Bern", "Köln"], ["BERN", " köln "]),
+    ],
+)
+def test_levels_match_in_any_type_or_case(trained, given):
+    schema = fitted(pd.DataFrame({"x": pd.Categorical(trained)}))
+    assert_array_equal(read(schema, pd.DataFrame({"x": given})), [[0], [1]])
+
+
+def test_levels_that_differ_only_in_case_stay_apart_and_are_reported():
+    frame = pd.DataFrame({"town": ["Bern", "BERN"]})
+    with pytest.warns(UserWarning, match="'town' has both 'BERN' and 'Bern'"):
+        assert_array_equal(read(fitted(frame), frame), [[1], [0]])
+
+
+def test_bytes_in_a_parquet_file_are_text(tmp_path):
+    pd.DataFrame({"town": ["Köln".encode()], "blob": [b"\xff"]}).to_parquet(tmp_path / "towns")
+    assert open_table(tmp_path / "towns").data.iloc[0].tolist() == ["Köln", b"\xff"]
+
+
+@pytest.mark.parametrize("empty", [NAN, None])
+def test_a_column_that_was_empty_may_hold_anything(column, empty):
+    schema = fitted(column([empty] * 20))
+    assert np.isnan(read(schema, column(["late", "7"]))).all()
+    assert fitted(column([*[empty] * 20, 1.5])).types.empty == frozenset()
+
+
+def test_a_folder_named_like_a_partition_adds_no_column(tmp_path):
+    (folder := tmp_path / "year=2024").mkdir()
+    frame = pd.DataFrame({"y": [1, 2], "area": [3, 4]})
+    frame.to_csv(folder / "flats.csv", index=False)
+    frame.to_parquet(folder / "flats.parquet")
+    assert [Dataset(path).get_feature_name() for path in folder.iterdir()] == [["area"]] * 2
+
+
+@pytest.mark.parametrize("title", ["", "Flats for sale in May\n\n"])
+def test_columns_aligned_with_spaces(tmp_path, title):
+    frame = pd.DataFrame({"price": [1200.5, 7, 30], "age": [1, 20, 3], "town": ["a", "bb", "c"]})
+    (tmp_path / "flats").write_text(title + frame.to_string(index=False, col_space=8))
+    assert_array_equal(open_table(tmp_path / "flats").typed().data, frame)
+
+
+@pytest.mark.parametrize("n_cells", [1, 20, 1000])
+@pytest.mark.filterwarnings("ignore:.*empty rows")
+def test_pieces_read_like_the_whole_file(tmp_path, n_cells):
+    days = pd.date_range("2023-01-01", periods=14)  # only the last two show that days come first
+    frame = pd.DataFrame({"day": days, "n": [*[1234] * 13, 0.5], "zip": [*["007"] * 13, "A1"]})
+    rows = [f";{d:%d/%m/%Y};1.234;007" for d in days[:-1]] + [";;;", ";14/01/2023;0,5;A1"]
+    (tmp_path / "rows.csv").write_text("\n".join([";day;n;zip", *rows]))
+    frame.to_parquet(tmp_path / "rows.parquet")
+    schema = Schema.fit(Dataset(frame))
+    for path in tmp_path.iterdir():
+        pieces = list(read_in_pieces(path, schema, n_cells=n_cells))
+        assert (len(pieces) > 1) == (n_cells < 1000)
+        assert_array_equal(np.vstack([read(schema, t) for _, t in pieces]), read(schema, frame))
+        assert [cell for piece, _ in pieces for cell in piece.data["zip"]] == frame["zip"].tolist()
+        assert sum(piece.n_empty_rows for piece, _ in pieces) == (path.suffix == ".csv")
