@@ -45,6 +45,7 @@ nav:
       - data.md
       - objectives.md
       - beyond-trees.md
+      - examining.md
       - tuning.md
       - leaderboard.md
       - command-line.md

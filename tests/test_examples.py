@@ -44,6 +44,19 @@ def test_example(name, library, tmp_path):
     assert CHECKS[name](found)
 
 
+def test_the_code_in_examining_a_model_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling shap takes longer than the page
+    pytest.importorskip("shap")
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    pyplot.switch_backend("agg")
+    monkeypatch.chdir(tmp_path)
+    page = (EXAMPLES.parent / "docs" / "examining.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    pyplot.close("all")
+    assert "Calibration" in Path("report.html").read_text(encoding="utf-8")
+    assert "town,Bern," in Path("shapes.csv").read_text(encoding="utf-8")
+
+
 def test_the_code_in_beyond_trees_runs(tmp_path, monkeypatch):
     pytest.importorskip("onnxscript")
     pytest.importorskip("onnxruntime")
