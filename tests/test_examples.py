@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from small_tasks import small
 
 import nnboost
 
@@ -50,6 +51,8 @@ def test_the_code_in_examining_a_model_runs(tmp_path, monkeypatch):
     pyplot = pytest.importorskip("matplotlib.pyplot")
     pyplot.switch_backend("agg")
     monkeypatch.chdir(tmp_path)
+    train = nnboost.train
+    monkeypatch.setattr(nnboost, "train", lambda params, *args: train(small(**params), *args))
     page = (EXAMPLES.parent / "docs" / "examining.md").read_text(encoding="utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     pyplot.close("all")

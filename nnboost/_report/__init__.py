@@ -89,9 +89,7 @@ class Report:
         columns = formats.counted(n_columns, "column")
         objective = self.predictor.params.objective_name
         return (
-            f"A model of {target} from {columns}"
-            if target
-            else f"A model from {columns}: {objective}"
+            f"A model of {target} from {columns}" if target else f"A {objective} model of {columns}"
         )
 
     @property
