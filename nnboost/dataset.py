@@ -30,8 +30,8 @@ class Dataset:
 
     Args:
         data: The features: a numpy array, a pandas, polars or Arrow table, a scipy sparse matrix,
-            a list of rows, a `Sequence`, or a list of Sequences or arrays. Or the path of a CSV,
-            TSV, parquet or LibSVM file, or of a file from `save_binary`.
+            a list of rows, a dict of columns, a `Sequence`, or a list of Sequences or arrays. Or
+            the path of a CSV, TSV, parquet or LibSVM file, or of a file from `save_binary`.
         label: What is to be predicted, of shape (rows,) or (rows, outputs). For a file, it is by
             default the column that `label_column` names, or else the first.
         reference: For a validation set, the training set. Its names and data parameters apply
@@ -691,14 +691,14 @@ def _field(name: str) -> str:
 def _checked_names(given: Any, table: Table) -> list[str]:
     if isinstance(given, str):
         raise TypeError(f"feature_name must be a list of names or 'auto', not {given!r}")
-    if given is None:
-        given = table.names or default_names(table.n_columns)
-    names = [str(name) for name in given]
+    if given is None and table.names is None:
+        return default_names(table.n_columns)
+    names = [str(name) for name in (table.names or () if given is None else given)]
     if len(names) != table.n_columns:
         raise NNBoostError(
             f"Length of feature_name({len(names)}) and num_feature({table.n_columns}) don't match"
         )
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
+    if len(set(names)) < len(names):
+        name, _ = Counter(names).most_common(1)[0]
         raise NNBoostError(f"Feature ({name}) appears more than one time: names must differ")
     return names

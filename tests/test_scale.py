@@ -122,3 +122,17 @@ def test_a_batch_larger_than_the_table_is_the_whole_table(boosting):
         for size in (len(frame), 10**12)
     )
     assert_allclose(larger, whole, rtol=0)
+
+
+def test_a_high_libsvm_index_makes_no_row_dense(tmp_path):
+    values, path = np.random.default_rng(0).normal(size=(300, 2)), tmp_path / "wide.svm"
+    path.write_text("".join(f"{a + b:.3f} 1:{a:.3f} 100000:{b:.3f}\n" for a, b in values))
+    params = {"num_threads": 1, "verbosity": -1, "hidden_size": 16, "num_members": 2}
+    nnboost.train(params, nnboost.Dataset(values, values[:, 0]), 1)  # so that all is imported
+    dataset = nnboost.Dataset(path).construct()
+    tracemalloc.start()
+    predicted = nnboost.train(params, dataset, 4).predict(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert np.corrcoef(predicted, values.sum(axis=1))[0, 1] > 0.9
+    assert peak < 25 * 8 * 100_000

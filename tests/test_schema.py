@@ -295,3 +295,37 @@ def test_every_rank_fails_when_one_does(other, cause):
 def test_labels_and_names_match_in_either_unicode_form(trained, given):
     schema = fitted(Dataset(pd.DataFrame({trained: ["a", f"caf{trained}"]})))
     assert_array_equal(read(schema, pd.DataFrame({given: [f"caf{given}", "cafe"]})), [[1], [NAN]])
+
+
+def test_one_row_reads_the_same_in_any_form():
+    frame = mixed_frame(12).assign(
+        day=pd.date_range("2020-01-01 10:00:00.5", periods=12, tz="Asia/Tokyo"),
+        key=pd.Categorical(2**60 + np.arange(12)),
+        cut=pd.cut(range(12), 2).astype(str),
+        flag=pd.array([True, None, False] * 4),
+    )
+    frame.loc[3, "day"] = pd.NaT
+    rare = frame.assign(wait=pd.Timedelta("1h"), photo=[[1.0, 2.0]] * 12)
+    for table in (frame, rare):
+        schema = fitted(table)
+        expected, reordered = read(schema, table), table.iloc[:, ::-1].assign(extra=1)
+        assert_array_equal(read(schema, reordered.to_dict("list")), expected)
+        for i, record in enumerate(reordered.to_dict("records")):
+            for row in (
+                record,
+                [record],
+                reordered.iloc[i],
+                reordered[i : i + 1],
+                table[i : i + 1],
+            ):
+                assert_array_equal(read(schema, row), expected[i : i + 1])
+
+
+def test_a_faulty_dict_names_its_fault():
+    schema = fitted(pd.DataFrame({"a": [1.0], "b": ["x"]}))
+    with pytest.raises(NNBoostError, match="lacks columns of the model: 'b'"):
+        schema.read({"a": 1})
+    with pytest.raises(NNBoostError, match="columns of one length"):
+        schema.read({"a": [1, 2], "b": ["x"]})
+    with pytest.raises(NNBoostError, match="'a' held numbers in training, but row 0 has 'x'"):
+        read(schema, {"a": "x", "b": "x"})

@@ -13,7 +13,7 @@ from nnboost._params.objective import ObjectiveParams
 from nnboost._params.resfgb import ResFGBParams
 from nnboost._utils.peers import Peers
 
-_N_SAMPLED_ROWS = 64
+_N_SAMPLED_ROWS, _MOST_DENSE_COLUMNS = 64, 1 << 14
 _SECTIONS = (LearningParams, GrowNetParams, ResFGBParams, ObjectiveParams)
 _ONLY_WATCH = {"objective", "metric", "eval_at", "boost_from_average"}
 
@@ -25,7 +25,12 @@ def fingerprint(rows: TrainingRows, peers: Peers) -> str:
         digest.update(b"none" if tensor is None else tensor.contiguous().numpy(force=True).data)
     sample = np.arange(0, columns.n_rows, 1 + columns.n_rows // _N_SAMPLED_ROWS)
     # The same table must give the same digest by any route, whatever its kind of NaN or zero.
-    digest.update((np.nan_to_num(columns.numbers(sample), nan=np.pi) + 0.0).tobytes())
+    if len(columns.layout.numeric) > _MOST_DENSE_COLUMNS:
+        cells = columns.sparse_numbers(sample)
+        numbers = np.r_[cells.data, cells.indices]
+    else:
+        numbers = columns.numbers(sample)
+    digest.update((np.nan_to_num(numbers, nan=np.pi) + 0.0).tobytes())
     digest.update(columns.codes(sample).tobytes())
     return _short(peers.gather(digest.hexdigest()))
 

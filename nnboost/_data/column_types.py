@@ -11,7 +11,7 @@ import numpy as np
 from nnboost._data.labels import Label, folded, in_order, shortened
 from nnboost._data.notation import DoubtError, Notation, Survey, Typing
 from nnboost._data.prose import reads_as_text
-from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Table
+from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Table, other_than_numbers
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
@@ -68,13 +68,13 @@ def infer_column_types(
     if only is not None:
         kinds = [kind if i in only else Kind.NUMBER for i, kind in enumerate(kinds)]
         listed &= only
-    kind_of: dict[int, Kind] = {i: kind for i, kind in enumerate(kinds) if kind is not Kind.NUMBER}
+    kind_of = other_than_numbers(kinds)
     unlisted = [i for i, kind in kind_of.items() if kind is Kind.TEXT and i not in listed]
     written = _written_values(table, unlisted, names, gather)
     kind_of |= {i: Kind(form) for i, (form, _) in written.items()}
     categorical = listed | {i for i, kind in kind_of.items() if kind in (Kind.TEXT, Kind.VECTOR)}
 
-    types = ColumnTypes(vectors=_agreed_lengths(table, kinds, names, gather))
+    types = ColumnTypes(vectors=_agreed_lengths(table, kind_of, names, gather))
     types.categories = observed_labels(table, sorted(categorical), names, gather)
     for i, labels in types.categories.items():
         is_named = contents.text is not None and i in contents.text
@@ -179,7 +179,7 @@ def _agreed_kinds(table: Table, names: list[str], gather: Gather) -> list[Kind]:
 
 
 def _agreed_lengths(
-    table: Table, kinds: list[Kind], names: list[str], gather: Gather
+    table: Table, kinds: dict[int, Kind], names: list[str], gather: Gather
 ) -> dict[int, int]:
     """Return the length of each column of vectors, having checked every cell."""
 
@@ -188,7 +188,7 @@ def _agreed_lengths(
         return {table.vectors(rows, position).shape[1] for rows in blocks}
 
     lengths = {}
-    for i in (i for i, kind in enumerate(kinds) if kind is Kind.VECTOR):
+    for i in (i for i, kind in kinds.items() if kind is Kind.VECTOR):
         lengths[i], *others = set.union(*on_every_rank(gather, partial(own, i)))
         if others:
             raise NNBoostError(f"The ranks differ in the length of the vectors in {names[i]!r}")

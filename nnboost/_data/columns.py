@@ -1,5 +1,6 @@
 """A table as the methods see it: numbers and category codes, read a block of rows at a time."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -15,8 +16,12 @@ class Layout(Protocol):
     """Which of a model's columns are numbers and which are categories."""
 
     @property
-    def numeric(self) -> tuple[int, ...]:
+    def numeric(self) -> Sequence[int]:
         """Positions of the numeric columns among all columns."""
+
+    @property
+    def numeric_positions(self) -> NDArray[np.int64]:
+        """The same, as an array."""
 
     @property
     def categorical(self) -> tuple[int, ...]:

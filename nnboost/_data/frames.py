@@ -21,7 +21,7 @@ NOTATIONS = "nnboost.notations"
 
 # pandas charges for each column that it hands out. A frame this small is cheaper converted whole.
 _SMALL_FRAME_CELLS = 1 << 18
-_FEW_COLUMNS = 6
+_FEW_COLUMNS = 40
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DATE_OBJECTS = {"date", "datetime", "datetime64", "period"}
@@ -65,9 +65,9 @@ class Frame(Table):
     def levels(self, rows: RowIndex, position: int) -> Levels:
         values = self._array(position)
         if isinstance(values, pd.Categorical):
-            used, codes = np.unique(values.codes[rows], return_inverse=True)
-            n_missing = int(len(used) > 0 and used[0] < 0)
-            return codes - n_missing, to_labels(values.categories.array.take(used[n_missing:]))
+            index, used = pd.factorize(values.codes[rows])
+            labels = to_labels(values.categories.array.take(used[used >= 0]))
+            return np.where(used < 0, -1, np.cumsum(used >= 0) - 1)[index], labels
         try:
             return levels_of(values[rows])
         except (TypeError, pa.ArrowException) as why:
@@ -105,15 +105,11 @@ class Frame(Table):
         return self._frame.take(plain, axis=1).to_numpy(np.float64)
 
     def _array(self, position: int) -> Any:
-        """A numpy array, or a pandas array where numpy has no such type."""
         if position not in self._arrays:
-            columns = self._frame.columns
-            by_name = columns.is_unique and columns.inferred_type == "string"  # twice as quick
-            series = self._frame[columns[position]] if by_name else self._frame.iloc[:, position]
-            if isinstance(series.dtype, pd.ArrowDtype):
-                series = pa.array(series).to_pandas(date_as_object=False)
-            is_numpy = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
-            self._arrays[position] = series.to_numpy() if is_numpy else series.array
+            array = column_array(self._frame, position)
+            if isinstance(array.dtype, pd.ArrowDtype):
+                array = column_array(pa.array(array).to_pandas(date_as_object=False).to_frame(), 0)
+            self._arrays[position] = array
         return self._arrays[position]
 
     def _kind(self, position: int) -> Kind:
@@ -154,6 +150,15 @@ class Frame(Table):
         if isinstance(values, pd.arrays.SparseArray):
             return np.asarray(values, np.float64)
         return values.to_numpy(np.float64, na_value=np.nan)
+
+
+def column_array(frame: pd.DataFrame, position: int) -> Any:
+    """A column as a numpy array, or as a pandas array where numpy has no such type."""
+    if hasattr(frame, "_get_column_array"):  # private, but ten times as quick as a Series
+        return frame._get_column_array(position)
+    series = frame.iloc[:, position]
+    is_numpy = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
+    return series.to_numpy() if is_numpy else series.array
 
 
 def seconds_since_1970(dates: Any) -> NDArray[np.float64]:

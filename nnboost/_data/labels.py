@@ -49,7 +49,9 @@ def composed(text: str) -> str:
 
 
 def to_labels(values: Any) -> list[Label]:
-    return [to_label(value) for value in values.tolist()]
+    if isinstance(values, pd.arrays.ArrowExtensionArray):  # whose own `tolist` goes cell by cell
+        values = values.to_numpy(object)
+    return [value if type(value) is str else to_label(value) for value in values.tolist()]
 
 
 def shortened(labels: list[Label]) -> list[Label]:

@@ -150,4 +150,4 @@ def _contents(columns: Columns, rows: Positions, column: int) -> tuple[Positions
 
 
 def _positions(layout: Layout) -> tuple[Positions, Positions]:
-    return np.array(layout.numeric, np.int64), np.array(layout.categorical, np.int64)
+    return layout.numeric_positions, np.array(layout.categorical, np.int64)

@@ -1,7 +1,9 @@
 """A model's columns: their names, kinds and vocabularies, and how a table is matched to them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +15,17 @@ from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label, Vocabulary, composed, saved_labels, saved_names
 from nnboost._data.notation import AS_LABELS, Notation, Typing
+from nnboost._data.single_row import as_single_row
 from nnboost._data.sources import as_table, is_path
-from nnboost._data.tables import MOST_COLUMNS, Kind, Matrix, Positions, SideBySide, Table
+from nnboost._data.tables import (
+    MOST_COLUMNS,
+    Kind,
+    Matrix,
+    Positions,
+    SideBySide,
+    Table,
+    every_position,
+)
 from nnboost._data.views import TableColumns
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
@@ -47,14 +58,18 @@ class Schema:
         self.vocabularies = dict(sorted((types.categories | types.ordinals).items()))
         self.lookups = {i: Vocabulary(labels) for i, labels in self.vocabularies.items()}
         self.categorical = tuple(sorted(types.categories))
-        self.numeric = tuple(i for i in range(len(names)) if i not in types.categories)
+        self.numeric_positions = every_position(len(names))
+        self.numeric: Sequence[int] = range(len(names))  # A sparse table may have millions.
+        if self.categorical:
+            self.numeric_positions = np.delete(self.numeric_positions, self.categorical)
+            self.numeric = tuple(self.numeric_positions.tolist())
         self.n_levels = tuple(len(types.categories[i]) for i in self.categorical)
-        self.numeric_positions = np.array(self.numeric, np.int64)
         self.dates = tuple(self.numeric_positions.searchsorted(types.dates).tolist())
         self.text, self.vectors = tuple(sorted(types.text)), types.vectors
         #: What each column must be read as, where that is not a plain number.
         self.special = dict.fromkeys(types.dates, Kind.DATE)
         self.special |= dict.fromkeys(types.ordinals, Kind.ORDERED)
+        self._last_match: tuple[list[str] | None, Positions | None] = None, None
 
     @classmethod
     def fit(cls, dataset: Any, gather: Gather = lambda value: [value]) -> Self:
@@ -114,17 +129,20 @@ class Schema:
         return values | dict.fromkeys(self.vocabularies, AS_LABELS)
 
     def read(self, data: Any, header: bool | None = None) -> TableColumns:
-        """Match a table, a Dataset or a file to the model's columns. No row is read yet."""
+        """Match a table, one row, a Dataset or a file to the model's columns."""
+        if isinstance(data, np.ndarray):
+            return self._view(as_table(data))
         if is_path(data):
             from nnboost._data.file_rows import read_in_pieces  # a server may read no file
 
             ((_, data),) = read_in_pieces(data, self, header, n_cells=None)
         if not hasattr(type(data), "_contents"):
-            return self._view(as_table(data))
+            return self._view(as_single_row(data) or as_table(data))
         contents = data._contents()
         if contents.table.conventions.is_binned and not self.conventions.is_binned:
             logs.warn(f"{_ONLY_BINS} Scores on it are approximate. {_KEEP_RAW}")
-        if contents.table.names is None and set(contents.names or ()) == set(self.names):
+        is_reordered = contents.names != self.names and set(contents.names) == set(self.names)
+        if contents.table.names is None and is_reordered:
             return self._view(contents.table, self.positions(contents.names, len(self.names)))
         return self._view(contents.table)
 
@@ -140,12 +158,12 @@ class Schema:
         """The inverse of `to_matrix`. A code outside its vocabulary is missing."""
         if matrix.ndim != 2 or matrix.shape[1] != len(self.names):
             raise NNBoostError(f"Expected {len(self.names)} columns, got shape {matrix.shape}")
-        return TableColumns(self, Matrix(matrix), np.arange(len(self.names)), is_coded=True)
+        return TableColumns(self, Matrix(matrix), every_position(len(self.names)), is_coded=True)
 
     def state(self) -> dict[str, Any]:
         """Return plain JSON. A list that equals another is stored once, as it may be very long."""
         return {
-            "names": self.names,
+            "names": len(self.names) if self._has_default_names else self.names,
             "table_names": True if self.table_names == self.names else self.table_names,
             "dates": self.types.dates,
             "categories": [[i, labels] for i, labels in self.types.categories.items()],
@@ -163,7 +181,9 @@ class Schema:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         try:
-            names = saved_names(state["names"], len(state["names"]))
+            if type(names := state["names"]) is int and 0 < names <= MOST_COLUMNS:
+                names = default_names(names)
+            names = saved_names(names, len(names))
             table_names = names if state["table_names"] is True else state["table_names"]
             categories = {i: saved_labels(labels) for i, labels in state["categories"]}
             ordinals = {i: saved_labels(labels) for i, labels in state["ordinals"]}
@@ -192,11 +212,15 @@ class Schema:
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise NNBoostError(f"The model's columns are corrupt: {error}") from error
 
+    @cached_property
+    def _has_default_names(self) -> bool:
+        return all(name == f"Column_{i}" for i, name in enumerate(self.names))
+
     def _view(self, table: Table, positions: Positions | None = None) -> TableColumns:
         if self.conventions.absent_is_missing:
             table = table.with_absent_as_missing()
         if table.is_open_ended:
-            positions = np.arange(len(self.names))
+            positions = every_position(len(self.names))
             if (n_lacking := len(self.names) - table.n_columns) > 0:
                 table = SideBySide(table, Matrix(sparse.csr_array((table.n_rows, n_lacking))), None)
         if positions is None:
@@ -212,13 +236,18 @@ class Schema:
                 f"The number of features in data ({width}) is not the same as it was in "
                 f"training data ({len(self.names)})"
             )
-        return np.arange(width)
+        return every_position(width)
 
     def positions_by_name(self, given: list[str]) -> Positions | None:
         """Find the model's columns by name, or return None if either side has no real names."""
         expected = self.table_names or self.names
         if given == expected:
-            return np.arange(len(given))
+            return every_position(len(given))
+        if (last := self._last_match)[0] != given:  # A server is sent the same names each time.
+            last = self._last_match = given, self._matched(given, expected)
+        return last[1]
+
+    def _matched(self, given: list[str], expected: list[str]) -> Positions | None:
         needed = [i for i in range(len(expected)) if i not in self.conventions.ignored]
         for spell in (str, _loosely):
             counts = Counter(map(spell, given))

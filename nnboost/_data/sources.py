@@ -1,6 +1,7 @@
 """The types that users pass as data: wrapping them as tables, and cutting and joining them."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ def is_path(data: object) -> bool:
 
 def as_table(data: Any) -> Table:
     """Wrap data that is in memory, or mapped into it."""
+    if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind == "f":  # spared the rest
+        return Matrix(data)
     if isinstance(data, Table):
         return data
     if isinstance(data, pd.DataFrame):
@@ -41,6 +44,11 @@ def as_table(data: Any) -> Table:
         return Batches([data])
     if isinstance(data, list | tuple):
         return _from_list(data)
+    if isinstance(data, Mapping):
+        try:
+            return Frame(pd.DataFrame({name: _as_column(cells) for name, cells in data.items()}))
+        except ValueError as error:
+            raise NNBoostError(f"A dict must hold columns of one length: {error}") from error
     if isinstance(data, CodedMatrix):
         return _from_coded(data)
     if is_instance(data, "polars", "DataFrame"):
@@ -104,6 +112,11 @@ def join_columns(left: Any, right: Any) -> Any:
 
 def _is_sequence(data: object) -> bool:
     return isinstance(data, Sequence) or is_instance(data, "lightgbm", "Sequence")
+
+
+def _as_column(cells: Any) -> Any:
+    """A matrix is a column of vectors."""
+    return list(cells) if isinstance(cells, np.ndarray) and cells.ndim == 2 else cells
 
 
 def _from_coded(coded: CodedMatrix) -> Table:

@@ -60,7 +60,7 @@ def load(
 
 def _load_libsvm(file: TableFile, options: dict[str, Any]) -> DatasetContents:
     table = from_libsvm(file.data)
-    names = default_names(table.n_columns)
+    names = default_names(table.n_columns) if "ignore_column" in options else []
     if clash := {"weight_column", "group_column"} & options.keys():
         raise NNBoostError(f"A LibSVM file has no {min(clash)}: use a side file")
     ignored = find_columns("ignore_column", options.get("ignore_column", []), names)

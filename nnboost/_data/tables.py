@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -171,7 +172,23 @@ class DatasetContents:
         """List the columns that are declared to be categorical, by LightGBM's rule."""
         if self.categorical is not None:
             return sorted(self.categorical)
-        return [i for i, kind in enumerate(kinds or self.table.kinds) if kind is Kind.CATEGORY]
+        found = other_than_numbers(kinds or self.table.kinds)
+        return [i for i, kind in found.items() if kind is Kind.CATEGORY]
+
+
+def other_than_numbers(kinds: list[Kind]) -> dict[int, Kind]:
+    """The kinds that are not `NUMBER`, by position. This is quick for a wide table with none."""
+    if kinds.count(Kind.NUMBER) == len(kinds):
+        return {}
+    return {i: kind for i, kind in enumerate(kinds) if kind is not Kind.NUMBER}
+
+
+@lru_cache(maxsize=16)
+def every_position(n_columns: int) -> Positions:
+    """All positions in order. It is one array, so that `is` shows when no column must be picked."""
+    positions = np.arange(n_columns)
+    positions.flags.writeable = False
+    return positions
 
 
 def levels_of(values: Any) -> Levels:
@@ -204,7 +221,7 @@ class Matrix(Table):
             raise NNBoostError(
                 f"The data has {values.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}"
             )
-        self._is_csr = sparse.issparse(values)
+        self._is_csr = not isinstance(values, np.ndarray) and sparse.issparse(values)
         if self._is_csr:
             values = sparse.csr_array(values)
             if not values.has_canonical_format:
@@ -271,7 +288,10 @@ class Matrix(Table):
         return (block if self._is_every(positions) else block[:, positions]).astype(np.float64)
 
     def _is_every(self, positions: Positions) -> bool:
-        return len(positions) == self.n_columns and bool((positions[1:] > positions[:-1]).all())
+        return len(positions) == len(self.kinds) and (
+            positions is every_position(len(positions))
+            or bool((positions[1:] > positions[:-1]).all())
+        )
 
 
 class Batches(Table):

@@ -9,7 +9,7 @@ from scipy import sparse
 from nnboost._data.columns import RowIndex
 from nnboost._data.labels import Texts, as_texts, decoded, shortened
 from nnboost._data.notation import Notation
-from nnboost._data.tables import Kind, Levels, Positions, Table
+from nnboost._data.tables import Kind, Levels, Positions, Table, every_position
 from nnboost.errors import NNBoostError
 
 if TYPE_CHECKING:
@@ -31,38 +31,42 @@ class TableColumns:
         self.n_rows = table.n_rows
         self.is_sparse, self.is_mapped = table.is_sparse, table.is_mapped
         self.table, self.positions, self._is_coded = table, positions, is_coded
-        # Columns that the table cannot hand over as they are: they go through their labels.
-        self._is_indirect = np.zeros(len(positions), bool)
-        if not is_coded and (schema.special or set(table.kinds) != {Kind.NUMBER}):
-            for column, position in enumerate(positions.tolist()):
-                wanted = schema.special.get(column, Kind.NUMBER)
-                self._is_indirect[column] = (
-                    wanted is Kind.ORDERED or wanted is not table.kinds[position]
-                )
+        numeric, kinds = schema.numeric_positions, table.kinds
+        self._numeric = numeric if positions is every_position(len(kinds)) else positions[numeric]
+        # Numeric columns that the table cannot hand over as they are: they go through their labels.
+        self._indirect: list[int] = []
+        if not is_coded and (schema.special or kinds.count(Kind.NUMBER) < len(kinds)):
+            wanted, number, ordered = schema.special.get, Kind.NUMBER, Kind.ORDERED
+            self._indirect = [
+                column
+                for column, position in zip(schema.numeric, self._numeric.tolist(), strict=True)
+                if kinds[position] is not wanted(column, number) or kinds[position] is ordered
+            ]
 
     def numbers(
         self, rows: RowIndex, which: NDArray[np.int64] | None = None
     ) -> NDArray[np.float64]:
-        columns = self.layout.numeric_positions
-        columns = columns if which is None else columns[which]
-        is_indirect = self._is_indirect[columns]
-        if is_indirect.any():
+        columns, positions = self.layout.numeric_positions, self._numeric
+        if which is not None:
+            columns, positions = columns[which], positions[which]
+        if self._indirect:
+            is_indirect = np.zeros(len(self.positions), bool)
+            is_indirect[self._indirect] = True
+            is_direct = ~is_indirect[columns]
             block = np.empty((self.table.count(rows), len(columns)))
-            direct = self.positions[columns[~is_indirect]]
-            block[:, ~is_indirect] = self.table.numbers(rows, direct)
-            for i in np.flatnonzero(is_indirect).tolist():
+            block[:, is_direct] = self.table.numbers(rows, positions[is_direct])
+            for i in np.flatnonzero(~is_direct).tolist():
                 block[:, i] = self._numbers_from_labels(rows, int(columns[i]))
         else:
-            block = self.table.numbers(rows, self.positions[columns])
+            block = self.table.numbers(rows, positions)
         self.layout.conventions.apply(block, columns)
         return block
 
     def sparse_numbers(self, rows: RowIndex) -> sparse.csr_array:
-        columns = self.layout.numeric_positions
-        if self._is_indirect[columns].any():
+        if self._indirect:
             return sparse.csr_array(self.numbers(rows))
-        block = self.table.sparse_numbers(rows, self.positions[columns])
-        return self.layout.conventions.apply_sparse(block, columns)
+        block = self.table.sparse_numbers(rows, self._numeric)
+        return self.layout.conventions.apply_sparse(block, self.layout.numeric_positions)
 
     def codes(self, rows: RowIndex) -> NDArray[np.int64]:
         columns = self.layout.categorical

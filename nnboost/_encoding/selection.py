@@ -16,7 +16,7 @@ N_SELECTED = 256
 def direct_columns(
     table: Columns, target: EncodingTarget, required: NDArray[np.int64], peers: Peers
 ) -> NDArray[np.int64]:
-    numeric = np.array(table.layout.numeric, np.int64)
+    numeric = table.layout.numeric_positions
     if len(numeric) <= cells.MAX_DIRECT:
         return numeric
     everything = LinearScore.unfitted(table, numeric, 0, peers)

@@ -41,7 +41,7 @@ def read_off_quantiles(arrays: Arrays, layout: Layout) -> Arrays:
     """The measures of a file that has only quantiles, taken as if those were all the rows."""
     baseline, positions = arrays["baseline"], arrays["positions"]
     n_quantiles = int(arrays["n_quantiles"].item())
-    numeric = np.array(layout.numeric, np.int64)
+    numeric = layout.numeric_positions
     which = np.arange(len(numeric))
     if len(numeric) > _MOST_MEASURED:
         which = np.flatnonzero(np.isin(numeric, positions))
@@ -89,7 +89,7 @@ def summarise(columns: Columns, peers: Peers) -> Arrays:
     values, positions = np.concatenate(all_values), np.concatenate(all_positions)
     order = np.argsort(positions, kind="stable")
     if any(are_sparse) and len(layout.numeric) > _MOST_MEASURED:
-        numeric = np.flatnonzero(np.isin(layout.numeric, positions))
+        numeric = np.flatnonzero(np.isin(layout.numeric_positions, positions))
     return _measure(columns, peers, numeric, has_no_repeats) | {
         "baseline": baseline,
         "n_quantiles": np.array(n_quantiles),
@@ -133,7 +133,7 @@ def _sorted_blocks(
         n_present = np.count_nonzero(~np.isnan(ordered), axis=1)
         medians = ordered[np.arange(len(ordered)), np.maximum(n_present - 1, 0) // 2]
         typical = np.where(2 * n_present < n_rows, np.nan, medians)
-        yield np.array(layout.numeric)[numeric[part]], ordered, typical
+        yield layout.numeric_positions[numeric[part]], ordered, typical
     if layout.categorical:
         codes = columns.codes(rows)
         for column in layout.vectors:  # its quantiles are the made-up vectors
@@ -154,7 +154,7 @@ def _measure(
     sizes, lows, highs, gaps, levels = zip(*peers.gather(_tally(columns, which)), strict=True)
     n_rows, low, high = sum(sizes), np.fmin.reduce(lows), np.fmax.reduce(highs)
     counts = [np.sum(each, axis=0) for each in zip(*levels, strict=True)]
-    numeric = np.array(layout.numeric, np.int64)[which]
+    numeric = layout.numeric_positions[which]
     # Time goes on, and so do serial numbers: whole, each once, and with few left out.
     goes_on = np.isin(which, layout.dates) | (
         has_no_repeats[numeric] & (high < low + 10.0 * n_rows)

@@ -6,9 +6,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
 
-import pandas as pd
-
-from nnboost._data.views import TableColumns
 from nnboost._explain.explainer import Explainer
 from nnboost._model.file import saved_params
 from nnboost._model.predictor import Predictor
@@ -18,12 +15,6 @@ from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
 
 StrPath = str | os.PathLike[str]
-
-
-def read_rows(predictor: Predictor, data: Any, header: bool | None = None) -> TableColumns:
-    if isinstance(data, pd.Series):  # one row, as `frame.iloc[i]` gives it
-        data = data.to_frame().T.infer_objects()
-    return predictor.schema.read(data, header)
 
 
 class BoosterBase:

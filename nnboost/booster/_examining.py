@@ -10,7 +10,7 @@ from nnboost._explain.drift import drift
 from nnboost._explain.effects import effects_table
 from nnboost._explain.explainer import Explainer
 from nnboost._utils.files import write_atomically
-from nnboost.booster._base import BoosterBase, StrPath, read_rows
+from nnboost.booster._base import BoosterBase, StrPath
 from nnboost.errors import NNBoostError, nearest
 
 
@@ -34,9 +34,9 @@ class ExaminingMixin(BoosterBase):
         explainer = self._explainer(predictor.model, self._hardware)
         if background is not None:
             explainer = Explainer(
-                explainer.score, predictor.summary, read_rows(predictor, background)
+                explainer.score, predictor.summary, predictor.schema.read(background)
             )
-        return explanation(explainer, read_rows(predictor, data), bool(interactions))
+        return explanation(explainer, predictor.schema.read(data), bool(interactions))
 
     def shape_functions(self, columns: Sequence[str] | str | None = None) -> pd.DataFrame:
         """Tabulate what each column adds to the raw score, over its values.
@@ -78,7 +78,7 @@ class ExaminingMixin(BoosterBase):
             stability index, in which missing and unseen values are bins of their own. `missing`,
             `unseen` and `out_of_range` are shares of the rows.
         """
-        return drift(self._predictor.summary, read_rows(self._predictor, data))
+        return drift(self._predictor.summary, self._predictor.schema.read(data))
 
     def report(self, data: Any = None, path: StrPath = "report.html", *, label: Any = None) -> Path:
         """Write one HTML page about the model, which needs no network.
@@ -100,7 +100,7 @@ class ExaminingMixin(BoosterBase):
 
         predictor, columns, outcomes = self._rounds(None), None, None
         if data is not None:
-            columns = read_rows(predictor, data)
+            columns = predictor.schema.read(data)
             outcomes = read_outcomes(data, label, columns.n_rows, self._notes.get("classes", []))
         elif label is not None:
             raise NNBoostError("A label needs the data that it belongs to")

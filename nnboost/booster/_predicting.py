@@ -10,7 +10,7 @@ from nnboost._explain.drift import SIZEABLE, strange_columns
 from nnboost._model.summary import Summary
 from nnboost._utils import logs
 from nnboost._utils.arrays import squeezed, value_chunks
-from nnboost.booster._base import BoosterBase, read_rows
+from nnboost.booster._base import BoosterBase
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
 
@@ -36,7 +36,7 @@ class PredictingMixin(BoosterBase):
         outside the training range.
 
         Args:
-            data: Any table or file that a `Dataset` takes, or a Series as one row.
+            data: Any table or file that a `Dataset` takes, or one row as a Series or a dict.
             start_iteration: Leave out what the model had learned after this many rounds.
             num_iteration: Rounds to use. None means up to `best_iteration`, and 0 or less all.
             raw_score: Skip the objective's link.
@@ -69,7 +69,7 @@ class PredictingMixin(BoosterBase):
                 "Cannot use Dataset instance for prediction, please use raw data instead"
             )
         predictor, hardware = self._predictor, self._hardware_for(kwargs, "predict")
-        columns = read_rows(predictor, data, data_has_header or None)
+        columns = predictor.schema.read(data, data_has_header or None)
         if columns.n_rows >= SIZEABLE:
             self._warn_about_drift(predictor.summary, columns)
         model = predictor.between(*self._span(predictor, num_iteration, start_iteration))

@@ -16,8 +16,8 @@ from nnboost.sklearn.learning_tasks import LearningTask
 
 
 def is_frame(X: Any) -> bool:
-    """Whether this is a pandas, polars or Arrow table, whose names and types must be kept."""
-    return hasattr(X, "columns")
+    """Whether this is a dict or a pandas, polars or Arrow table, whose names must be kept."""
+    return hasattr(X, "columns") or (isinstance(X, dict) and not issparse(X))
 
 
 def checked_table(X: Any, min_rows: int = 1) -> Any:

@@ -32,7 +32,7 @@ class LinearScore(SupervisedBlock):
 
     @classmethod
     def fit(cls, data: TrainingTable) -> Self | None:
-        rest = np.setdiff1d(data.table.layout.numeric, data.direct)
+        rest = np.setdiff1d(data.table.layout.numeric_positions, data.direct, assume_unique=True)
         if len(rest) == 0:
             return None
         block = cls.unfitted(data.table, rest, data.target.n_components, data.peers)
