@@ -49,6 +49,7 @@ nav:
       - tuning.md
       - leaderboard.md
       - command-line.md
+      - serving.md
       - model-files.md
       - scale.md
   - Background:

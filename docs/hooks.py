@@ -14,11 +14,13 @@ PUBLIC = {name: getattr(nnboost, name) for name in nnboost.__all__} | {"Callback
 
 def on_config(config):
     pages = [{name: f"reference/{name}.md"} for name in sorted(PUBLIC, key=str.lower)]
+    pages.append({"mlflow": "reference/mlflow.md"})
     config.nav[-1]["Reference"] += pages
 
 
 def on_files(files, config):
     pages = {f"reference/{name}.md": reference_page(name) for name in PUBLIC}
+    pages["reference/mlflow.md"] = "::: nnboost.mlflow\n"
     pages["index.md"] = README.read_text("utf-8").replace("](docs/", "](")
     for path, text in pages.items():
         files.append(File.generated(config, path, content=text))

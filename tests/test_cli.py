@@ -6,7 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pandas.testing import assert_frame_equal
 from sklearn.datasets import dump_svmlight_file
 
 import nnboost
@@ -162,6 +165,143 @@ def test_the_task_is_inferred(values, task):
     assert infer_task(pd.Series(values)) == task
 
 
+def score_in(printed, start):
+    (line,) = (line for line in printed.splitlines() if line.startswith(start))
+    return float(line.rpartition(": ")[2])
+
+
+@pytest.mark.parametrize("method", ["gbnn", "resfgb"])
+def test_without_valid_the_score_is_from_rows_that_were_not_fitted(run, method):
+    rng = np.random.default_rng(0)
+    noise = pd.DataFrame(rng.normal(size=(800, 30))).add_prefix("x")
+    noise.assign(y=3 * noise.x0 + rng.normal(size=800)).to_csv("a.csv", index=False)
+    printed = run(f"train a.csv -t y --boosting {method} {SMALL} --rounds 6")
+    fitted = parsed(run("predict model.nnb a.csv --keep y"))
+    on_training = np.mean((fitted.y - fitted.prediction) ** 2)
+    assert on_training < score_in(printed, "Holdout l2") < fitted.y.var() / 2
+
+
+def test_with_no_holdout_no_score_is_printed(run):
+    assert run(f"train houses.csv -t price -p holdout=none {SMALL}") == ""
+
+
+def test_init_model_goes_on_with_the_models_target_classes_and_parameters(run, houses):
+    graded = houses.assign(price=pd.qcut(houses["price"], 3, ["low", "mid", "top"]), id=range(200))
+    graded.to_csv("all.csv", index=False)
+    later = graded[graded.zone == "007"][["price", "zone", "id", "area"]]
+    later[later.price != "low"].to_csv("later.csv", index=False)
+    run(f"train all.csv -t price --drop id -o first {SMALL}")
+    run("train later.csv --init-model first --rounds 2 --threads 1 -o second")
+    first, second = (nnboost.Booster(model_file=name) for name in ("first", "second"))
+    assert (second.current_iteration(), second.params["hidden_size"]) == (5, 16)
+    np.testing.assert_allclose(second.predict(houses, num_iteration=3), first.predict(houses))
+    assert list(parsed(run("predict second all.csv"))) == list(parsed(run("predict first all.csv")))
+
+
+def test_an_offset_is_init_score_in_training_and_is_added_in_prediction(run, houses, capsys):
+    rng = np.random.default_rng(0)
+    claims = houses.drop(columns="price").assign(log_years=rng.normal(size=200).round(2))
+    claims["n"] = rng.poisson(np.exp(claims.log_years + claims.area / 2))
+    claims.to_csv("claims.csv", index=False)
+    run(f"train claims.csv -t n -p objective=poisson --offset log_years {SMALL}")
+    train_set = nnboost.Dataset(claims[["area", "zone"]], claims.n, init_score=claims.log_years)
+    rate = nnboost.train(PARAMS | {"objective": "poisson"}, train_set, 3).predict(claims)
+    found = parsed(run("predict model.nnb claims.csv --contributions"))
+    np.testing.assert_allclose(found.prediction, rate * np.exp(claims.log_years), rtol=1e-5)
+    np.testing.assert_allclose(found.iloc[:, 1:].sum(axis=1), np.log(found.prediction), atol=1e-5)
+
+    assert main(["predict", "model.nnb", "houses.csv"]) == 1
+    assert "no column 'log_years'" in capsys.readouterr().err
+    found = parsed(run("predict model.nnb houses.csv --no-offset"))
+    np.testing.assert_allclose(found.prediction, rate, rtol=1e-5)
+
+
+def test_text_names_the_text_columns_or_says_that_there_are_none(run, houses):
+    notes = [f"flat {i} of a quiet house" for i in range(200)]
+    houses.assign(note=notes).to_csv("a.csv", index=False)
+    for option, expected in {"": (2,), "--text ZONE": (1,), "--text none": ()}.items():
+        run(f"train a.csv -t price --valid a.csv {SMALL} --rounds 1 {option}")
+        assert nnboost.Booster(model_file="model.nnb")._predictor.schema.text == expected
+
+
+def test_a_column_of_vectors_goes_through_every_step(run, houses):
+    houses.assign(place=houses[["area", "price"]].to_numpy().tolist()).to_parquet("a.parquet")
+    run(f"train a.parquet -t price --valid a.parquet -o first {SMALL} --rounds 1")
+    run("train a.parquet --valid a.parquet --init-model first --rounds 1 --threads 1")
+    assert nnboost.Booster(model_file="model.nnb")._predictor.schema.vectors == {2: 2}
+    assert len(parsed(run("predict model.nnb a.parquet"))) == 200
+
+
+@pytest.mark.parametrize("labels", [None, ["no", "yes"], ["a", "b", "c"]])
+def test_contributions_are_the_librarys_and_reasons_the_largest_of_them(run, houses, labels):
+    label = pd.qcut(houses["price"], len(labels), labels) if labels else houses["price"]
+    houses.assign(price=label).to_csv("a.csv", index=False)
+    run(f"train a.csv -t price {SMALL}")
+    houses[:20].to_csv("new.csv", index=False)
+    table = parsed(run("predict model.nnb new.csv --contributions --reasons 9"))
+    expected = nnboost.Booster(model_file="model.nnb").predict("new.csv", pred_contrib=True)
+    np.testing.assert_allclose(table.filter(regex="^(contribution|bias)"), expected)
+    assert "reason_3" not in table
+    for _, row in table.iterrows():
+        own = f"contribution_{row.prediction}_" if len(labels or ()) > 2 else "contribution_"
+        assert row[own + row.reason_1] == row.reason_1_contribution
+        assert row[own + row.reason_2] == row.reason_2_contribution
+        assert abs(row.reason_1_contribution) >= abs(row.reason_2_contribution)
+
+
+@pytest.mark.parametrize("data", ["new.csv", "new.parquet", "new.svm"])
+def test_a_file_in_pieces_gives_what_it_gives_whole(run, houses, data, monkeypatch):
+    ids = pd.array([*range(2**60, 2**60 + 11), None], "Int64")
+    new = houses[:12].assign(id=ids, tag=[None] * 6 + [b"\xff=", b"=1"] * 3)
+    table = pa.table(new.reset_index(drop=True)).replace_schema_metadata()  # as others write it
+    pq.write_table(table, "new.parquet")
+    Path("new.csv").write_text(new.to_csv(index=False).replace("\n", "\n,,,,\n,,,,\n", 4))
+    dump_svmlight_file(houses[["area", "price"]], houses["price"], "new.svm")
+    is_sparse = data == "new.svm"
+    run(f"train {data if is_sparse else 'houses.csv -t price'} {SMALL} --rounds 1")
+    keep = "" if is_sparse else "--keep id tag --keep-empty-rows"
+    command = f"predict model.nnb {data} --reasons 1 {keep}"
+    whole = run(command)
+    run(f"{command} -o whole.parquet")
+    monkeypatch.setattr("nnboost.cli.predictions.PIECE_CELLS", 100 if is_sparse else 9)
+    run(f"{command} -o pieces.csv")
+    run(f"{command} -o pieces.parquet")
+    assert_frame_equal(pd.read_csv("pieces.csv"), parsed(whole), atol=1e-5)
+    assert_frame_equal(*map(pd.read_parquet, ["pieces.parquet", "whole.parquet"]), atol=1e-5)
+    if data == "new.parquet":
+        assert f"\n{2**60 + 6},\\xff=," in whole
+        assert f"\n{2**60 + 7},'=1," in whole
+
+
+def test_a_fault_in_a_late_piece_leaves_the_earlier_output_whole(run, houses, monkeypatch):
+    run(f"train houses.csv -t price {SMALL} --rounds 1")
+    houses.assign(extra=[1.0] * 199 + [None]).to_parquet("new.parquet")
+    Path("out.csv").write_text("earlier")
+    before = set(Path().iterdir())
+    monkeypatch.setattr("nnboost.cli.predictions.PIECE_CELLS", 400)
+    assert main(["predict", "model.nnb", "new.parquet", "--offset", "extra", "-o", "out.csv"]) == 1
+    assert (Path("out.csv").read_text(), set(Path().iterdir())) == ("earlier", before)
+
+
+def test_report_shows_more_with_data_and_more_again_with_labels(run, houses):
+    houses.assign(price=np.where(houses.price > 0, "dear", "cheap")).to_csv("a.csv", index=False)
+    run(f"train a.csv -t price {SMALL} --rounds 1")
+    shown = []
+    for data in ("", "a.csv", "a.csv -t price"):
+        assert Path("a.html").absolute().as_uri() in run(f"report model.nnb {data} --out a.html")
+        page = Path("a.html").read_text("utf-8")
+        shown.append([f">{heading}</h2>" in page for heading in ("Drift", "Accuracy")])
+    assert shown == [[False, False], [True, False], [True, True]]
+
+
+def test_export_writes_the_graph_of_to_onnx(run):
+    pytest.importorskip("onnx")
+    run(f"train houses.csv -t price {SMALL} --rounds 1")
+    run("export model.nnb --inputs columns")
+    nnboost.Booster(model_file="model.nnb").to_onnx("expected.onnx", inputs="columns")
+    assert Path("model.onnx").read_bytes() == Path("expected.onnx").read_bytes()
+
+
 def test_tune_prints_parameters_that_train_takes(run):
     pytest.importorskip("optuna")
     Path("best.json").write_text(
@@ -172,12 +312,13 @@ def test_tune_prints_parameters_that_train_takes(run):
     assert run("predict again houses.csv") == run("predict tuned houses.csv")
 
 
-def test_compare_prints_a_table_and_writes_the_report(run, monkeypatch):
+def test_compare_prints_a_table_and_writes_the_report(run, houses, monkeypatch):
+    houses.assign(w=np.arange(1, 201)).to_csv("houses.csv", index=False)
     pytest.importorskip("lightgbm")
     monkeypatch.setattr(Workers, "perform", lambda _, job: attempt(job))  # no process to start
     options = "--contenders lightgbm --folds 1 --rounds 3 --threads 1 -p lightgbm.num_leaves=3"
-    printed = run(f"compare houses.csv --target price --time area --out report {options}")
-    assert "regression, 200 rows, 2 features, one time-ordered split" in printed
+    printed = run(f"compare houses.csv --target price --time area --weight w -o report {options}")
+    assert "regression, 200 weighted rows, 2 features, one time-ordered split" in printed
     assert Path("report/index.html").absolute().as_uri() in printed
     assert json.loads(pd.read_csv("report/results.csv")["params"][0])["num_leaves"] == 3
 
@@ -198,6 +339,11 @@ def test_compare_prints_a_table_and_writes_the_report(run, monkeypatch):
         ("train houses.csv -t price -o houses.csv", "would overwrite"),
         ("train houses.csv -t price -o nowhere/m", "does not exist"),
         ("train typo.csv -t price", "'area' has '1.o' in data row 3"),
+        ("train houses.csv -t price --offset zone", "offset 'zone' is not a number"),
+        ("train houses.csv -t price --text notes", "no column 'notes'"),
+        ("train houses.csv -t price --init-model typo.csv", "not an nnboost model"),
+        ("train houses.csv --init-model typo.csv -o typo.csv", "would overwrite"),
+        ("report typo.csv -t price", "--target needs the file"),
         ("predict houses.csv houses.csv -o out", "not an nnboost model"),
         ("predict nowhere houses.csv -o out", "nowhere"),
         ("compare houses.csv -t price --contenders lgbm", "no contender 'lgbm'"),

@@ -61,10 +61,9 @@ def test_the_code_in_examining_a_model_runs(tmp_path, monkeypatch):
 
 
 def test_the_code_in_beyond_trees_runs(tmp_path, monkeypatch):
-    pytest.importorskip("onnxscript")
-    pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     page = (EXAMPLES.parent / "docs" / "beyond-trees.md").read_text(encoding="utf-8")
     found = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), found)
-    assert found["prediction"] == pytest.approx(found["booster"].predict(found["X"]), abs=1e-4)
+    expected = found["booster"].predict(found["X"])
+    assert found["prediction"].detach().numpy() == pytest.approx(expected, abs=1e-4)

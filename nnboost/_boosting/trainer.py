@@ -64,6 +64,18 @@ class Trainer(ABC):
     def watch(self, columns: Columns) -> ScoreCache:
         return ScoreCache(columns, self.cache_kind, self._backend)
 
+    def holdout_scores(self) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """The rows that some members did not fit, and those members' mean scores for them."""
+        if self._prepared is None or not self._prepared.holdouts.exist:
+            return None
+        is_held = torch.from_numpy(self._prepared.holdouts.is_held)
+        rows = is_held.any(0).nonzero()[:, 0]
+        shares = is_held[:, rows, None].double() / is_held[:, rows, None].sum(0)
+        scores = self._prepared.base.cpu()[rows]
+        for member, cache, share in zip(self.model.members, self._caches, shares, strict=True):
+            scores += share * cache.scores(member).cpu()[rows]
+        return rows, scores
+
     @abstractmethod
     def _new_member(self, encoder: Encoder, derivatives: Derivatives, params: Params) -> Member:
         """A member before its first round. `derivatives` are those at the starting score."""

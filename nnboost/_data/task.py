@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from nnboost._data.frames import Frame
 from nnboost._data.readers import open_table
+from nnboost._data.tables import Kind
 from nnboost.errors import NNBoostError
 
 TASKS = ("regression", "binary", "multiclass", "ranking")
@@ -38,12 +40,17 @@ class Task:
     #: Numbers from 0 for the groups, which in ranking are the queries.
     group: np.ndarray | None = None
     time: np.ndarray | None = None
+    #: Added to the raw score, as `init_score` is.
+    offset: np.ndarray | None = None
+    offset_name: str | None = None
 
     @property
     def text_columns(self) -> list[str]:
         """The features that hold labels."""
-        types = () if sparse.issparse(self.features) else self.features.dtypes.items()
-        return [name for name, dtype in types if dtype.kind in "OSU"]
+        if sparse.issparse(self.features):
+            return []
+        kinds = zip(self.features.dtypes.items(), Frame(self.features).kinds, strict=True)
+        return [name for (name, t), kind in kinds if t.kind in "OSU" and kind is not Kind.VECTOR]
 
     def describe(self) -> str:
         words = {"binary": "binary classification", "multiclass": f"{len(self.classes)} classes"}
@@ -61,6 +68,7 @@ def make_task(
     group: Any = None,
     time: Any = None,
     weight: Any = None,
+    offset: Any = None,
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
 ) -> Task:
@@ -87,7 +95,8 @@ def make_task(
         raise NNBoostError(f"{values.name!r} is the target, so it cannot be dropped")
     task = task or infer_task(values)
     label, classes = _read_label(values, task, classes)
-    unused = [role for role in (target, group, weight) if _is_name(role)]
+    unused = [role for role in (target, group, weight, offset) if _is_name(role)]
+    offset = None if offset is None else _column(table, offset, "offset")
     return Task(
         _features(table, [*unused, *drop], categorical),
         label,
@@ -95,9 +104,11 @@ def make_task(
         classes,
         str(values.name),
         [] if sparse.issparse(table) else [str(name) for name in table.columns],
-        weight=None if weight is None else _numbers(_column(table, weight, "weight"), "weight"),
+        weight=None if weight is None else read_numbers(_column(table, weight, "weight"), "weight"),
         group=None if group is None else pd.factorize(_column(table, group, "group"))[0],
         time=None if time is None else _times(_column(table, time, "time")),
+        offset=None if offset is None else read_numbers(offset, "offset"),
+        offset_name=None if offset is None else str(offset.name),
     )
 
 
@@ -210,7 +221,7 @@ def _refuse_rows(values: pd.Series, is_bad: Any, complaint: str) -> None:
         raise NNBoostError(f"{complaint} in data row {rows[0] + 1}{shown}{others}")
 
 
-def _numbers(values: pd.Series, role: str) -> np.ndarray:
+def read_numbers(values: pd.Series, role: str) -> np.ndarray:
     numbers = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
     _refuse_rows(values, ~np.isfinite(numbers), f"The {role} {values.name!r} is not a number")
     return numbers
@@ -235,14 +246,14 @@ def _read_label(
     if classes is None and values.nunique() < 2:
         raise NNBoostError(f"{subject} has only one value, so there is nothing to learn")
     if task in ("regression", "ranking"):
-        label = _numbers(values, "target")
+        label = read_numbers(values, "target")
         if task == "ranking":
             is_bad = ~np.isin(label, np.arange(_MAX_RELEVANCE + 1))
             _refuse_rows(values, is_bad, f"{subject} is not a grade from 0 to {_MAX_RELEVANCE}")
         return label, []
     if not pd.api.types.is_numeric_dtype(values):
         values = values.astype(str)
-    elif pd.api.types.is_float_dtype(values) and (_numbers(values, "target") % 1 == 0).all():
+    elif pd.api.types.is_float_dtype(values) and (read_numbers(values, "target") % 1 == 0).all():
         values = values.astype(np.int64)
     classes = list(sorted(values.unique().tolist()) if classes is None else classes)
     if task == "binary" and len(classes) != 2:

@@ -206,6 +206,14 @@ class TrainingState:
                 evaluator, scores = self._prepare(watched), self._scores(watched)
             return evaluator.measure(name, scores) + evaluator.ask(name, scores, feval)
 
+    def holdout_metrics(self) -> dict[str, float]:
+        """Each metric on this rank's held-out rows, or nothing where none are held out."""
+        with self.backend.active():
+            if (held := self._trainer.holdout_scores()) is None:
+                return {}
+            targets = self.train_set.rows.targets.take(held[0])
+            return {metric.name: metric(held[1], targets) for metric in self._metrics}
+
     @contextmanager
     def _working(self) -> Iterator[None]:
         with self.backend.peers.together(), self.backend.active():

@@ -5,9 +5,10 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
@@ -32,14 +33,22 @@ SIGNATURE_BYTES = _LENGTH_BYTES + len(_OPENING)
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     """Replace the file at `path`. If anything fails, the previous file is still whole."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of the one at `path`, once the block has ended without fault."""
     if Path(path).exists() and not Path(path).is_file():
-        Path(path).write_bytes(content)  # a pipe or a device must not be replaced by a file
+        with open(path, "wb") as file:  # a pipe or a device must not be replaced by a file
+            yield file
         return
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if target.exists():

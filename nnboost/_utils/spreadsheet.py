@@ -11,16 +11,20 @@ _NEGATIVE_NUMBER = re.compile(r"-[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
 _QUOTED_OR_LINE_END = re.compile(r'("[^"]*")|\r(\n)')
 
 
-def to_csv(table: pd.DataFrame, separator: str = ",") -> str:
+def to_csv(table: pd.DataFrame, separator: str = ",", header: bool = True) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
         safe[name] = table[name].astype(object).map(_as_text)
     # The writer quotes only the line breaks that its own terminator has, and this one has both.
-    text = safe.rename(columns=_as_text).to_csv(sep=separator, index=False, lineterminator="\r\n")
+    text = safe.rename(columns=_as_text).to_csv(
+        sep=separator, header=header, index=False, lineterminator="\r\n"
+    )
     return _QUOTED_OR_LINE_END.sub(r"\1\2", text)
 
 
 def _as_text(cell: Any) -> Any:
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="backslashreplace")
     is_risky = isinstance(cell, str) and _FORMULA.match(cell)
     return f"'{cell}" if is_risky and not _NEGATIVE_NUMBER.fullmatch(cell) else cell

@@ -13,6 +13,8 @@ _FILES = "CSV, TSV, parquet or LibSVM"
 _EXAMPLES = {
     "train": "houses.csv --target price --out houses.nnb",
     "predict": "houses.nnb new.csv --out prices.csv",
+    "report": "houses.nnb test.csv --target price --out houses.html",
+    "export": "houses.nnb --inputs columns --out houses.onnx",
     "tune": "houses.csv --target price --trials 30 --storage study.db --out houses.nnb",
     "compare": "houses.csv --target price --trials 20 --out report",
 }
@@ -30,6 +32,8 @@ def build_parser() -> argparse.ArgumentParser:
     for declare, summary in (
         (_train, "fit a model and save it"),
         (_predict, "predict each row of a file"),
+        (_report, "write one HTML page about a model"),
+        (_export, "write a model as an ONNX file"),
         (_tune, "search for better parameters, and print them as JSON"),
         (_compare, "rank nnboost, LightGBM, XGBoost, CatBoost and a blend on your data"),
     ):
@@ -51,6 +55,8 @@ def build_parser() -> argparse.ArgumentParser:
 def _train(parser: argparse.ArgumentParser) -> None:
     _training(parser, rounds="100, or up to 1000 with --valid")
     _out(parser, "where to save the model (default: %(default)s)", "--model", default="model.nnb")
+    meaning = "a model to go on from; its target and parameters are the defaults"
+    parser.add_argument("--init-model", type=Path, metavar="FILE", help=meaning)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
@@ -60,6 +66,38 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     _out(parser, "a CSV, TSV or parquet file (default: print)")
     _columns(parser, "--keep", "columns to copy beside the predictions, such as an id")
     add("--keep-empty-rows", action="store_true", help="give an empty row for each in the data")
+    add("--raw-score", action="store_true", help="give scores before the objective's link")
+    add("--contributions", action="store_true", help="add each column's part in the raw score")
+    add("--reasons", type=_count, metavar="K", help="add the K columns that moved each row most")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--offset", metavar="COLUMN", help="add it to the raw score (default: that of training)")
+    add("--no-offset", action="store_true", help="leave out the offset of training")
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, help="a saved model")
+    add("data", type=Path, nargs="?", help=f"a {_FILES} file, to show its drift")
+    _out(parser, "where to write (default: %(default)s)", default="report.html")
+    _labels(parser, "the labels, to show calibration or residuals, and lift")
+
+
+def _labels(parser: argparse.ArgumentParser, meaning: str) -> None:
+    add = parser.add_argument_group("columns").add_argument
+    add("-t", "--target", metavar="COLUMN", help=meaning)
+    add("--query", metavar="COLUMN", help="the query ids (default: as in training)")
+    add("--offset", metavar="COLUMN", help="added to the raw score (default: as in training)")
+    add("--weight", metavar="COLUMN", help="the column of row weights")
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, help="a saved model")
+    _out(parser, "where to write (default: %(default)s)", default="model.onnx")
+    meaning = "one float matrix with categories as codes (default), or an input for each column"
+    add("--inputs", choices=("matrix", "columns"), default="matrix", help=meaning)
+    meaning = "the matrix's type; dates need float64 (default: %(default)s)"
+    add("--dtype", choices=("float32", "float64"), default="float32", help=meaning)
     add("--raw-score", action="store_true", help="give scores before the objective's link")
 
 
@@ -101,7 +139,10 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 
 def _training(parser: argparse.ArgumentParser, rounds: str) -> None:
     parser.add_argument("data", type=Path, help=f"a {_FILES} file")
-    _roles(parser).add_argument("--weight", metavar="COLUMN", help="the column of row weights")
+    group = _roles(parser)
+    _columns(group, "--text", "columns to learn from by their words, or none (default: found)")
+    meaning = "a column to add to the raw score, such as the logarithm of exposure"
+    group.add_argument("--offset", metavar="COLUMN", help=meaning)
     training = parser.add_argument_group("training")
     add = training.add_argument
     add("--valid", type=Path, metavar="FILE", help="held-out rows, to stop early on")
@@ -120,6 +161,7 @@ def _roles(parser: argparse.ArgumentParser) -> Any:
     add("--query", metavar="COLUMN", help="the column of query ids, which means ranking")
     _columns(group, "--drop", "columns to leave out")
     _columns(group, "--categorical", "columns to read as categories though they hold numbers")
+    add("--weight", metavar="COLUMN", help="the column of row weights")
     return group
 
 

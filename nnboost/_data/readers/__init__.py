@@ -45,6 +45,8 @@ class TableFile:
     separator: str = ""
     #: For each row of a delimited file, whether it is in `data`: it has more than separators.
     is_filled: NDArray[np.bool_] | None = None
+    #: A piece of a parquet file in its own types, which no gap or cell changes.
+    stored: pa.Table | None = None
 
     @property
     def n_empty_rows(self) -> int:
@@ -147,11 +149,13 @@ def _read_parquet(file: Path, n_cells: int | None) -> Iterator[TableFile]:
             n_rows = n_cells // max(source.metadata.num_columns, 1) + 1
             tables = map(pa.table, source.iter_batches(n_rows))
         for table in tables:
+            stored = table if n_cells else None
             for i, field in enumerate(table.schema):
                 if field.type in (pa.binary(), pa.large_binary()):  # as some writers keep text
                     with contextlib.suppress(pa.ArrowInvalid):
                         table = table.set_column(i, field.name, table[i].cast(pa.large_string()))
-            yield TableFile(table.to_pandas(date_as_object=False), "parquet", has_header=True)
+            frame = table.to_pandas(date_as_object=False)
+            yield TableFile(frame, "parquet", has_header=True, stored=stored)
 
 
 def _read_libsvm(file: Path) -> TableFile:
