@@ -1,5 +1,6 @@
 """What needs a CUDA device. Elsewhere these are skipped."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -74,6 +75,29 @@ def test_threads_train_at_once():
     with ThreadPoolExecutor(3) as pool:
         for booster in pool.map(lambda _: train(), range(3)):
             np.testing.assert_array_equal(booster.predict(FRAME), alone)
+
+
+def test_tf32_does_not_reach_the_scores(monkeypatch):
+    booster = train()
+    exact = booster.predict(FRAME)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    np.testing.assert_array_equal(booster.predict(FRAME), exact)
+    np.testing.assert_array_equal(train().predict(FRAME), exact)
+
+
+def test_a_torch_loss_that_holds_a_tensor_of_the_host():
+    factor = torch.tensor([2.0])
+    loss = nnboost.TorchLoss(lambda score, label: factor * (score - label) ** 2)
+    assert np.std(train(objective=loss).predict(FRAME) - LABEL) < 0.7 * np.std(LABEL)
+
+
+def test_one_row_and_a_pickled_estimator_leave_the_device_alone():
+    model = nnboost.NNBoostRegressor(**small(device="cuda"), n_estimators=3).fit(FRAME, LABEL)
+    on_cuda = model.predict(FRAME)
+    n_allocations = torch.cuda.memory_stats()["allocation.all.allocated"]
+    np.testing.assert_allclose(model.predict(FRAME[:1]), on_cuda[:1], atol=1e-4)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict(FRAME), on_cuda, atol=1e-4)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == n_allocations
 
 
 def test_auto_and_gpu_find_the_device():

@@ -8,11 +8,11 @@ from typing import Self
 import psutil
 import torch
 
-from nnboost._utils.hardware import BLAS_THREADS, Hardware, ThreadCount
+from nnboost._utils.hardware import BLAS_THREADS, Hardware, SharedSetting, full_precision
 from nnboost._utils.peers import Peers
 
 CPU = torch.device("cpu")
-_TORCH_THREADS = ThreadCount(torch.get_num_threads, torch.set_num_threads)
+_TORCH_THREADS = SharedSetting(torch.get_num_threads, torch.set_num_threads, per_thread=True)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Backend:
             BLAS_THREADS.set_to(1),  # numpy's idle threads would spin on torch's cores
             torch.inference_mode(False),
             torch.no_grad(),
-            torch.autocast(self.device.type, enabled=False),
+            full_precision(self.device.type),
             nullcontext() if torch.get_default_device() == CPU else CPU,  # it slows every call
         ):
             yield

@@ -77,12 +77,14 @@ class WeightedSum:
     def scores(self, columns: Columns, hardware: Hardware) -> Scores:
         if not self.terms:
             return np.zeros((columns.n_rows, self.n_outputs))
+        hardware = hardware.suited_to(columns.n_rows)
         parts = (term.scores(columns, hardware) for term in self.terms)
         return sum(parts, next(parts))
 
     def representation(self, columns: Columns, hardware: Hardware) -> Scores:
         """What the ResFGB terms have learned to make of the rows, side by side."""
         parts, method = [], EnsembleFunction.representation
+        hardware = hardware.suited_to(columns.n_rows)
         for term in self.terms:
             if term.method == "resfgb" and isinstance(model := term.model, Ensemble):
                 width = sum(each.width for each in model.members if isinstance(each, Tower))

@@ -28,7 +28,8 @@ class TorchLoss:
     on that row alone. Scores have shape `(rows,)`, or `(rows, num_outputs)` with several outputs;
     labels have the Dataset's shape. Losses of shape `(rows, k)` are summed along each row, and a
     function that reduces to one number is applied row by row. nnboost applies the weights, and
-    `predict` returns the scores as they are.
+    `predict` returns the scores as they are. Keep any tensors of the function's own on the CPU,
+    where it then runs even if the networks train on a GPU.
 
         params = {"objective": nnboost.TorchLoss(lambda score, y: (score - y).abs() ** 1.5)}
 
@@ -65,7 +66,7 @@ class Autograd(Objective):
     _learns = ("start", "spread")
 
     def __init__(self, params: ObjectiveParams, n_labels: int, function: TorchLoss) -> None:
-        self._function = function
+        self._function, self._needs_host = function, False
         super().__init__(params, n_labels)
 
     def loss(self, scores: Tensor, targets: Targets) -> Tensor:
@@ -103,12 +104,21 @@ class Autograd(Objective):
         if is_missing is not None:
             # Any finite stand-in will do if its loss is finite too, so prefer a real label.
             label = label.where(~is_missing, label.nanmedian(0).values.nan_to_num(1.0))
-        losses = self._call(scores.squeeze(1), label.squeeze(1))
+        losses = self._call_where_it_runs(scores.squeeze(1), label.squeeze(1))
         if is_missing is not None and losses.shape == label.shape:
             losses = losses.masked_fill(is_missing, 0)
         elif is_missing is not None and is_missing.any():
             raise NNBoostError("to skip missing labels, a TorchLoss must return a loss for each")
         return (losses.sum(1) if losses.ndim == 2 else losses).to(scores.dtype)
+
+    def _call_where_it_runs(self, scores: Tensor, label: Tensor) -> Tensor:
+        """Only a trial shows that a function holds CPU tensors. Other faults recur on the CPU."""
+        if scores.device.type != "cpu" and not self._needs_host:
+            try:
+                return self._call(scores, label)
+            except Exception:
+                self._needs_host = True
+        return self._call(scores.cpu(), label.cpu()).to(scores.device)
 
     def _call(self, scores: Tensor, label: Tensor) -> Tensor:
         losses = self._function(scores, label)

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -17,6 +17,8 @@ from nnboost.errors import NNBoostError
 
 T = TypeVar("T")
 _OMP_PAUSE_SOFT = 1
+#: On fewer rows, a GPU's thousands of calls and its copies would outweigh the arithmetic.
+_LEAST_GPU_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,15 @@ class Hardware:
         name = device.strip().lower()
         return cls(name if name == "cpu" else _find_device(name), n_threads)
 
+    def suited_to(self, n_rows: int) -> Self:
+        return self if n_rows >= _LEAST_GPU_ROWS else replace(self, device="cpu")
+
     def run(self, work: Callable[[T], object], parts: Iterable[T]) -> None:
         """Do the work for each part, and on the CPU for several at once."""
         if self.device != "cpu":
             import torch
 
-            with torch.autocast(torch.device(self.device).type, enabled=False):
+            with full_precision(torch.device(self.device).type):
                 list(map(work, parts))
             return
         # BLAS's own threads would share only the products. Ours end with the call, so a process
@@ -57,31 +62,40 @@ def _at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-class ThreadCount:
-    """A library's thread count. It belongs to the process, so the last caller out restores it."""
+class SharedSetting(Generic[T]):
+    """A library's setting. It belongs to the process, so the last caller out restores it.
 
-    def __init__(self, read: Callable[[], int], write: Callable[[int], object]) -> None:
+    OpenMP also keeps its count `per_thread`, so there each caller puts its own back.
+    """
+
+    def __init__(
+        self, read: Callable[[], T], write: Callable[[T], object], per_thread: bool
+    ) -> None:
         self._read, self._write, self._lock = read, write, threading.Lock()
         self._callers: list[int] = []
-        self._original = 0
+        self._per_thread = per_thread
+        self._original: T
         _at_fork(after_in_child=self._forget_other_threads)
 
     @contextmanager
-    def set_to(self, n_threads: int) -> Iterator[int]:
-        """Set the count for a block, and give the count that the process had before."""
+    def set_to(self, value: T) -> Iterator[T]:
+        """Set it for a block, and give what the process had before."""
         caller = threading.get_ident()
         with self._lock:
-            own = self._read()  # OpenMP also keeps a count for each thread
+            own = self._read()
             if not self._callers:
                 self._original = own
             self._callers.append(caller)
-            self._write(n_threads)
+            self._write(value)
         try:
             yield self._original
         finally:
             with self._lock:
                 self._callers.remove(caller)
-                self._write(own if self._callers else self._original)
+                if not self._callers:
+                    self._write(self._original)
+                elif self._per_thread:
+                    self._write(own)
 
     def _forget_other_threads(self) -> None:
         """They do not exist in a forked child, so they would never leave, nor free the lock."""
@@ -109,10 +123,40 @@ def _blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-BLAS_THREADS = ThreadCount(
+BLAS_THREADS = SharedSetting(
     lambda: max((library.num_threads for library in _blas_libraries()), default=1),
     lambda count: [library.set_num_threads(count) for library in _blas_libraries()],
+    per_thread=True,
 )
+
+
+def _matmul_backends() -> list[Any]:
+    import torch
+
+    return [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+
+
+def _write_precisions(precisions: list[str]) -> None:
+    for backend, precision in zip(_matmul_backends(), precisions, strict=True):
+        backend.fp32_precision = "none"  # which follows torch's general setting
+        if backend.fp32_precision != precision:
+            backend.fp32_precision = precision
+
+
+_MATMUL_PRECISIONS = SharedSetting(
+    lambda: [backend.fp32_precision for backend in _matmul_backends()],
+    _write_precisions,
+    per_thread=False,
+)
+
+
+@contextmanager
+def full_precision(device_type: str) -> Iterator[None]:
+    """Keep torch's float32 products from the caller's autocast, TF32 and bfloat16 settings."""
+    import torch
+
+    with torch.autocast(device_type, enabled=False), _MATMUL_PRECISIONS.set_to(["ieee", "ieee"]):
+        yield
 
 
 def _find_device(name: str) -> str:
