@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -34,8 +34,12 @@ class Holdouts:
         objective: Objective,
         seed: int,
         peers: Peers,
+        hashes: NDArray[np.uint64] | None = None,
     ) -> Self:
-        """Deal whole queries, or else rows evenly along the objective's strata, into folds."""
+        """Deal whole queries, or else rows evenly along the objective's strata, into folds.
+
+        With a hash of each, all ranks' are dealt as one pack, so that the rank plays no part.
+        """
         counts = (targets.weight > 0).cpu().numpy()
         if targets.query is None:
             unit, least = np.arange(len(counts)), MIN_ROWS
@@ -50,14 +54,24 @@ class Holdouts:
         folds = np.empty(len(counts), np.int8)
         if kind == "blocks":  # the latest rows go to the first member, which every model has
             folds[:] = N_FOLDS - 1 - (counts.cumsum() - counts) * N_FOLDS // (counts.sum() + 1)
-        else:
+        elif hashes is None:
             shuffled = random_stream(seed, "holdouts", peers.rank).permutation(len(counts))
-            order = shuffled[np.argsort(strata[shuffled], kind="stable")]
-            # Counting down spares the first members the extreme labels, and a class of one row.
-            folds[order] = (N_FOLDS - 1 - np.arange(len(order))) % N_FOLDS
+            folds = _dealt(shuffled, strata)
+        else:
+            all_hashes, all_strata = zip(*peers.gather((hashes, strata)), strict=True)
+            shuffled = random_stream(seed, "holdouts").permutation(np.hstack(all_hashes).argsort())
+            first = sum(map(len, all_hashes[: peers.rank]))
+            folds = _dealt(shuffled, np.hstack(all_strata))[first : first + len(hashes)]
         return cls(n_members, folds[unit], exist=True)
 
     @cached_property
     def is_held(self) -> NDArray[np.bool_]:
         """Shape (members, rows)."""
         return self.folds == (np.arange(self.n_members) % N_FOLDS)[:, None]
+
+
+def _dealt(shuffled: NDArray[np.int64], strata: NDArray[Any]) -> NDArray[np.int8]:
+    folds, order = np.empty(len(strata), np.int8), np.argsort(strata[shuffled], kind="stable")
+    # Counting down spares the first members the extreme labels, and a class of one row.
+    folds[shuffled[order]] = (N_FOLDS - 1 - np.arange(len(order))) % N_FOLDS
+    return folds

@@ -5,7 +5,9 @@ import json
 
 import numpy as np
 
+from nnboost._boosting import row_hashes
 from nnboost._boosting.rows import TrainingRows
+from nnboost._encoding.encoder import Encoder
 from nnboost._params import Params
 from nnboost._params.grownet import GrowNetParams
 from nnboost._params.learning import LearningParams
@@ -18,7 +20,25 @@ _SECTIONS = (LearningParams, GrowNetParams, ResFGBParams, ObjectiveParams)
 _ONLY_WATCH = {"objective", "metric", "eval_at", "boost_from_average"}
 
 
-def fingerprint(rows: TrainingRows, peers: Peers) -> str:
+def of_rows(
+    rows: TrainingRows, peers: Peers, encoder: Encoder | None
+) -> tuple[str, row_hashes.Hashes | None]:
+    """The rows' fingerprint and, in a group, a hash of each row or query to deal holdouts by.
+
+    Neither depends on which rank has a row, so a run can go on after its rows have moved. A model
+    that knows its rows by their order, as all of format 1 do, keeps to that.
+    """
+    in_order = _fingerprint_in_order(rows, peers)
+    if not peers.is_group or (encoder is not None and encoder.fingerprint == in_order):
+        return in_order, None
+    # A model's scores can differ in their last digits with a row's neighbours.
+    offset = None if rows.offset_is_fitted else rows.offset
+    hashes = row_hashes.of_rows(rows.columns, rows.targets, offset, rows.holdout_group)
+    hashes = row_hashes.of_queries(hashes, rows.targets)
+    return row_hashes.total(hashes, peers), hashes
+
+
+def _fingerprint_in_order(rows: TrainingRows, peers: Peers) -> str:
     """Stands for every rank's labels, weights, queries and offsets, and some rows' features."""
     targets, columns, digest = rows.targets, rows.columns, hashlib.sha256()
     for tensor in (targets.label, targets.weight, targets.query, rows.offset):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -25,6 +24,8 @@ class Sample:
     targets: Targets
     objective: Objective
     peers: Peers
+    #: Not a `cached_property`, whose lock all threads share: ranks in one process would deadlock.
+    total_weight: float
 
     @classmethod
     def of(
@@ -36,11 +37,9 @@ class Sample:
         peers: Peers,
     ) -> Self:
         rows = torch.from_numpy(np.flatnonzero(is_in)).to(origin.scores.device)
-        return cls(rows, origin.take(rows), targets.take(rows), objective, peers)
-
-    @cached_property
-    def total_weight(self) -> float:
-        return max(float(self.peers.total(self.targets.weight.sum())), 1e-300)
+        own = targets.take(rows)
+        total_weight = max(float(peers.total(own.weight.sum())), 1e-300)
+        return cls(rows, origin.take(rows), own, objective, peers, total_weight)
 
     def at(self, scores: Tensor) -> Derivatives:
         """The derivatives at other scores of these rows."""

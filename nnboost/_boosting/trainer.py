@@ -39,7 +39,7 @@ class Trainer(ABC):
         #: The model so far. To go back to an earlier one of this trainer, assign it.
         self.model = model or Ensemble(objective.starting_score().numpy())
         self._rows, self._backend = rows, backend
-        self._fingerprint = identity.fingerprint(rows, backend.peers)
+        self._fingerprint, self._hashes = identity.of_rows(rows, backend.peers, self.model.encoder)
         self._n_rows = sum(backend.peers.gather(int((rows.targets.weight > 0).sum())))
         self._plan: tuple[Params, Params, RoundConfig, str] | None = None
         self._prepared: PreparedRows | None = None
@@ -130,7 +130,9 @@ class Trainer(ABC):
         rows, encoder, peers = self._rows, model.encoder, self._backend.peers
         kind = "none" if rows.offset_is_fitted else params.holdout
         n_members = len(model.members or config.members)
-        holdouts = Holdouts.draw(kind, n_members, rows.targets, objective, params.seed, peers)
+        holdouts = Holdouts.draw(
+            kind, n_members, rows.targets, objective, params.seed, peers, self._hashes
+        )
         if params.holdout == "blocks" and not holdouts.exist:
             logs.warn(
                 "holdout='blocks' has no effect: no rows are held out of a very small table, or "

@@ -1,120 +1,199 @@
 """The ranks of a `torch.distributed` process group, as peers that train one model."""
 
+import pickle
+import struct
 import sys
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
-from functools import lru_cache
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from nnboost._utils import logs
 from nnboost._utils.arrays import Array
-from nnboost._utils.peers import Peers
+from nnboost._utils.peers import LostContactError, Peers
 from nnboost.errors import NNBoostError
 
 T = TypeVar("T")
 
+#: Every exchange opens with one frame from each rank. Their size is fixed, so they match even when
+#: the ranks do not, and most values fit inside.
+FRAME_BYTES = 1024
+_ROOM = FRAME_BYTES - 16
+_FRAME = struct.Struct(f"<qq{_ROOM}s")  # which cuts or pads the message
+_FAILED = -1
+
+_entered: ContextVar["ProcessGroup | None"] = ContextVar("entered", default=None)
+
 
 def find_peers(distributed: bool) -> Peers:
-    """The default process group's ranks if they are wanted and there, or this process alone."""
-    if not distributed:
-        return Peers()
-    if not (dist.is_available() and dist.is_initialized()):
+    """The current group if that is wanted, with a warning if there is none."""
+    if distributed and not (_entered.get() or _has_default_group()):
         logs.warn(
             "distributed=True, or tree_learner='data', needs a process group: call "
             "torch.distributed.init_process_group() first. Training on this process's rows alone"
         )
+    return current_peers() if distributed else Peers()
+
+
+def current_peers() -> Peers:
+    """The group that this thread is in, or else torch's default one, or this process alone."""
+    if group := _entered.get():
+        return group
+    if not _has_default_group() or dist.get_world_size() == 1:
         return Peers()
-    return ProcessGroup() if dist.get_world_size() > 1 else Peers()
+    # After a plain `init_process_group()` the back end's name is "undefined", but this is not.
+    has_nccl = "cuda:nccl" in dist.get_backend_config()
+    return ProcessGroup(_gloo_group(dist.group.WORLD), has_nccl)
 
 
-class _Exchange(IntEnum):
-    TOTAL = 1
-    GATHER = 2
-    LEAVE = 3
+@dataclass
+class Traffic:
+    """What one rank's exchanges have cost."""
+
+    n_exchanges: int = 0
+    #: The arrays that were too large for a frame, and were summed after it.
+    n_sums: int = 0
+    bytes_summed: int = 0
+    #: Of all the ranks' messages that were too large for a frame.
+    bytes_gathered: int = 0
+    seconds: float = 0.0
+    #: The part of `seconds` spent on frames, which is mostly the wait for the slowest rank.
+    seconds_waiting: float = 0.0
+
+
+class _Frame(NamedTuple):
+    intent: int
+    length: int
+    body: bytes
 
 
 class ProcessGroup(Peers):
-    """Several ranks. Before each exchange they say what they will do, or that they have failed.
+    """Several ranks. Each exchange begins with all saying what they will do, or that they failed.
 
     So a failure reaches the others wherever they wait. That roll call goes over gloo, which
     notices a dead process at once, where NCCL would wait for its timeout.
     """
 
-    def __init__(self) -> None:
-        self.rank = dist.get_rank()
-        self.size = dist.get_world_size()
-        #: Time in exchanges, including the wait for slower ranks.
-        self.seconds_communicating = 0.0
-        self._gloo = _gloo_group(dist.group.WORLD)
-        self._has_nccl = "nccl" in dist.get_backend()
-        self._is_together = False
+    is_group = True
+
+    def __init__(self, gloo: Any, has_nccl: bool = False) -> None:
+        self.rank, self.size = gloo.rank(), gloo.size()
+        self.traffic = Traffic()
+        self._gloo, self._has_nccl = gloo, has_nccl
         self._all_know_of_failure = False
+
+    @classmethod
+    @contextmanager
+    def private(
+        cls, store: Any, rank: int, size: int, host: str, timeout: timedelta
+    ) -> Iterator[Self]:
+        """Enter a new group that listens only on `host`, and leaves torch's default group alone."""
+        gloo: Any = dist.ProcessGroupGloo
+        options = gloo._Options()  # torch's public way to choose an address is process-wide
+        options._devices, options._timeout = [gloo.create_device(hostname=host)], timeout
+        group = cls(gloo(store, rank, size, options))
+        try:
+            with group.together():
+                yield group
+        finally:
+            del group._gloo  # Closing the sockets wakes any rank that still waits for this one.
 
     def total(self, array: Array) -> Array:
         tensor = torch.as_tensor(array)  # which shares a numpy array's memory
+        if self.size == 1:
+            return array
+        intent = f"total {tensor.numel()} {tensor.dtype}"
         with self._communicating():
-            self._call_roll(_Exchange.TOTAL, tensor.numel())
-            use_nccl = tensor.is_cuda and self._has_nccl
-            buffer = (tensor if use_nccl else tensor.cpu()).contiguous()
-            dist.all_reduce(buffer, group=None if use_nccl else self._gloo)
-        tensor.copy_(buffer)
+            if 0 < tensor.nbytes <= _ROOM:
+                own = tensor.detach().cpu().flatten().contiguous().view(torch.uint8)
+                parts = self._exchange(intent, own.numpy().tobytes())
+                # In rank order, so that every rank rounds alike.
+                result = reduce(torch.add, (_tensor(part).view(tensor.dtype) for part in parts))
+            else:
+                # Ranks may differ in device, and NCCL serves only if it serves them all.
+                votes = self._exchange(intent, bytes([tensor.is_cuda and self._has_nccl]))
+                if all(vote[0] for vote in votes):
+                    dist.all_reduce(result := tensor.contiguous())
+                else:
+                    self._gloo.allreduce([result := tensor.cpu().contiguous()]).wait()
+                self.traffic.n_sums += 1
+                self.traffic.bytes_summed += tensor.nbytes
+        tensor.copy_(result.view(tensor.shape))
         return array
 
     def gather(self, value: T) -> list[T]:
+        if self.size == 1:
+            return [value]
         # Values have no size to compare, so the caller's name shows that they are of one kind.
-        caller = sys._getframe(1).f_code.co_qualname
+        intent, message = f"gather {sys._getframe(1).f_code.co_qualname}", pickle.dumps(value)
         with self._communicating():
-            self._call_roll(_Exchange.GATHER, zlib.crc32(caller.encode()))
-            return self._gather(value)
+            messages = self._exchange(intent, message)
+        return [pickle.loads(each) for each in messages]
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        if self._is_together:
+        if _entered.get() is self:
             yield
             return
-        self._is_together, self._all_know_of_failure = True, False
+        token, self._all_know_of_failure = _entered.set(self), False
         try:
             yield
         except BaseException as error:
             if not self._all_know_of_failure:
+                cause = f"{type(error).__name__}: {error}".encode(errors="replace")
                 with self._communicating():
-                    self._call_roll(_Exchange.LEAVE, failure=f"{type(error).__name__}: {error}")
+                    self._messages(self._call_roll(_FAILED, cause), cause)
             raise
         else:
             with self._communicating():
-                self._call_roll(_Exchange.LEAVE)
+                self._exchange("leave", b"")
         finally:
-            self._is_together = False
+            _entered.reset(token)
 
-    def _call_roll(self, step: _Exchange, detail: int = 0, failure: str | None = None) -> None:
-        # The maximum of x and of −x show at once whether every rank has the same x.
-        intent = detail * (len(_Exchange) + 1) + step
-        roll = torch.tensor([failure is not None, intent, -intent], dtype=torch.int64)
-        dist.all_reduce(roll, dist.ReduceOp.MAX, group=self._gloo)
-        any_failed, highest, negated_lowest = roll.tolist()
-        if not any_failed and highest == -negated_lowest:
-            return
+    def _exchange(self, intent: str, message: bytes) -> list[bytes]:
+        """Every rank's message, if all have the same intent."""
+        frames = self._call_roll(zlib.crc32(intent.encode()), message)
+        intents = [frame.intent for frame in frames]
+        if len(set(intents)) == 1:
+            return self._messages(frames, message)
         self._all_know_of_failure = True
-        if not any_failed:
-            raise NNBoostError(
-                "The ranks are out of step. Each must make the same calls, with the same "
-                "parameters, validation sets and callbacks"
-            )
-        failures = self._gather(failure)
-        if failure is None:
-            rank, cause = next((rank, cause) for rank, cause in enumerate(failures) if cause)
+        if _FAILED in intents:
+            rank = intents.index(_FAILED)
+            cause = self._messages(frames, message)[rank].decode()
             raise NNBoostError(f"Rank {rank} failed with {cause}")
+        raise NNBoostError(
+            "The ranks are out of step. Each must make the same calls, with the same "
+            "parameters, validation sets and callbacks"
+        )
 
-    def _gather(self, value: T) -> list[T]:
-        values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value, group=self._gloo)
-        return values
+    def _call_roll(self, intent: int, message: bytes) -> list[_Frame]:
+        own = _FRAME.pack(intent, len(message), message)
+        table = torch.empty(self.size, FRAME_BYTES, dtype=torch.uint8, device="cpu")
+        start = time.perf_counter()
+        self._gloo.allgather([list(table)], [_tensor(own)]).wait()
+        self.traffic.seconds_waiting += time.perf_counter() - start
+        self.traffic.n_exchanges += 1
+        return [_Frame._make(each) for each in _FRAME.iter_unpack(table.numpy().tobytes())]
+
+    def _messages(self, frames: list[_Frame], own: bytes) -> list[bytes]:
+        """Each rank whose message did not fit its frame sends the whole of it."""
+        messages = [frame.body[: frame.length] for frame in frames]
+        for rank, frame in enumerate(frames):
+            if frame.length > _ROOM:
+                buffer = _tensor(own if rank == self.rank else frame.length)
+                self._gloo.broadcast(buffer, rank).wait()
+                messages[rank] = buffer.numpy().tobytes()
+                self.traffic.bytes_gathered += frame.length
+        return messages
 
     @contextmanager
     def _communicating(self) -> Iterator[None]:
@@ -123,14 +202,30 @@ class ProcessGroup(Peers):
             yield
         except RuntimeError as error:
             self._all_know_of_failure = True
-            raise NNBoostError(
+            raise LostContactError(
                 f"Lost contact with another rank, which may have died: {error}"
             ) from error
         finally:
-            self.seconds_communicating += time.perf_counter() - start
+            self.traffic.seconds += time.perf_counter() - start
+
+
+def _has_default_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _tensor(content: bytes | int) -> Tensor:
+    """A copy of some bytes, or that many zeros."""
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
 
 @lru_cache(maxsize=1)
 def _gloo_group(world: Any) -> Any:
-    """The default group if it speaks gloo, or else one companion that is made once for it."""
-    return world if "gloo" in dist.get_backend(world) else dist.new_group(backend="gloo")
+    """The default group if the user asked for gloo, or else a companion with the same timeout.
+
+    All ranks must decide alike, so this goes by the name that was asked for. What a plain
+    `init_process_group()` chose depends on each machine.
+    """
+    if "gloo" in dist.get_backend(world):
+        return world
+    timeout = world._get_backend(world._device_types[0]).options._timeout  # it has no public name
+    return dist.new_group(backend="gloo", timeout=timeout)

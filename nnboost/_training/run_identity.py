@@ -3,13 +3,15 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from nnboost._boosting import row_hashes
 from nnboost._data.schema import Schema
 from nnboost._model import file as model_file
 from nnboost._model.predictor import Predictor
@@ -18,12 +20,11 @@ from nnboost._params import Params, given, parse
 from nnboost._params.objective import REPORTED_AS
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._training.state import TrainingState
+from nnboost._utils.peers import Peers
 from nnboost_adapters.tree_models import TreeModel
 
 #: A resumed run may change these and still be the same run.
 _FREE_PARAMS = ("num_iterations", "early_stopping_round", "early_stopping_min_delta")
-_BLOCK_CELLS = 1 << 20
-_SPARSE_BLOCK_ROWS = 1 << 14
 _FORMAT_1_ROWS = 256
 _OBJECTIVE = "another custom objective"
 
@@ -31,16 +32,18 @@ _OBJECTIVE = "another custom objective"
 def identity_of(
     training: TrainingState, set_names: list[str], start: Predictor | TreeModel | None
 ) -> dict[str, Any]:
-    """JSON, under the words that an error uses for a difference."""
-    gather = training.backend.peers.gather
+    """JSON, under the words that an error uses for a difference.
+
+    In a group it is the same however the rows are shared among the ranks.
+    """
+    sets = [each.rows for each in (training.train_set, *training.valid_sets)]
+    own, *valid = (_rows_digest(rows, training.backend.peers) for rows in sets)
     return {
         "other parameters": shaping(training.params),
-        "other training data": gather(_rows_digest(training.train_set.rows)),
-        "other validation sets": gather(
-            [set_names, *(_rows_digest(each.rows) for each in training.valid_sets)]
-        ),
+        "other training data": own,
+        "other validation sets": [set_names, *valid],
         "another init_model": start and model_digest(start),
-        _OBJECTIVE: [answer for of_rank in gather(_answers(training)) for answer in of_rank],
+        _OBJECTIVE: _answers(training),
     }
 
 
@@ -82,33 +85,19 @@ def model_digest(model: Predictor | TreeModel) -> str:
     return _digest([about["columns"], about["model"], tensors], [])
 
 
-def _rows_digest(rows: LabelledRows) -> str:
+def _rows_digest(rows: LabelledRows, peers: Peers) -> str:
     schema = rows.columns.layout
     assert isinstance(schema, Schema)
     header = [schema.names, list(schema.vocabularies.items()), schema.categorical, schema.dates]
-    return _digest(header, _all_cells(rows))
+    hashes = _hashes(rows)
+    total = row_hashes.total(row_hashes.of_queries(hashes, rows.targets), peers)
+    # One process resumes to the very same model, which takes the same order of rows.
+    return _digest([header, total], [] if peers.is_group else [hashes])
 
 
-def _all_cells(rows: LabelledRows) -> Iterator[NDArray[Any]]:
-    columns = rows.columns
-    layout = columns.layout
-    width = len(layout.numeric) + len(layout.categorical) + sum(layout.vectors.values())
-    step = _SPARSE_BLOCK_ROWS if columns.is_sparse else _BLOCK_CELLS // width + 1
-    for start in range(0, columns.n_rows, step):
-        block = slice(start, min(start + step, columns.n_rows))
-        if columns.is_sparse:
-            cells = columns.sparse_numbers(block).sorted_indices()
-            yield from (cells.data, cells.indices.astype(np.int64), cells.indptr.astype(np.int64))
-        else:
-            yield columns.numbers(block)
-        yield columns.codes(block)
-        for column in layout.text:  # A text that training did not see has no code.
-            index, strings = columns.texts(block, column)
-            yield from (index, np.frombuffer(json.dumps(strings).encode(), np.uint8))
-        yield from (columns.vectors(block, column) for column in layout.vectors)
-    yield from _fields(rows)
-    if rows.dataset.holdout_group is not None:
-        yield rows.dataset.holdout_group
+def _hashes(rows: LabelledRows) -> row_hashes.Hashes:
+    fields = rows.targets, rows.init_score, rows.dataset.holdout_group
+    return row_hashes.of_rows(rows.columns, *fields)
 
 
 def _fields(rows: LabelledRows) -> list[NDArray[Any]]:
@@ -149,29 +138,33 @@ def _answers(training: TrainingState) -> list[Any]:
     if not callable(function := training.params.objective):
         return []
     rows, backend = training.train_set.rows, training.backend
-    targets, label = rows.targets.to(backend.device), rows.targets.label.nan_to_num().numpy()
+    peers, hashes = backend.peers, _hashes(rows)
+    targets, of_all = rows.targets.to(backend.device), rows.targets_of_all(peers)
     with backend.active(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        objective = make_objective(training.params, rows.targets, dataset=rows.dataset)
+        objective = make_objective(training.params, of_all, dataset=rows.dataset)
 
         def answer(scores: NDArray[np.float64]) -> list[float] | None:
-            try:
+            sketch = None
+            with suppress(Exception):  # Training may never reach such scores, so this is no fault.
                 parts = objective.derivatives(torch.tensor(scores, device=backend.device), targets)
-            except Exception:  # Training may never reach such scores, so this is no fault.
-                return None
-            return _sketch(torch.cat(parts).numpy(force=True).ravel())
+                sketch = _sketch(torch.cat(parts, 1).numpy(force=True), hashes)
+            sketches: list[Any] = peers.gather(sketch)
+            return None if None in sketches else np.sum(sketches, 0).tolist()
 
-        noise = np.random.default_rng(0).normal(size=(len(label), objective.n_outputs))
-        near_label = label[:, : objective.n_outputs] + noise * label.std()
+        noise = row_hashes.noise(hashes, range(objective.n_outputs))
+        label = rows.targets.label[:, : objective.n_outputs].nan_to_num().numpy()
+        near_label = label + noise * of_all.label.nan_to_num().numpy().std()
         first, again, second = map(answer, (2 * noise, 2 * noise, near_label))
     # One that draws random numbers, or counts its calls, can be known only by its name.
     name = getattr(function, "__qualname__", type(function).__qualname__)
     return [first, second] if _are_close([first], [again]) else [name]
 
 
-def _sketch(values: NDArray[np.float64]) -> list[float]:
-    """A few numbers that any one entry moves, and that another machine's rounding hardly does."""
-    tamed, rng = np.arcsinh(np.nan_to_num(values)), np.random.default_rng(1)
-    return [float(tamed @ rng.normal(size=len(tamed))) for _ in range(4)]
+def _sketch(values: NDArray[np.float64], hashes: row_hashes.Hashes) -> list[float]:
+    """A few sums that any one entry moves, and that another machine's rounding hardly does."""
+    tamed, width = np.arcsinh(np.nan_to_num(values)), values.shape[1]
+    streams = (range(i * width, (i + 1) * width) for i in range(1, 5))
+    return [float(np.vdot(tamed, row_hashes.noise(hashes, each))) for each in streams]
 
 
 def _are_close(ours: list[Any], theirs: list[Any]) -> bool:

@@ -4,8 +4,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from nnboost._utils.arrays import Array
+from nnboost.errors import NNBoostError
 
 T = TypeVar("T")
+
+
+class LostContactError(NNBoostError):
+    """Another rank has died, or has been silent for longer than the group's timeout."""
 
 
 class Peers:
@@ -13,6 +18,8 @@ class Peers:
 
     rank = 0
     size = 1
+    #: Whether rows are shared among ranks. A group may be down to one.
+    is_group = False
 
     def total(self, array: Array) -> Array:
         """Sum a numpy array or a tensor over the ranks, in place."""
