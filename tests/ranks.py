@@ -2,20 +2,24 @@
 
 import os
 import pickle
+import runpy
 import signal
 import sys
 import time
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import torch
 import torch.distributed as dist
 from scipy import sparse
 from small_tasks import METHODS, dataset, small
 
 import nnboost
+from nnboost._training.process_group import current_peers
 
 QUERY_ROWS = 10
 TASKS = {
@@ -23,7 +27,10 @@ TASKS = {
     "multiclass": {"num_class": 3, "metric": "multi_logloss"},
     "lambdarank": {"metric": "ndcg", "eval_at": 10},
 }
+#: The case of one row takes the other methods through regression.
+PAIRS = [*(("gbnn", task) for task in TASKS), ("grownet", "lambdarank"), ("resfgb", "multiclass")]
 N_ROUNDS = 6
+TIMEOUT = timedelta(seconds=77)
 
 
 def uneven_rows(objective, n_rows, seed):
@@ -99,6 +106,20 @@ def wide(rank):
     return quick(nnboost.Dataset([matrix, matrix.toarray()][rank], matrix.sum(1))).model_to_string()
 
 
+def plain_group(rank):
+    """On a machine with CUDA, torch gives a group without a named back end this configuration."""
+    with patch.object(dist, "get_backend_config", return_value="cuda:nccl"):
+        peers = current_peers()
+    return peers._has_nccl, peers._gloo._get_backend(torch.device("cpu")).options._timeout
+
+
+def estimator(rank):
+    """Each rank has one class."""
+    model = nnboost.NNBoostClassifier(**small(distributed=True, epochs_per_round=1), n_estimators=1)
+    model.fit(uneven_rows("regression", 40, rank)[0], [["no", "yes"][rank]] * 40)
+    return *model.classes_, model.booster_.model_to_string()
+
+
 def resume(folder, rank):
     train_set, path = shard("regression", 400, 0, rank), folder / f"checkpoint{rank}"
     quick(train_set, 2, callbacks=[nnboost.checkpoint(path)])
@@ -133,15 +154,24 @@ def fail(fault, rank):
 def main(folder):
     # torchrun ends the survivors of a death. They are to notice it on their own.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    dist.init_process_group("gloo", timeout=timedelta(seconds=60))
+    runpy.run_path(Path(__file__).parents[1] / "examples" / "distributed_torchrun.py")
+    # No back end is named, so nnboost makes a companion group. The example has used gloo itself.
+    dist.init_process_group(
+        init_method=(folder / "store").as_uri(),
+        timeout=TIMEOUT,
+        rank=int(os.environ["RANK"]),
+        world_size=2,
+    )
     faults = ["label", "columns", "empty", "params", "sets", "callback"]
     cases = {
         **{fault: partial(fail, fault) for fault in faults},
-        **{(m, task): partial(learn, m, task) for m in METHODS for task in TASKS},
+        **{pair: partial(learn, *pair) for pair in PAIRS},
         **{(m, "one row"): partial(one_row, m) for m in METHODS},
         "stop early": stop_early,
         "unlike machines": unlike_machines,
         "wide": wide,
+        "plain group": plain_group,
+        "estimator": estimator,
         "resume": partial(resume, folder),
         "death": partial(fail, "death"),
     }

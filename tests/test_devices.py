@@ -1,5 +1,9 @@
 """Where tensors live on a GPU, checked without one. test_cuda.py has what needs the hardware."""
 
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +12,9 @@ from small_tasks import METHODS, dataset, small, table
 
 import nnboost
 from nnboost._learners.backend import Backend
+from nnboost._utils.hardware import Hardware
 
-FRAME, _ = table()
+FRAME, LABEL = table(300)
 
 
 def simulate(name, monkeypatch):
@@ -55,3 +60,75 @@ def test_an_exported_module_holds_nothing_of_the_device(boosting, monkeypatch):
         n_before = gpu.n_results
         booster.to_torch()
     assert gpu.n_results == n_before
+
+
+def test_an_estimator_predicts_few_rows_on_the_host_and_its_pickle_all(monkeypatch):
+    params = small(device="cuda:0", n_estimators=1, epochs_per_round=1)
+    with monkeypatch.context() as patches, simulate("cuda:0", patches) as gpu:
+        model = nnboost.NNBoostRegressor(**params).fit(FRAME, LABEL)
+        n_before = gpu.n_results
+        first, saved = model.predict(FRAME[:1]), pickle.dumps(model)
+        assert gpu.n_results == n_before
+        predicted = model.predict(FRAME)
+        assert gpu.n_results > n_before
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    loaded = pickle.loads(saved)
+    np.testing.assert_allclose(loaded.predict(FRAME), predicted, atol=1e-5)
+    np.testing.assert_allclose(first, predicted[:1], atol=1e-5)
+    with pytest.raises(nnboost.NNBoostError, match="'cuda:1' is not available"):
+        loaded.set_params(device="cuda:1").predict(FRAME)
+
+
+def test_a_torch_loss_that_holds_a_tensor_of_the_host(monkeypatch):
+    factor = torch.tensor([2.0])
+    loss = nnboost.TorchLoss(lambda score, label: factor * (score - label) ** 2)
+
+    def predictions(device):
+        params = small(objective=loss, device=device, epochs_per_round=1)
+        return nnboost.train(params, dataset(), 1, [dataset(seed=1)]).predict(FRAME)
+
+    gpu, on_cpu = simulate("cuda:0", monkeypatch), predictions("cpu")
+    with gpu:
+        np.testing.assert_allclose(predictions("cuda:0"), on_cpu, atol=0.02)
+
+
+def precisions():
+    return torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision
+
+
+@pytest.fixture
+def torchs_precision_restored():
+    yield
+    torch.set_float32_matmul_precision("highest")
+    for each in (torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+        each.fp32_precision = "none"
+
+
+@pytest.mark.usefixtures("torchs_precision_restored")
+def test_the_users_tf32_stays_out_until_the_last_thread_is_done():
+    torch.set_float32_matmul_precision("medium")
+    has_begun, other_has_left, seen = threading.Event(), threading.Event(), []
+
+    def score(_):
+        has_begun.set()
+        other_has_left.wait(30)
+        seen.append(precisions())
+
+    with ThreadPoolExecutor(1) as pool:
+        with Backend().active():
+            seen.append(precisions())
+            pool.submit(Hardware("mps").run, score, [0])
+            has_begun.wait(30)
+        other_has_left.set()
+    assert seen == [("ieee", "ieee")] * 2
+    assert (precisions(), torch.get_float32_matmul_precision()) == (("tf32", "bf16"), "medium")
+
+
+@pytest.mark.usefixtures("torchs_precision_restored")
+def test_torchs_general_precision_still_rules_afterwards():
+    torch.backends.fp32_precision = "tf32"
+    with Backend().active():
+        assert precisions() == ("ieee", "ieee")
+    assert precisions() == ("tf32", "tf32")
+    torch.backends.fp32_precision = "ieee"
+    assert precisions() == ("ieee", "ieee")

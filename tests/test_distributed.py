@@ -5,7 +5,6 @@ import pickle
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import ranks
@@ -34,17 +33,21 @@ def torchrun(script, *arguments, folder):
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def launch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    log = torchrun(ranks.__file__, folder, folder=folder).stderr
+    return folder, torchrun(ranks.__file__, folder, folder=folder)
+
+
+@pytest.fixture(scope="module")
+def results(launch):
+    folder, log = launch[0], launch[1].stderr
     assert (folder / "rank1").exists(), log
     first, second = (pickle.loads((folder / f"rank{i}").read_bytes()) for i in range(2))
     assert "death" in first, log
     return {name: (result, second.get(name)) for name, result in first.items()}
 
 
-@pytest.mark.parametrize("objective", ranks.TASKS)
-@pytest.mark.parametrize("boosting", METHODS)
+@pytest.mark.parametrize(("boosting", "objective"), ranks.PAIRS)
 def test_uneven_shards_give_one_model_as_good_as_one_process(results, boosting, objective):
     first, second = results[boosting, objective]
     assert first == second
@@ -60,7 +63,9 @@ def test_uneven_shards_give_one_model_as_good_as_one_process(results, boosting, 
     assert curve[-1] == pytest.approx(judge.eval_train()[0][2], rel=1e-6)
 
 
-@pytest.mark.parametrize("case", [*((m, "one row") for m in METHODS), "unlike machines", "wide"])
+@pytest.mark.parametrize(
+    "case", [*((m, "one row") for m in METHODS), "unlike machines", "wide", "estimator"]
+)
 def test_odd_shards_give_one_model(results, case):
     assert len(set(results[case])) == 1
 
@@ -69,6 +74,14 @@ def test_ranks_stop_together_by_the_metric_of_all_rows(results):
     first, second = results["stop early"]
     assert first == second
     assert first[1:] == (3, {"valid_0": {"scripted": 4.5}})
+
+
+def test_a_group_without_a_named_back_end_keeps_nccl_and_its_timeout(results):
+    assert results["plain group"] == ((True, ranks.TIMEOUT),) * 2
+
+
+def test_an_estimator_knows_the_classes_of_all_ranks(results):
+    assert results["estimator"][0][:2] == ("no", "yes")
 
 
 def test_all_ranks_resume_from_the_first_ones_checkpoint(results):
@@ -99,8 +112,7 @@ def test_a_killed_rank_ends_the_other_well_before_the_timeout(results):
     assert seconds < 20
 
 
-def test_the_torchrun_example(tmp_path):
-    run = torchrun(Path(__file__).parents[1] / "examples/distributed_torchrun.py", folder=tmp_path)
-    assert run.returncode == 0, run.stderr
+def test_the_torchrun_example(launch):
+    folder, run = launch
     assert float(re.search(r"AUC: (\S+)", run.stdout)[1]) > 0.9
-    assert nnboost.Booster(model_file=tmp_path / "model.nnb").num_feature() == 10
+    assert nnboost.Booster(model_file=folder / "model.nnb").num_feature() == 10

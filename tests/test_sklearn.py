@@ -56,7 +56,8 @@ def test_signatures_and_attributes_are_lightgbms(name):
                 [(p.name, p.kind, p.default) for p in inspect.signature(f).parameters.values()]
                 for f in (getattr(ours, method), getattr(theirs, method))
             )
-            assert found == expected
+            assert found[: len(expected)] == expected
+            assert all(kind == kind.KEYWORD_ONLY for _, kind, _ in found[len(expected) :])
 
 
 @pytest.mark.filterwarnings("error")

@@ -58,6 +58,8 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
         *,
         eval_X: Any = None,
         eval_y: Any = None,
+        text_feature: Any = "auto",
+        holdout_group: Any = None,
     ) -> Self:
         """Train a regressor.
 
@@ -78,6 +80,8 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
             init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
             eval_X: A validation table or a tuple of them, in place of `eval_set`.
             eval_y: The labels of `eval_X`, in the same form.
+            text_feature: The columns to learn from by their words, as in `Dataset`.
+            holdout_group: A label for each row, such as a customer's id, as in `Dataset`.
 
         Returns:
             This estimator, fitted.
@@ -97,12 +101,13 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
         Returns:
             R², which is 1 at best and 0 for always predicting the mean.
         """
-        labels, estimates = np.asarray(y, dtype=np.float64), self.predict(X)
-        if estimates.ndim == 2 and labels.shape[1:] in [(), (1,)]:
-            estimates = self.booster_._predictor.link.estimate(self.predict(X, raw_score=True))
-        if labels.ndim == 1 or labels.shape != estimates.shape or not np.isnan(labels).any():
-            return r2_score(labels, estimates, sample_weight=sample_weight)
+        labels, estimates = np.asarray(y, dtype=np.float64), np.asarray(self.predict(X))
         weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight)
+        if estimates.ndim == 2 and labels.shape[1:] in [(), (1,)]:
+            raw_scores = np.asarray(self.predict(X, raw_score=True))
+            estimates = self.booster_._predictor.link.estimate(raw_scores)
+        if labels.ndim == 1 or labels.shape != estimates.shape or not np.isnan(labels).any():
+            return r2_score(labels, estimates, sample_weight=weights)
         by_target = [
             r2_score(labels[known, i], estimates[known, i], sample_weight=weights[known])
             for i, known in enumerate(~np.isnan(labels.T))
@@ -152,6 +157,8 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         *,
         eval_X: Any = None,
         eval_y: Any = None,
+        text_feature: Any = "auto",
+        holdout_group: Any = None,
     ) -> Self:
         """Train a classifier.
 
@@ -173,6 +180,8 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
             init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
             eval_X: A validation table or a tuple of them, in place of `eval_set`.
             eval_y: The labels of `eval_X`, in the same form.
+            text_feature: The columns to learn from by their words, as in `Dataset`.
+            holdout_group: A label for each row, such as a customer's id, as in `Dataset`.
 
         Returns:
             This estimator, fitted.
@@ -287,14 +296,13 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         Returns:
             The weighted share of rows that are right.
         """
-        labels = np.asarray(y)
+        labels, predicted = np.asarray(y), np.asarray(self.predict(X))
+        weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight)
         is_missing = pd.isna(labels)
         if labels.ndim != 2 or labels.shape[1] == 1 or not is_missing.any():
-            return super().score(X, y, sample_weight)
-        predicted, counts = self.predict(X), ~is_missing.all(axis=1)
+            return accuracy_score(labels, predicted, sample_weight=weights)
         filled = np.where(is_missing, predicted, labels).astype(float)
-        weights = counts if sample_weight is None else counts * np.asarray(sample_weight)
-        return accuracy_score(filled, predicted, sample_weight=weights)
+        return accuracy_score(filled, predicted, sample_weight=weights * ~is_missing.all(axis=1))
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -358,6 +366,8 @@ class NNBoostRanker(NNBoostModel):
         *,
         eval_X: Any = None,
         eval_y: Any = None,
+        text_feature: Any = "auto",
+        holdout_group: Any = None,
     ) -> Self:
         """Train a ranker. It needs `group`, and with validation sets `eval_group`.
 
@@ -381,6 +391,8 @@ class NNBoostRanker(NNBoostModel):
             init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
             eval_X: A validation table or a tuple of them, in place of `eval_set`.
             eval_y: The labels of `eval_X`, in the same form.
+            text_feature: The columns to learn from by their words, as in `Dataset`.
+            holdout_group: A label for each row, such as a customer's id, as in `Dataset`.
 
         Returns:
             This estimator, fitted.

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.utils import check_array, column_or_1d
 
+from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
 from nnboost.sklearn.learning_tasks import LearningTask
@@ -48,17 +49,22 @@ def label_array(y: Any) -> NDArray[Any]:
     return labels if labels.ndim == 2 and labels.shape[1] > 1 else column_or_1d(labels, warn=True)
 
 
-def row_fields(task: LearningTask, y: Any, weight: Any, class_weight: Any) -> dict[str, Any]:
-    """A Dataset's `label` and `weight`."""
-    labels = label_array(y)
+def row_fields(
+    task: LearningTask, peers: Peers, y: Any, sample_weight: Any, class_weight: Any, **others: Any
+) -> dict[str, Any]:
+    """A Dataset's `label`, `weight` and others. Classes are balanced over all the ranks' rows."""
+    labels, weight = label_array(y), sample_weight
     if weight is not None:
         weight = np.asarray(weight, dtype=np.float64)
         if weight.shape not in [(), (len(labels),)]:
             raise NNBoostError(f"sample_weight has shape {weight.shape} for {len(labels)} rows")
         weight = np.broadcast_to(weight, len(labels)).copy()
     if class_weight is not None:
-        weight = task.class_weights(class_weight, labels) * (1 if weight is None else weight)
-    return {"label": task.encode(labels), "weight": weight}
+        by_rank = peers.gather(labels)
+        start = sum(map(len, by_rank[: peers.rank]))
+        of_all = task.class_weights(class_weight, np.concatenate(by_rank))
+        weight = of_all[start : start + len(labels)] * (1 if weight is None else weight)
+    return {"label": task.encode(labels), "weight": weight} | others
 
 
 def validation_pairs(eval_set: Any, eval_X: Any, eval_y: Any) -> list[tuple[Any, Any]]:
@@ -77,7 +83,18 @@ def validation_pairs(eval_set: Any, eval_X: Any, eval_y: Any) -> list[tuple[Any,
     return list(zip(eval_X, eval_y, strict=True))
 
 
-def by_position(name: str, values: Any) -> dict[int, Any]:
+def for_each_set(n_sets: int, **arguments: Any) -> list[dict[str, Any]]:
+    """Each validation set's entries in the `eval_` arguments, by their names without the prefix."""
+    entries = {name: _by_position(f"eval_{name}", values) for name, values in arguments.items()}
+    if arguments["group"] is not None and n_sets and len(entries["group"]) != n_sets:
+        raise NNBoostError(
+            f"Length of eval_group ({len(entries['group'])}) not equal to length of eval_set "
+            f"({n_sets})"
+        )
+    return [{name: values.get(i) for name, values in entries.items()} for i in range(n_sets)]
+
+
+def _by_position(name: str, values: Any) -> dict[int, Any]:
     """An argument that has an entry for each validation set, or only for some."""
     if values is None:
         return {}

@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 
 from nnboost._params import details, given, overridden, parse
 from nnboost._utils import logs
+from nnboost._utils.peers import Peers
 from nnboost.booster import Booster
 from nnboost.callback import record_evaluation
 from nnboost.dataset import Dataset
@@ -173,6 +174,8 @@ class NNBoostModel(BaseEstimator):
         *,
         eval_X: Any = None,
         eval_y: Any = None,
+        text_feature: Any = "auto",
+        holdout_group: Any = None,
     ) -> Self:
         """Train a model. If training fails, the last model is kept.
 
@@ -196,54 +199,62 @@ class NNBoostModel(BaseEstimator):
             init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
             eval_X: A validation table or a tuple of them, in place of `eval_set`.
             eval_y: The labels of `eval_X`, in the same form.
+            text_feature: The columns to learn from by their words, as in `Dataset`.
+            holdout_group: A label for each row, such as a customer's id, as in `Dataset`.
 
         Returns:
             This estimator, fitted.
         """
-        table, labels = inputs.checked_table(X, min_rows=2), inputs.label_array(y)
-        task = self._find_task(labels, init_model)
-        metrics = list(eval_metric) if isinstance(eval_metric, list | tuple) else [eval_metric]
-        objective = self._choose_objective(task)
-        params = self._train_params(task, objective, [m for m in metrics if isinstance(m, str)])
-        train_set = Dataset(
-            table,
-            **inputs.row_fields(task, labels, sample_weight, self.class_weight),
-            group=group,
-            init_score=init_score,
-            feature_name=feature_name,
-            categorical_feature=categorical_feature,
-        )
+        from nnboost._training.process_group import current_peers  # predicting needs no torch
 
-        pairs = inputs.validation_pairs(eval_set, eval_X, eval_y)
-        weights = inputs.by_position("eval_sample_weight", eval_sample_weight)
-        class_weights = inputs.by_position("eval_class_weight", eval_class_weight)
-        init_scores = inputs.by_position("eval_init_score", eval_init_score)
-        groups = inputs.by_position("eval_group", eval_group)
-        if eval_group is not None and pairs and len(groups) != len(pairs):
-            raise NNBoostError(
-                f"Length of eval_group ({len(groups)}) not equal to length of eval_set "
-                f"({len(pairs)})"
+        is_distributed = parse(self._given("distributed", "tree_learner")).distributed
+        peers = current_peers() if is_distributed else Peers()
+        with peers.together():
+            table = inputs.checked_table(X, min_rows=1 if peers.size > 1 else 2)
+            labels = inputs.label_array(y)
+            # One rank may lack a class.
+            task = self._find_task(np.concatenate(peers.gather(labels)), init_model)
+            metrics = list(eval_metric) if isinstance(eval_metric, list | tuple) else [eval_metric]
+            objective = self._choose_objective(task)
+            params = self._train_params(task, objective, [m for m in metrics if isinstance(m, str)])
+            train_set = Dataset(
+                table,
+                **inputs.row_fields(task, peers, labels, sample_weight, self.class_weight),
+                group=group,
+                init_score=init_score,
+                feature_name=feature_name,
+                categorical_feature=categorical_feature,
+                text_feature=text_feature,
+                holdout_group=holdout_group,
             )
-        valid_sets = []
-        for i, (valid_X, valid_y) in enumerate(pairs):
-            if valid_X is X and valid_y is y:
-                valid_sets.append(train_set)
-                continue
-            fields = inputs.row_fields(task, valid_y, weights.get(i), class_weights.get(i))
-            fields |= {"group": groups.get(i), "init_score": init_scores.get(i)}
-            valid_sets.append(train_set.create_valid(inputs.checked_table(valid_X), **fields))
 
-        history: dict[str, dict[str, list[Any]]] = {}
-        booster = train(
-            params,
-            train_set,
-            self.n_estimators,
-            valid_sets=valid_sets,
-            valid_names=eval_names,
-            feval=[inputs.LabelsFirst(metric) for metric in metrics if callable(metric)],
-            init_model=init_model,
-            callbacks=[*(callbacks or []), record_evaluation(history)],
-        )
+            pairs = inputs.validation_pairs(eval_set, eval_X, eval_y)
+            entries = inputs.for_each_set(
+                len(pairs),
+                sample_weight=eval_sample_weight,
+                class_weight=eval_class_weight,
+                init_score=eval_init_score,
+                group=eval_group,
+            )
+            valid_sets = []
+            for (valid_X, valid_y), own in zip(pairs, entries, strict=True):
+                if valid_X is X and valid_y is y:
+                    valid_sets.append(train_set)
+                    continue
+                fields = inputs.row_fields(task, peers, valid_y, **own)
+                valid_sets.append(train_set.create_valid(inputs.checked_table(valid_X), **fields))
+
+            history: dict[str, dict[str, list[Any]]] = {}
+            booster = train(
+                params,
+                train_set,
+                self.n_estimators,
+                valid_sets=valid_sets,
+                valid_names=eval_names,
+                feval=[inputs.LabelsFirst(metric) for metric in metrics if callable(metric)],
+                init_model=init_model,
+                callbacks=[*(callbacks or []), record_evaluation(history)],
+            )
         booster.free_dataset()
         self._Booster, self._history, self._task = booster, history, task
         self._objective, self.fitted_ = objective, True
@@ -281,9 +292,11 @@ class NNBoostModel(BaseEstimator):
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        own = given({name: getattr(self, name) for name in ("n_jobs", *self._keyword_names)})
-        settings = {name: value for name, value in own.items() if name in ("num_threads", "device")}
-        settings = _with_thread_count(overridden(settings, kwargs))
+        own = self._given("num_threads", "device")
+        # The booster knows the device of its fit, unless a pickle has taken it to another machine.
+        if own.get("device") == given(booster.params).get("device"):
+            own.pop("device", None)
+        settings = _with_thread_count(overridden(own, kwargs))
         options = start_iteration, num_iteration, raw_score, pred_leaf, pred_contrib
         return booster.predict(table, *options, validate_features=validate_features, **settings)
 
@@ -299,6 +312,23 @@ class NNBoostModel(BaseEstimator):
             A `shap.Explanation`.
         """
         return self.booster_.explain(X, background, interactions)
+
+    def _given(self, *wanted: str) -> dict[str, Any]:
+        """Those of these parameters that were set, under any of their names."""
+        own = given({name: getattr(self, name) for name in ("n_jobs", *self._keyword_names)})
+        return {name: own[name] for name in wanted if name in own}
+
+    def _learned(self) -> dict[str, Any]:
+        """The attributes that `fit` has set."""
+        names = ("_Booster", "_history", "_task", "_objective", "fitted_")
+        return {name: value for name, value in vars(self).items() if name in names}
+
+    def _draw_seed(self) -> int | None:
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31 - 1))
+        if isinstance(self.random_state, np.random.Generator):
+            return int(self.random_state.integers(2**31 - 1))
+        return self.random_state
 
     def _find_task(self, labels: NDArray[Any], init_model: Any) -> LearningTask:
         return self._default_task
@@ -325,10 +355,8 @@ class NNBoostModel(BaseEstimator):
             if name not in ("n_estimators", "class_weight", "importance_type")
             and not (name in _DEFAULTS and np.array_equal(value, _DEFAULTS[name]))
         }
-        if isinstance(self.random_state, np.random.RandomState):
-            params["random_state"] = int(self.random_state.randint(2**31 - 1))
-        elif isinstance(self.random_state, np.random.Generator):
-            params["random_state"] = int(self.random_state.integers(2**31 - 1))
+        if "random_state" in params:
+            params["random_state"] = self._draw_seed()
 
         changes = task.params(objective)
         changes["objective"], gives_derivatives = objective, False
