@@ -15,6 +15,9 @@ __version__ = "0.1.0"
 __all__ = [
     "Booster",
     "CVBooster",
+    "DaskLGBMClassifier",
+    "DaskLGBMRanker",
+    "DaskLGBMRegressor",
     "Dataset",
     "EarlyStopException",
     "EvalResult",
@@ -64,6 +67,7 @@ _NAMES_BY_MODULE = {
         "reset_parameter",
     ],
     "cross_validation": ["CVBooster", "cv"],
+    "dask": ["DaskLGBMClassifier", "DaskLGBMRanker", "DaskLGBMRegressor"],
     "dataset": ["Dataset", "Sequence"],
     "engine": ["train"],
     "errors": ["LightGBMError", "NNBoostError"],
@@ -107,6 +111,7 @@ if TYPE_CHECKING:
         reset_parameter,
     )
     from nnboost.cross_validation import CVBooster, cv
+    from nnboost.dask import DaskLGBMClassifier, DaskLGBMRanker, DaskLGBMRegressor
     from nnboost.dataset import Dataset, Sequence
     from nnboost.engine import train
     from nnboost.errors import LightGBMError, NNBoostError
@@ -136,7 +141,7 @@ else:
         for module, names in _NAMES_BY_MODULE.items():
             if name in names:
                 return getattr(import_module(f"{__name__}.{module}"), name)
-        if name in _NAMES_BY_MODULE or name == "basic":
+        if name in _NAMES_BY_MODULE or name in ("basic", "mlflow"):
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
