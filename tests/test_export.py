@@ -61,6 +61,8 @@ def run_on_columns(session, frame):
     def column(values, kind):
         if kind == "tensor(string)":
             return np.array(["" if pd.isna(each) else str(each) for each in values], object)
+        if values.dtype == object:
+            return np.stack(values)
         if values.dtype.kind == "M":
             values = (values - pd.Timestamp(0)).dt.total_seconds()
         return values.to_numpy(float)
@@ -235,6 +237,24 @@ def test_a_text_column_takes_the_code_of_a_stored_cell_and_no_strings(tmp_path):
     assert_close(booster.to_torch()(torch.tensor(matrix)).detach().numpy(), booster.predict(rows))
     with pytest.raises(NNBoostError, match="'review' is read as text"):
         booster.to_onnx(tmp_path / "model.onnx", inputs="columns")
+
+
+def test_vectors_follow_the_last_column_or_are_inputs_of_their_own(tmp_path):
+    numbers = np.random.default_rng(0).normal(size=(300, 6))
+    frame = pd.DataFrame(
+        {"u": list(numbers[:, 1:3]), "a": numbers[:, 0], "v": list(numbers[:, 3:])}
+    )
+    label = numbers @ np.arange(6)
+    tables = (frame, frame[["v", "a", "u"]])
+    models = [nnboost.train(SMALL, nnboost.Dataset(each, label), 1) for each in tables]
+    halfway = sum(each.predict(frame) for each in models) / 2
+    matrix = np.column_stack([np.zeros(300), frame.a, np.zeros(300), numbers[:, 1:]])
+    for booster in (models[0], nnboost.blend(models, nnboost.Dataset(frame, halfway))):
+        expected = booster.predict(frame)
+        assert_close(booster.to_torch()(torch.tensor(matrix)).detach().numpy(), expected)
+        session = serve(booster, tmp_path / "model.onnx", inputs="columns")
+        assert_close(run_on_columns(session, frame), expected)
+    assert session.get_modelmeta().custom_metadata_map["vectors"] == '{"u": 2, "v": 3}'
 
 
 def test_a_sum_of_models_that_read_their_columns_differently_exports(tmp_path):

@@ -31,7 +31,7 @@ class SchemaRules(Record):
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
-        positions, conventions = range(len(schema.names)), schema.conventions
+        positions, conventions = range(matrix_width(schema)), schema.conventions
         n_levels = np.array([len(schema.vocabularies.get(i, ())) for i in positions], float)
         is_numeric = np.isin(positions, schema.numeric)
         return cls(is_numeric, n_levels, conventions.missing, conventions.missing_is_zero)
@@ -117,7 +117,7 @@ class ExportedFunction(Record):
         terms = tuple(_steps_of(term, schema) for term in model.terms)
         shares = tuple(float(term.weight) for term in model.terms)
         link = None if raw_score else predictor.without_data().link
-        return cls(_reader_of(schema), terms, shares, link, len(schema.names), model.n_outputs)
+        return cls(_reader_of(schema), terms, shares, link, matrix_width(schema), model.n_outputs)
 
     def __call__(self, features: Array) -> Array:
         if features.ndim != 2 or features.shape[1] != self.n_columns:
@@ -133,6 +133,18 @@ class ExportedFunction(Record):
         return squeezed(scores if self.link is None else self.link(scores))
 
 
+def matrix_width(schema: Schema) -> int:
+    return len(schema.names) + sum(schema.vectors.values())
+
+
+def _vector_entries(schema: Schema) -> dict[int, range]:
+    """Each vector's places in the matrix: after the last column, as its own has room for one."""
+    entries, end = {}, len(schema.names)
+    for column, length in sorted(schema.vectors.items()):
+        entries[column], end = range(end, end + length), end + length
+    return entries
+
+
 def _through(steps: tuple[Array, ...], values: Array) -> Array:
     for step in steps:
         values = step(values)
@@ -141,7 +153,7 @@ def _through(steps: tuple[Array, ...], values: Array) -> Array:
 
 def _reader_of(schema: Schema) -> tuple[SchemaRules, *tuple[Record, ...]]:
     bins = {i: b for i, b in schema.conventions.bins.items() if i not in schema.categorical}
-    return SchemaRules.of(schema), *([BinLookup.of(bins, len(schema.names))] if bins else [])
+    return SchemaRules.of(schema), *([BinLookup.of(bins, matrix_width(schema))] if bins else [])
 
 
 def _steps_of(term: Term, shared: Schema) -> tuple[Record, ...]:
@@ -162,6 +174,8 @@ def _translation(shared: Schema, own: Schema) -> tuple[Record, ...]:
     """The steps from a matrix that `shared` has read to the one that `own` would have."""
     positions = match_columns(shared.names, own.names)
     bins = {i: _recoding(shared, positions[i], own, i) for i in own.vocabularies}
+    entries = _vector_entries(shared)
+    positions = [*positions, *(at for i in sorted(own.vectors) for at in entries[positions[i]])]
     recoding = [BinLookup.of(bins, len(positions), is_exact=True)] if bins else []
     return ColumnOrder(np.array(positions)), *recoding, *_reader_of(own)
 

@@ -11,7 +11,7 @@ from onnx import ValueInfoProto, helper, numpy_helper
 from nnboost._data.labels import Vocabulary
 from nnboost._data.schema import Schema
 from nnboost._export import tracing as xp
-from nnboost._export.function import ExportedFunction
+from nnboost._export.function import ExportedFunction, matrix_width
 from nnboost._export.tracing import TAPE, Tape, Traced, node
 from nnboost._model.predictor import Predictor
 from nnboost.errors import NNBoostError
@@ -31,7 +31,7 @@ def onnx_bytes(predictor: Predictor, raw_score: bool, inputs: str, dtype: str) -
         raise NNBoostError(f"dtype must be 'float32' or 'float64', not {dtype!r}")
     schema, function = predictor.schema, ExportedFunction.of(predictor, raw_score)
     if inputs == "matrix":
-        sources = [Traced(np.empty((0, len(schema.names)), dtype), "features")]
+        sources = [Traced(np.empty((0, matrix_width(schema)), dtype), "features")]
     else:
         sources = [_column(schema, i) for i in range(len(schema.names))]
     tape = Tape(_unlike("_", [source.name[: source.name.rfind("_") + 1] for source in sources]))
@@ -58,6 +58,8 @@ def _column(schema: Schema, position: int) -> Traced:
             f"Column {name!r} is read as text, and a graph cannot split that into words. Export "
             "with inputs='matrix', or train with text_feature=False to read it as a category"
         )
+    if position in schema.vectors:
+        return Traced(np.empty((0, schema.vectors[position])), name)
     return Traced(np.empty(0, object if position in schema.vocabularies else float), name)
 
 
@@ -65,7 +67,8 @@ def _as_matrix(columns: list[Traced], schema: Schema) -> Traced:
     coded = (
         _codes(c, schema.lookups[i]) if c.dtype == object else c for i, c in enumerate(columns)
     )
-    return xp.concat([column[:, None] for column in coded], axis=1)
+    cells = [column[:, None] if column.ndim == 1 else column[:, :1] for column in coded]
+    return xp.concat([*cells, *(columns[i] for i in sorted(schema.vectors))], axis=1)
 
 
 def _codes(strings: Traced, vocabulary: Vocabulary) -> Traced:
@@ -136,6 +139,8 @@ def _serialised(tape: Tape, sources: list[Traced], output: Traced, schema: Schem
         "vocabularies": {schema.names[i]: labels for i, labels in schema.vocabularies.items()},
         "dates": [schema.names[schema.numeric[i]] for i in schema.dates],
     }
+    if schema.vectors:
+        metadata["vectors"] = {schema.names[i]: n for i, n in sorted(schema.vectors.items())}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     # Counted before the arrays are copied in. 64 bytes are ample for an array's name and shape.
     size = model.ByteSize() + sum(array.nbytes + 64 for array in tape.constants.values())

@@ -105,7 +105,8 @@ class SavingMixin(BoosterBase):
             dtype: The input matrix's type, `"float32"` or `"float64"`. Dates need the latter.
             inputs: `"matrix"` for one input, `features`, with categories as codes. `"columns"`
                 for an input of shape (rows,) under each column's name: strings for categories,
-                and float64 for numbers and for dates, as seconds since 1970.
+                and float64 for numbers and for dates, as seconds since 1970. A column of vectors
+                has shape (rows, length), and one of text is refused.
 
         Returns:
             This booster.

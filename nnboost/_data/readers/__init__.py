@@ -21,6 +21,7 @@ from nnboost._data.readers.delimited import read_cells
 from nnboost.errors import NNBoostError
 
 _SAMPLE_BYTES = 1 << 22
+_PARQUET_BUFFER_BYTES = 1 << 16
 _LIBSVM_LINE = re.compile(rb"^[-+.\deE]+([ \t]+(qid|\d+):[-+.\w]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
 _ONLY_LABELS_AND_COMMENTS = re.compile(rb"(?:[-+.\deE \t]*+(?:#.*+)?\r?\n)*+")
 _OTHER_FORMATS = {
@@ -142,7 +143,8 @@ def _read_delimited(
 def _read_parquet(file: Path, n_cells: int | None) -> Iterator[TableFile]:
     from pyarrow.parquet import ParquetFile
 
-    with ParquetFile(file) as source:
+    # By default, every byte that has been read would be kept.
+    with ParquetFile(file, buffer_size=_PARQUET_BUFFER_BYTES, pre_buffer=False) as source:
         if n_cells is None or source.metadata.num_rows == 0:
             tables = iter([source.read()])
         else:
