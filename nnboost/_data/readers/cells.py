@@ -77,13 +77,15 @@ def _as_plain_numbers(cells: pd.Series, mark: str) -> NDArray[Any] | None:
             return None
         cells = cells.str.replace(",", ".")
     try:
-        numbers = pa.array(cells).cast(pa.float64())
+        numbers = pa.array(cells).cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
         return None
+    if (numbers != np.floor(numbers)).any():  # a cast that fails is slow
+        return numbers
     try:
         return pa.array(cells).cast(pa.int64()).to_numpy()
     except pa.ArrowInvalid:
-        return numbers.to_numpy()
+        return numbers
 
 
 def _distinct(cells: pd.Series) -> Iterable[tuple[str, int, int]]:
