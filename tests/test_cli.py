@@ -198,6 +198,17 @@ def test_init_model_goes_on_with_the_models_target_classes_and_parameters(run, h
     assert list(parsed(run("predict second all.csv"))) == list(parsed(run("predict first all.csv")))
 
 
+def test_init_model_reads_dates_as_its_training_did(run, houses):
+    days = pd.Series(pd.date_range("2024-01-01", periods=200))
+    houses.assign(sold=days.dt.strftime("%d/%m/%Y")).to_csv("all.csv", index=False)
+    run(f"train all.csv -t price -o first {SMALL} --rounds 1")
+    for name, spelling in {"iso": "%Y-%m-%d", "doubtful": "%d/%m/%Y"}.items():
+        later = houses.assign(sold=days.dt.strftime(spelling))[days.dt.day <= 12]
+        later.to_csv("later.csv", index=False)
+        run(f"train later.csv --init-model first --rounds 1 --threads 1 -o {name}")
+    assert run("predict doubtful all.csv") == run("predict iso all.csv")
+
+
 def test_an_offset_is_init_score_in_training_and_is_added_in_prediction(run, houses, capsys):
     rng = np.random.default_rng(0)
     claims = houses.drop(columns="price").assign(log_years=rng.normal(size=200).round(2))

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from nnboost._data.frames import Frame
 from nnboost._data.readers import open_table
+from nnboost._data.schema import Schema
 from nnboost._data.tables import Kind
 from nnboost.errors import NNBoostError
 
@@ -112,13 +113,22 @@ def make_task(
     )
 
 
-def read_task(path: str | os.PathLike[str], target: Any, **roles: Any) -> Task:
-    """`make_task` for a file. LibSVM files bring their own target, and perhaps queries."""
-    file = open_table(path)
+def read_task(
+    path: str | os.PathLike[str], target: Any, schema: Schema | None = None, **roles: Any
+) -> Task:
+    """`make_task` for a file. LibSVM files bring their own target, and perhaps queries.
+
+    With a model's `schema`, cells are read as they were in its training.
+    """
+    file, known = open_table(path), {}
+    if schema and file.format == "delimited":
+        names = list(file.data.columns)
+        if (positions := schema.positions_by_name(names)) is not None:
+            known = {names[positions[i]]: typing for i, typing in schema.typings().items()}
     # What is not a feature or a number may hold anything, and is read as it was typed.
     text = [*roles.get("categorical", ()), *roles.get("drop", ())]
     text += [roles[role] for role in ("query", "group") if _is_name(roles.get(role))]
-    table = file.typed(find_columns(file.data, text)).data
+    table = file.typed(find_columns(file.data, text), known).data
     if file.format == "libsvm":
         target = file.label if target is None else target
         if roles.get("query") is None and roles.get("group") is None:

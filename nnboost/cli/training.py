@@ -78,10 +78,8 @@ def read_like(booster: Any, path: Path, target: Any, params: dict[str, Any], **r
     numbered = list(range(settings.num_class)) if settings.num_class > 1 else None
     roles["classes"] = notes.get("classes") or numbered
     roles |= {name: roles.get(name) or notes.get(name) for name in ("query", "offset")}
-    if schema.table_names:
-        labelled = [schema.table_names[i] for i in schema.vocabularies if i not in schema.vectors]
-        roles["categorical"] = [*roles.get("categorical", ()), *labelled]
-    task = read_task(path, target or (notes["target"] if notes.get("columns") else None), **roles)
+    target = target or (notes["target"] if notes.get("columns") else None)
+    task = read_task(path, target, schema, **roles)
     if sparse.issparse(task.features):
         task.features.resize(len(task.label), booster.num_feature())
     return task
