@@ -225,6 +225,16 @@ def test_text_and_holdout_groups_with_a_word_that_one_worker_has(place):
     assert predicted[Y > 2].mean() > predicted[Y <= 2].mean() + 0.5
 
 
+def test_columns_of_parquet_files_that_are_not_yet_read(client, tmp_path):
+    for i, part in enumerate(np.split(np.arange(len(Y)), 4)):
+        FRAME.assign(y=Y).iloc[part].to_parquet(tmp_path / f"{i}.parquet")
+    frame = dd.read_parquet(tmp_path)
+    model = DaskLGBMRegressor(**QUICK).fit(frame.drop(columns="y"), frame["y"])
+    predicted = model.predict(frame).compute()
+    np.testing.assert_allclose(predicted, model.to_local().predict(FRAME), atol=1e-5)
+    assert mean_squared_error(Y, predicted) < 0.95 * Y.var()
+
+
 def test_bad_input_is_named(place):
     table, model = place(X), DaskLGBMRegressor(**QUICK)
     with pytest.raises(TypeError, match="y must be a Dask array or frame, not ndarray"):

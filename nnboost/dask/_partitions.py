@@ -121,7 +121,9 @@ def _aligned(name: str, field: Any, X: Any) -> Any:
 
 def _split(collection: Any, name: str) -> list[Any]:
     if isinstance(collection, dd.DataFrame | dd.Series):
-        return collection.to_delayed()
+        # Dask's optimiser merges files of which few columns are read, so y would not match X.
+        keeps_partitions = collection.optimize().npartitions == collection.npartitions
+        return collection.to_delayed(optimize_graph=keeps_partitions)
     if not isinstance(collection, da.Array):
         raise TypeError(
             f"{name} must be a Dask array or frame, not {type(collection).__name__}. For data in "
