@@ -3,7 +3,7 @@ BIN := .venv/bin
 # PyPI's torch for Linux brings gigabytes of CUDA. See the README for the small CPU build.
 TORCH ?= torch==2.13.0
 
-.PHONY: test browser demo docs
+.PHONY: gpu-check test browser demo docs
 
 test: .venv/.dev
 	$(BIN)/ruff check .
@@ -24,6 +24,9 @@ demo: .venv/.all
 docs: .venv/.docs
 	$(BIN)/mkdocs build
 	@echo "Open site/index.html"
+
+gpu-check: .venv/.test
+	$(BIN)/python benchmarks/gpu_check.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
