@@ -85,12 +85,10 @@ class Report:
 
     @property
     def headline(self) -> str:
-        target, n_columns = self._notes.get("target"), len(self.schema.names)
-        columns = formats.counted(n_columns, "column")
-        objective = self.predictor.params.objective_name
-        return (
-            f"A model of {target} from {columns}" if target else f"A {objective} model of {columns}"
-        )
+        columns = formats.counted(len(self.schema.names), "column")
+        if target := self._notes.get("target"):
+            return f"A model of {target} from {columns}"
+        return f"A {self.predictor.params.objective_name} model of {columns}"
 
     @property
     def findings(self) -> list[str]:
@@ -142,9 +140,8 @@ class Report:
     def effects(self) -> dict[int, Bars | str]:
         """Bars or a chart for each main column. A vector's numbers mean nothing one by one."""
         shapeless = {*self.schema.text, *self.schema.vectors}
-        return {
-            i: self._effect(i) for i in [i for i in self.used if i not in shapeless][:_MOST_EFFECTS]
-        }
+        main = [i for i in self.used if i not in shapeless][:_MOST_EFFECTS]
+        return {i: self._effect(i) for i in main}
 
     @property
     def words(self) -> dict[int, Bars]:
@@ -176,8 +173,10 @@ class Report:
             effect = Effect.of(self._explainer, column, commonest.astype(np.float64))
             order = np.argsort(-effect.values[:, min(self.outputs)], kind="stable")
             return self._bars(column, effect, np.r_[shares[commonest], 1 - shares.sum()], order)
-        effect = Effect.of(self._explainer, column)
-        if len(effect.grid) > 1 + (_MOST_BARS if column in schema.vocabularies else _FEW_VALUES):
+        is_long = len(schema.types.ordinals.get(column, ())) > _MOST_BARS
+        grid = quantiles[:: len(quantiles) // _MOST_BARS + 1] if is_long else None
+        effect = Effect.of(self._explainer, column, grid)
+        if len(effect.grid) > 1 + _FEW_VALUES and column not in schema.types.ordinals:
             return charts.effect(effect, quantiles, self.outputs, column in schema.types.dates)
         shares = 1 - differs(quantiles, effect.grid[:, None]).mean(axis=1)
         return self._bars(column, effect, shares, np.arange(len(shares)))
@@ -204,12 +203,11 @@ class Report:
 
     def _spelled(self, column: int, cells: Floats) -> list[str]:
         def spell(cell: Any) -> str:
+            if cell is None:
+                return "(missing)"
             if isinstance(cell, pd.Timestamp):
                 return str(cell.round("s")).removesuffix(" 00:00:00")
-            is_measure = isinstance(cell, float) and column not in self.schema.vocabularies
-            return (
-                "(missing)" if cell is None else formats.number(cell) if is_measure else str(cell)
-            )
+            return str(cell) if column in self.schema.vocabularies else formats.number(cell)
 
         return list(map(spell, as_given(self.schema, column, cells)))
 

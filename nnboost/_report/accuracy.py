@@ -101,10 +101,8 @@ class Accuracy:
             figures["accuracy"] = np.average(is_right, weights=outcomes.weight)
         elif not self.is_ranking:
             for each in self.series:
-                figures |= {
-                    f"{k} of {each.name}" if each.name else k: v
-                    for k, v in self._measure(each).items()
-                }
+                of_target = f" of {each.name}" if each.name else ""
+                figures |= {name + of_target: value for name, value in self._measure(each).items()}
         self.figures = {name: formats.number(value) for name, value in figures.items()}
 
     def _measure(self, series: Series) -> dict[str, float]:
