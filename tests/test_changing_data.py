@@ -132,3 +132,15 @@ def test_going_on_in_two_steps_equals_going_on_in_one():
     assert_allclose(steps.predict(table()[0]), whole.predict(table()[0]), atol=1e-6)
     with pytest.raises(NNBoostError, match="monotone_constraints cannot change"):
         nnboost.train(small(monotone_constraints=[1, 0, 0, 0]), dataset(seed=2), 1, init_model=part)
+
+
+def test_refused_rows_leave_the_training_as_it_was():
+    old, (new, label) = (rows("empty, then labels", is_new) for is_new in (False, True))
+    boosters = [Booster(small(objective="poisson"), Dataset(old[0], abs(old[1]))) for _ in "ab"]
+    for booster in boosters:
+        booster.update()
+    with pytest.raises(NNBoostError):
+        boosters[0].update(Dataset(new, -abs(label)))
+    for booster in boosters:
+        booster.update()
+    assert boosters[0].model_to_string() == boosters[1].model_to_string()

@@ -1,5 +1,6 @@
 """Numbers, dates and labels as people write them, in frames and files alike."""
 
+import contextlib
 import warnings
 from decimal import Decimal
 
@@ -16,6 +17,7 @@ from nnboost._data.file_rows import read_in_pieces
 from nnboost._data.readers import open_table
 from nnboost._data.schema import Schema
 from nnboost._data.task import read_task
+from nnboost.cli import main
 
 NAN = np.nan
 
@@ -84,6 +86,14 @@ def test_codes_stay_levels(column, cells):
     assert fitted(column(cells)).vocabularies == {0: sorted(set(cells))}
 
 
+@pytest.mark.parametrize(("last", "first"), [("0,5", 1.234), ("1.234,5", 1234), ("-7", None)])
+def test_the_last_cell_of_a_long_file_can_settle_the_mark(tmp_path, last, first):
+    cell = "1.234" if first == 1234 else "1,234"
+    (tmp_path / "long.csv").write_text("y;x\n" + f"1;{cell}\n" * 100 + f"1;{last}\n")
+    with pytest.raises(NNBoostError) if first is None else contextlib.nullcontext():
+        assert open_table(tmp_path / "long.csv").typed().data["x"][0] == first
+
+
 def test_declared_categories_stay_levels():
     frame = pd.DataFrame({"a": pd.Categorical(["1", "2"]), "b": ["3", "4"], "c": ["5", "6"]})
     assert fitted(frame).categorical == (0,)
@@ -134,6 +144,8 @@ def test_the_order_of_day_and_month_reaches_every_later_file(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         booster = nnboost.train(small(), Dataset(train), 1, [Dataset(early)])
         assert nnboost.train(small(), Dataset(early), 1, init_model=booster).num_trees() == 2
+        options = ["--target", "y", "--valid", early, "--rounds", 1, "--out", tmp_path / "model"]
+        assert main([str(each) for each in ("train", train, *options)]) == 0
 
 
 @pytest.mark.parametrize(
@@ -202,3 +214,21 @@ def test_pieces_read_like_the_whole_file(tmp_path, n_cells):
         assert_array_equal(np.vstack([read(schema, t) for _, t in pieces]), read(schema, frame))
         assert [cell for piece, _ in pieces for cell in piece.data["zip"]] == frame["zip"].tolist()
         assert sum(piece.n_empty_rows for piece, _ in pieces) == (path.suffix == ".csv")
+
+
+@pytest.mark.filterwarnings("ignore:Column 'x'")
+def test_mangled_cells_are_read_or_refused_and_never_crash():
+    random = np.random.default_rng(0)
+    seeds = ["US$1,200.50", "(3,5 €)", "45 kg", "1e-5%", "31 Dec 24 1:05 pm", "1/2/2024 10:00+01"]
+    letters = [*"0123456789.,-+/:()$e' T", "²", "٣", "\n", "ſ", "İ", "∞"]
+    n_numeric = 0
+    for _ in range(160):
+        cell = list(random.choice(seeds))
+        for _ in range(random.integers(3)):
+            at = random.integers(len(cell))
+            cell[at : at + random.integers(3)] = random.choice(letters, 1)
+        frame = pd.DataFrame({"x": ["".join(cell)]})
+        schema = Schema.fit(Dataset(frame))
+        assert not np.isnan(read(schema, frame)).any()
+        n_numeric += len(schema.numeric)
+    assert 40 < n_numeric < 150

@@ -1,8 +1,9 @@
 """What one cell of text could mean: a number, a date, a gap or just a word."""
 
-import calendar
+import contextlib
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from nnboost._data.labels import Label
@@ -28,14 +29,14 @@ _UNIT = r"(?!st\b|nd\b|rd\b|th\b)(?:[%‰°℃]|[^\W\d_]){1,12}[23]?(?:[/ ][^\W\
 _SIGN, _GROUPING = r"[-+−(]?\s*", " \u00a0\u202f'’"
 _AMOUNT = re.compile(
     rf"'?(?P<outer>{_SIGN})(?P<before>{_CURRENCY})?\s*(?P<inner>{_SIGN})"
-    rf"(?P<digits>[.,]?\d(?:[\d.,]|[{_GROUPING}](?=\d))*(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?)|[-–—])"
+    rf"(?P<digits>[.,]?\d(?:[\d.,]|[{_GROUPING}](?=\d))*(?:[eE][-+]?\d+)?|(?ai:inf(?:inity)?)|[-–—])"
     rf"(?P<close>[-)]?)\s*(?:(?P<after>{_CURRENCY})|(?P<unit>{_UNIT}))?(?P<last>\)?)",
 )
 _THOUSANDS = {".": "," + _GROUPING, ",": "." + _GROUPING}
 _DIGITS = {
     mark: re.compile(
         rf"(\d*|[1-9]\d{{0,2}}([{others}]\d{{3}})+|[1-9]\d?([{others}]\d\d)+[{others}]\d{{3}})"
-        rf"([{mark}]\d*)?([eE][-+]?\d+)?|(?i:inf(inity)?)"
+        rf"([{mark}]\d*)?([eE][-+]?\d+)?|(?ai:inf(inity)?)"
     )
     for mark, others in _THOUSANDS.items()
 }
@@ -169,33 +170,44 @@ def _as_amount(match: re.Match[str]) -> Reading:
 
 
 def _as_date(match: re.Match[str], first_year: int) -> Reading | None:
+    time = match["time"] or ""
+    day = _midnights(match.re, match.string.removesuffix(time), first_year)
+    clock = _since_midnight(time)
+    if day is None or (clock is None and ":" not in time):
+        return None
+    if clock is None:
+        return Spelling("dates"), {}
+    spelling, midnights = day
+    return spelling, {first: start + clock[0] + clock[1] for first, start in midnights.items()}
+
+
+@lru_cache(maxsize=1 << 14)  # Many cells share a day.
+def _midnights(pattern: re.Pattern[str], text: str, first_year: int) -> Reading | None:
+    match = pattern.fullmatch(text)
+    assert match is not None
     day, year, name = int(match["day"]), int(match["year"]), match["month"].lower()
-    month, time = int(name) if name.isdigit() else _MONTHS.get(name), match["time"] or ""
-    clock = _TIME.fullmatch(time)
-    if month is None or not (clock or ":" in time):
+    if (month := int(name) if name.isdecimal() else _MONTHS.get(name)) is None:
         return None
     short_year = year if len(match["year"]) == 2 else None
     if short_year is not None:
         year = first_year + (year - first_year) % 100
-    may_swap = match.groupdict().get("between") in ("-", "/")
+    swapped = (day, month) if match.groupdict().get("between") in ("-", "/") else (month, day)
     values = {}
-    for first, parts in (
-        ("day", (month, day)),
-        ("month", (day, month) if may_swap else (month, day)),
-    ):
-        try:
-            if clock:
-                values[first] = _seconds(datetime(year, *parts), clock)
-        except ValueError:
-            continue
+    for first, parts in (("day", (month, day)), ("month", swapped)):
+        with contextlib.suppress(ValueError):
+            values[first] = datetime(year, *parts, tzinfo=UTC).timestamp()
     return _reading("dates", values, "/", short_year=short_year)
 
 
-def _seconds(day: datetime, clock: re.Match[str]) -> float:
+def _since_midnight(time: str) -> tuple[int, float] | None:
+    """Whole seconds in UTC, and the fraction."""
+    if (clock := _TIME.fullmatch(time)) is None:
+        return None
     hour, minute, second, fraction, half, sign, zone_hours, zone_minutes = clock.groups("")
-    hours = int(hour or 0)
+    hours, minutes, seconds = int(hour or 0), int(minute or 0), int(second or 0)
+    if hours > 23 or minutes > 59 or seconds > 60:
+        return None
     if half:
         hours = hours % 12 + 12 * (half.lower() == "pm")
-    instant = day.replace(hour=hours, minute=int(minute or 0), second=int(second or 0))
-    ahead = int(f"{sign}1") * (3600 * int(zone_hours or 0) + 60 * int(zone_minutes or 0))
-    return calendar.timegm(instant.timetuple()) - ahead + float(f"0.{fraction}")
+    ahead = int(f"{sign}1") * (60 * int(zone_hours or 0) + int(zone_minutes or 0))
+    return 3600 * hours + 60 * (minutes - ahead) + seconds, float(f"0.{fraction}")

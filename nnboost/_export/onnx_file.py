@@ -21,6 +21,8 @@ _OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8
 _MOST_BYTES = 2**31 - 1
 #: The graph works through a batch in parts of up to this many rows, which bounds its memory.
 _PART_ROWS = 256
+#: Up to this many levels are also listed in other letter cases.
+_FEW_LEVELS = 1000
 
 
 def onnx_bytes(predictor: Predictor, raw_score: bool, inputs: str, dtype: str) -> bytes:
@@ -77,6 +79,8 @@ def _codes(strings: Traced, vocabulary: Vocabulary) -> Traced:
     for label in vocabulary.labels:
         if isinstance(label, str):
             usual = [label, *(unicodedata.normalize(form, label) for form in ("NFC", "NFD"))]
+            if len(vocabulary.labels) <= _FEW_LEVELS:
+                usual += [label.lower(), label.upper(), label.title()]
         else:
             usual = [str(label), str(label).lower(), str(float(label))]
         spellings.update(dict.fromkeys(usual))

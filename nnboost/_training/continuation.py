@@ -65,9 +65,8 @@ def leaves_range(new: Summary, old: Summary) -> bool:
             continue
         values = new.quantiles(column)
         with np.errstate(all="ignore"):
-            excess = np.maximum(low - values, values - high)
-            is_far = excess > high - low
-        is_outside = np.where(np.isnan(values), gaps == 0, ~(excess <= 0))
+            is_far = np.maximum(low - values, values - high) > high - low
+        is_outside = np.where(np.isnan(values), gaps == 0, ~((low <= values) & (values <= high)))
         if is_far.any() or is_outside.mean() > min(chance, 0.5):
             return True
     return False

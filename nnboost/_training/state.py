@@ -152,25 +152,14 @@ class TrainingState:
         self.predictor = replace(self.predictor, earlier=saved.earlier)
 
     def replace_train_set(self, train_set: Any) -> None:
-        """Go on with other rows. Only if they bring something new do they get their own term.
-
-        A term for each of many like batches would make the model slow for nothing.
-        """
-        with self._working():
-            dataset, peers = self._converted(train_set, self._schema), self.backend.peers
-            schema, own, terms = continuation.carried_over(
-                self._schema, self._own_schema, self._terms, dataset, peers
-            )
-            rows = LabelledRows.read(dataset, schema)
-            summary = Summary.of(rows.columns, peers)
-            if schema is not self._schema or continuation.leaves_range(summary, self._summary):
-                self._schema, self._own_schema, self._summary = schema, own, summary
-                self._closed_rounds, self._has_start = self.predictor.n_rounds, bool(terms)
-                self._earlier_summary = self.predictor.summary if terms else None
-                self._read_again(*self.valid_sets)
-            self.train_set = WatchedSet(train_set, rows)
-            self._make_objective()
-            self._start_trainer(terms)
+        """Go on with other rows. If they are refused, nothing changes."""
+        before = dict(vars(self))
+        try:
+            self._take_rows(train_set)
+        except BaseException:
+            vars(self).update(before)
+            self._read_again(*self.valid_sets)
+            raise
 
     def reset(self, changes: Mapping[str, Any]) -> None:
         """Change parameters for the rounds to come."""
@@ -218,6 +207,24 @@ class TrainingState:
     def _working(self) -> Iterator[None]:
         with self.backend.peers.together(), self.backend.active():
             yield
+
+    def _take_rows(self, train_set: Any) -> None:
+        """Only rows that bring something new get a term: one for every batch would be slow."""
+        with self._working():
+            dataset, peers = self._converted(train_set, self._schema), self.backend.peers
+            schema, own, terms = continuation.carried_over(
+                self._schema, self._own_schema, self._terms, dataset, peers
+            )
+            rows = LabelledRows.read(dataset, schema)
+            summary = Summary.of(rows.columns, peers)
+            if schema is not self._schema or continuation.leaves_range(summary, self._summary):
+                self._schema, self._own_schema, self._summary = schema, own, summary
+                self._closed_rounds, self._has_start = self.predictor.n_rounds, bool(terms)
+                self._earlier_summary = self.predictor.summary if terms else None
+                self._read_again(*self.valid_sets)
+            self.train_set = WatchedSet(train_set, rows)
+            self._make_objective()
+            self._start_trainer(terms)
 
     def _parsed(self, settings: Mapping[str, Any]) -> Params:
         return parse(settings, self._schema.names).for_training(self._earlier_params)

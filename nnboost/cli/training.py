@@ -10,6 +10,8 @@ import numpy as np
 from scipy import sparse
 
 import nnboost
+from nnboost._data.frames import NOTATIONS
+from nnboost._data.schema import Schema
 from nnboost._data.task import Task, find_columns, read_task
 from nnboost._model.file import saved_params
 from nnboost._params import given, overridden, parse
@@ -54,6 +56,8 @@ class Training:
         if args.valid:
             roles |= {"task": task.kind, "classes": task.classes or None}
             roles["categorical"] = task.text_columns
+            if start is None and NOTATIONS in getattr(task.features, "attrs", ()):
+                roles["schema"] = Schema.fit(train_set)
             try:
                 valid = read_like(start, args.valid, args.target, params, **roles)
             except NNBoostError as error:
