@@ -233,3 +233,16 @@ def test_stacking():
     members = [("networks", NNBoostClassifier(**QUICK)), ("linear", LogisticRegression())]
     stack = StackingClassifier(members, NNBoostClassifier(**SMALL, n_estimators=5), cv=2)
     assert stack.fit(BLOBS, NAMES).score(BLOBS, NAMES) > 0.9
+
+
+def test_fit_hands_text_columns_and_holdout_groups_to_its_dataset():
+    frame, seen = pd.DataFrame({"note": ["red door", "blue door"] * 20}), []
+    NNBoostRegressor(**QUICK).fit(
+        frame,
+        np.arange(40) % 2,
+        text_feature=["note"],
+        holdout_group=np.arange(40) // 4,
+        callbacks=[lambda env: seen.append(env.model.train_set)],
+    )
+    assert seen[0].text_feature == ["note"]
+    np.testing.assert_array_equal(seen[0].get_field("holdout_group"), np.arange(40) // 4)
