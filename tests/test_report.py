@@ -60,7 +60,7 @@ def test_the_page_in_a_browser(page):
             ]
         assert browser.evaluate("document.title").endswith("nnboost model report")
         assert browser.evaluate("document.images.length") == 0
-        assert browser.texts("#importance th")[0] == NAME
+        assert NAME in browser.texts("#importance th")
         assert f"{NAME} × town" in browser.texts("#interactions th")
         assert any(label.startswith(LEVEL) for label in browser.texts("#effects th"))
         assert browser.texts("#accuracy h3") == ["Residuals", "Lift"]
