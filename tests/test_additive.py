@@ -1,4 +1,4 @@
-"""The default method: its Newton target, its holdouts, and what each parameter does."""
+"""The default method: its Newton target, and what each parameter does."""
 
 from itertools import pairwise
 
@@ -9,11 +9,9 @@ from small_tasks import dataset, small, table
 
 import nnboost
 from nnboost._boosting import newton
+from nnboost._boosting.additive.teams import TeamsConfig
 from nnboost._boosting.config import RoundConfig
-from nnboost._boosting.holdouts import N_FOLDS, Holdouts
 from nnboost._learners.backend import Backend
-from nnboost._objectives import make_objective
-from nnboost._objectives.base import Targets
 from nnboost._params import parse
 from nnboost._params.learning import LearningParams
 from nnboost._utils.peers import Peers
@@ -21,15 +19,6 @@ from nnboost._utils.peers import Peers
 
 def predictions(n_rounds=3, **params):
     return nnboost.train(small(**params), dataset(), n_rounds).predict(table(seed=1)[0])
-
-
-def targets_of(label, query=None):
-    label = torch.tensor(label, dtype=torch.float64)[:, None]
-    return Targets(label, torch.ones(len(label), dtype=torch.float64), query)
-
-
-def draw(kind, targets):
-    return Holdouts.draw(kind, 4, targets, make_objective(parse({}), targets), 0, Peers())
 
 
 @pytest.mark.parametrize("chunk_values", [1 << 21, 16])
@@ -51,25 +40,6 @@ def test_the_target_is_the_damped_newton_step_plus_the_relearned_score(chunk_val
     np.testing.assert_allclose(weight[10:] / weight[10], damped / damped[0], rtol=1e-5)
     assert not weight[:10].any()
     assert not pull[:10].any()
-
-
-def test_random_holdouts_share_out_a_rare_class():
-    folds = draw("random", targets_of(np.arange(400) < 2 * N_FOLDS)).folds
-    assert np.bincount(folds[: 2 * N_FOLDS]).tolist() == [2] * N_FOLDS
-
-
-def test_blocks_are_contiguous_and_the_latest_is_used():
-    holdouts = draw("blocks", targets_of(np.arange(400) % 7))
-    assert all((np.diff(np.flatnonzero(is_held)) == 1).all() for is_held in holdouts.is_held)
-    assert holdouts.is_held[0, 399]
-
-
-@pytest.mark.parametrize("kind", ["random", "blocks"])
-def test_holdouts_keep_queries_whole(kind):
-    query = torch.arange(40).repeat_interleave(torch.arange(40) % 5 + 1)
-    folds = draw(kind, targets_of(np.arange(len(query)) % 3, query)).folds
-    assert len(set(zip(query.tolist(), folds, strict=True))) == 40
-    assert len(set(folds)) == N_FOLDS
 
 
 def test_the_learning_ends_and_further_rounds_store_nothing():
@@ -98,7 +68,7 @@ def test_a_label_of_pure_noise_is_not_fitted():
 
 CHANGES = {
     "learning_rate": 0.03,
-    "preset": "fast",
+    "preset": "best",
     "num_members": 3,
     "hidden_size": 24,
     "num_layers": 1,
@@ -123,6 +93,7 @@ CHANGES = {
 @pytest.mark.parametrize("name", LearningParams.model_fields)
 def test_every_learning_parameter_changes_the_model(name):
     usual = {"bagging_fraction": 0.9, "bagging_freq": 1}
+    usual |= {"num_members": None} if name == "preset" else {}
     change = predictions(2, **usual | {name: CHANGES[name]}) - predictions(2, **usual)
     assert np.abs(change).max() > 0.01
 
@@ -232,7 +203,7 @@ def test_a_parameter_of_another_method_has_no_effect():
 )
 def test_a_parameter_that_cannot_act_is_named(params, message):
     with pytest.warns(UserWarning, match=message):
-        nnboost.train(small(**params), dataset(60), 1)
+        nnboost.train(small(**params), dataset(12), 1)
 
 
 def test_the_full_encoding_cannot_be_taken_from_a_trained_model():
@@ -250,14 +221,16 @@ def test_networks_that_never_leave_zero_are_a_warning():
 @pytest.mark.parametrize(
     ("params", "n_rows", "width", "rate"),
     [
-        ({}, 10_000, 96, 0.015),
-        ({}, 400_000, 256, 0.005625),
-        ({"hidden_size": 192}, 10_000, 192, 0.0075),
-        ({"hidden_size": 8}, 10_000, 8, 0.015),
+        ({}, 10_000, 64, 0.035),
+        ({}, 400_000, 128, 0.0175),
+        ({"hidden_size": 160}, 10_000, 160, 0.014),
+        ({"hidden_size": 8}, 10_000, 8, 0.035),
         ({"boosting": "grownet"}, 400_000, 256, 0.005),
-        ({"optimizer_rate": 0.02}, 400_000, 256, 0.02),
+        ({"optimizer_rate": 0.02}, 400_000, 128, 0.02),
     ],
 )
 def test_wider_layers_get_a_lower_rate_unless_it_is_given(params, n_rows, width, rate):
-    recipe = RoundConfig.of(parse(params), n_rows, 1, False)
+    recipe = (RoundConfig if "boosting" in params else TeamsConfig).of(
+        parse(params), n_rows, 1, False
+    )
     assert (recipe.hidden_widths[0], recipe.rate) == (width, pytest.approx(rate))

@@ -25,7 +25,7 @@ RICH = Style(bins=8, thresholds=4, waves=3, focus=0.3)
 
 def encode(table, label, styles=(RICH, RICH)):
     """Member 0 holds out the first quarter of the rows, and member 1 the second."""
-    dataset = nnboost.Dataset(table, label).construct()
+    dataset = nnboost.Dataset(table, label, text_feature=False).construct()
     columns = Schema.fit(dataset).read(dataset)
     is_held = np.arange(len(label)) * 4 // len(label) == np.arange(len(styles))[:, None]
     gradient = -np.asarray(label, float)[:, None]
@@ -44,9 +44,9 @@ def test_a_threshold_lands_on_the_jump():
 def test_a_rows_own_label_is_not_in_its_level_statistic():
     rng = np.random.default_rng(0)
     label = rng.normal(size=4000)
-    frame = pd.DataFrame({"id": rng.integers(1500, size=4000).astype(str)})
+    frame = pd.DataFrame({"id": pd.Categorical(rng.integers(1500, size=4000))})
     encoder, features, columns = encode(frame, label)
-    statistic = -2
+    statistic = 1  # after the code
     at_prediction = read_features(encoder.blocks, cells.TableCells(columns, slice(None)))[
         :, statistic
     ]
@@ -57,7 +57,7 @@ def test_a_rows_own_label_is_not_in_its_level_statistic():
 def test_held_out_labels_do_not_reach_a_members_inputs():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
-        {"x": rng.normal(size=800), "town": rng.integers(60, size=800).astype(str)}
+        {"x": rng.normal(size=800), "town": pd.Categorical(rng.integers(20, size=800))}
     )
     label = np.sin(3 * frame.x.to_numpy()) + rng.normal(size=800)
     shuffled = np.r_[rng.permutation(label[:200]), label[200:]]
@@ -95,9 +95,9 @@ def test_extreme_values_leave_the_other_rows_their_resolution():
 def test_inputs_are_the_same_whether_kept_or_made_again(monkeypatch):
     rng = np.random.default_rng(0)
     encoder, features, _ = encode(rng.normal(size=(301, 3)), rng.normal(size=301))
-    kept = EncodedRows(encoder, features, Backend())
+    kept = EncodedRows(encoder, 2, features, Backend())
     monkeypatch.setattr(rows, "HOST_CACHE_BYTES", 0)
-    redone = EncodedRows(encoder, features, Backend())
+    redone = EncodedRows(encoder, 2, features, Backend())
     order = torch.from_numpy(rng.integers(301, size=(3, 2, 16)))
     torch.testing.assert_close(kept.batches([1, 0], order), redone.batches([1, 0], order))
     [(_, first)], [(_, second)] = kept.chunks(1), redone.chunks(1)

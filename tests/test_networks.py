@@ -6,17 +6,22 @@ import torch
 
 from nnboost._learners import fast_paths
 from nnboost._learners.backend import CPU, Backend
-from nnboost._learners.descent import SCALE_SPEEDUP, Descent, Limits
+from nnboost._learners.constraints import weight_bounds
+from nnboost._learners.descent import Descent, Limits
 from nnboost._learners.fast_paths import BETAS, scoring_layer
 from nnboost._learners.fitting import FitTargets, Schedule, fit, take
-from nnboost._learners.learner import Perceptron, stacked
-from nnboost._learners.monotone import monotone_bounds
-from nnboost._utils.peers import Peers
+from nnboost._learners.learner import NetworkShape, Perceptron, SharedHeads, stacked
 
 
-def random_networks(widths, activation="silu", count=3, seed=0):
+def new(learner, widths, activation, rng):
+    none = np.zeros(widths[0], bool)
+    return learner.new(NetworkShape(widths, activation, np.arange(widths[0]), none, none), rng)
+
+
+def random_networks(widths, activation="silu", count=3, seed=0, n_heads=1):
     rng = np.random.default_rng(seed)
-    networks = stacked([Perceptron().new(widths, activation, rng) for _ in range(count)], CPU)
+    learner = SharedHeads(n_heads) if n_heads > 1 else Perceptron()
+    networks = stacked([new(learner, widths, activation, rng) for _ in range(count)], CPU)
     return networks.map(lambda t: t + torch.from_numpy(rng.normal(0, 0.1, t.shape)).float())
 
 
@@ -29,14 +34,19 @@ def either_path(request, monkeypatch):
 
 def random_batch(network, n_rows=40, seed=1):
     generator = torch.Generator().manual_seed(seed)
-    shape = (len(network.scale), n_rows)
+    shape = (len(network.weights[0]), n_rows)
     inputs = torch.randn(*shape, network.widths[0], generator=generator)
     weight = torch.rand(*shape, network.widths[-1], generator=generator)
     return inputs, weight, torch.randn(weight.shape, generator=generator)
 
 
 def squared_error(network, inputs, weight, weighted):
-    outputs, _ = network.dense().forward(inputs)
+    """Each head of each network takes its own part of that network's batch."""
+    n_heads = len(network.scale)
+    by_head = network.map(lambda t: t.repeat_interleave(n_heads // len(t), 0))
+    outputs = (
+        by_head.dense().forward(inputs.view(n_heads, -1, inputs.shape[2]))[0].view(weight.shape)
+    )
     return (weight * (outputs - weighted / weight) ** 2).sum() / 2
 
 
@@ -46,10 +56,11 @@ def squared_error(network, inputs, weight, weighted):
     # With ReLU, bfloat16 moves a few units across the kink, where no gradient is comparable.
     [("silu", torch.float32, 1e-4), ("relu", torch.float32, 1e-4), ("silu", torch.bfloat16, 0.05)],
 )
-def test_the_backward_pass_is_autograds(widths, activation, dtype, tolerance, either_path):
-    network = random_networks(widths, activation)
+@pytest.mark.parametrize("n_heads", [1, 4])
+def test_the_backward_pass_is_autograds(widths, activation, dtype, tolerance, n_heads, either_path):
+    network = random_networks(widths, activation, n_heads=n_heads)
     inputs, weight, weighted = random_batch(network)
-    descent = Descent(network, Limits(), 0.0, dtype, Peers())
+    descent = Descent(network, Limits(), dtype)
     descent.differentiate(inputs.to(dtype), lambda outputs: outputs * weight - weighted)
 
     leaves = network.map(lambda tensor: tensor.clone().requires_grad_())
@@ -61,10 +72,10 @@ def test_the_backward_pass_is_autograds(widths, activation, dtype, tolerance, ei
 
 def test_steps_are_those_of_torchs_adamw(either_path):
     network = random_networks((6, 8, 8, 2))
-    descent = Descent(network, Limits(), 0.2, torch.float32, Peers())
+    descent = Descent(network, Limits(0.2, scale_speedup=6), torch.float32)
     leaves = network.map(lambda tensor: tensor.clone().requires_grad_())
     groups = [
-        {"params": [leaves.scale], "lr": 0.01 * SCALE_SPEEDUP, "weight_decay": 0.0},
+        {"params": [leaves.scale], "lr": 0.06, "weight_decay": 0.0},
         {"params": [*leaves.weights, *leaves.biases], "lr": 0.01, "weight_decay": 0.2},
     ]
     optimizer = torch.optim.AdamW(groups, betas=BETAS)
@@ -108,8 +119,8 @@ def test_each_network_learns_its_own_target_from_its_own_rows(has_bfloat16, monk
         weighted,
         [np.arange(400)] * 2,
     )
-    start = stacked([Perceptron().new((4, 32, 32, 1), "silu", rng) for _ in range(2)], CPU)
-    descent = Descent(start, Limits(), 0.0, Backend().fitting_dtype, Peers())
+    start = stacked([new(Perceptron(), (4, 32, 32, 1), "silu", rng) for _ in range(2)], CPU)
+    descent = Descent(start, Limits(), Backend().fitting_dtype)
     fit(descent, targets, Schedule(200, 64, 0.02), [0, 0.01], Backend(), rng.spawn(2))
     fitted = descent.network.dense()
     errors = (fitted.forward(inputs[400:])[0] - truth[:, 400:]).square().mean((1, 2))
@@ -118,13 +129,14 @@ def test_each_network_learns_its_own_target_from_its_own_rows(has_bfloat16, monk
 
 @pytest.mark.parametrize("seed", range(5))
 def test_any_weights_within_the_monotone_bounds_give_slopes_of_the_right_sign(seed):
-    network = random_networks((4, 24, 24, 2), "relu", count=1, seed=seed)
-    low, high = monotone_bounds(network, torch.tensor([[1, -1, 0, 0]]))
+    network = random_networks((4, 24, 24, 2), "relu", count=1, seed=seed, n_heads=1 + seed % 3)
+    bounds = weight_bounds(network, np.arange(4), np.array([1, -1, 0, 0]), ())
+    low, high = (stacked([each], CPU) for each in bounds)
     triples = zip(network.arrays, low.arrays, high.arrays, strict=True)
     bounded = network.holding([values.clamp(least, most) for values, least, most in triples])
     inputs = (3 * random_batch(network, 500)[0][0]).requires_grad_()
     (slopes,) = torch.autograd.grad(
-        bounded.dense().forward(inputs)[0][0, :, seed % 2].sum(), inputs
+        bounded.dense().forward(inputs)[0][:, :, seed % 2].sum(), inputs
     )
     assert slopes[:, 0].min() >= 0 >= slopes[:, 1].max()
     assert slopes[:, 0].max() > 0 > slopes[:, 1].min()

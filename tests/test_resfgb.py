@@ -204,7 +204,8 @@ def test_a_custom_objective_is_called_once_for_each_member_and_learns_as_the_bui
         return scores - data.get_label(), np.ones_like(scores)
 
     custom = train(5, objective=squared_error).predict(NEW_FRAME)
-    assert calls == [240] * (1 + 2 * 4)  # the members share the first round's call
+    # Two calls find the starting score, and the members share the first round's.
+    assert calls == [240] * (2 + 1 + 2 * 4)
     built_in = train(5, boost_from_average=False).predict(NEW_FRAME)
     assert np.std(custom - NEW_LABEL) < 1.15 * np.std(built_in - NEW_LABEL)
 

@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Self, TypeVar
 
 from nnboost._encoding.block import Style
+from nnboost._learners.constraints import UNITS_PER_GROUP
 from nnboost._learners.learner import Learner, Perceptron
+from nnboost._model.mixture import Mixture
 from nnboost._params import Params
 
 T = TypeVar("T")
@@ -44,42 +47,48 @@ MEMBERS = (
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """The defaults of some members of one kind, for a table of the usual size."""
+
+    learner: Learner
+    members: tuple[MemberConfig, ...]
+    hidden_size: int
+    batch_size: int
+    epochs: float
+    rate: float
+    weight_decay: float
+    shrinkage: float
+    relearned: float
+    min_steps: int = 24
+    #: Below each of these counts of rows, batches are half as large.
+    halving_rows: tuple[int, ...] = (6_000, 1_500, 300)
+
+
+@dataclass(frozen=True)
 class Preset:
     n_members: int
     hidden_size: int
     epochs: float
     min_steps: int
-    batch_size: int
     #: The learning ends after this many rounds at the default learning rate.
     n_rounds: int
     shrinkage: float
 
-    def for_rows(self, n_rows: int, is_default_method: bool) -> Self:
-        """Fewer and wider members for more rows, where there is less noise to average away."""
-        if n_rows >= _VERY_MANY_ROWS:
-            members, width = 1 / 3, 8 / 3
-        elif not is_default_method:
-            members, width = 2 / 3, 4 / 3
-        elif n_rows >= _MANY_ROWS:
-            members, width = 1 / 2, 4 / 3
-        else:
-            return self
-        n_members = math.ceil(self.n_members * members)
-        return replace(self, n_members=n_members, hidden_size=round(self.hidden_size * width))
-
 
 PRESETS = {
-    "fast": Preset(2, 96, 1.5, 20, 256, 14, 0.4),
-    "default": Preset(6, 96, 2, 30, 256, 26, 0.3),
-    "best": Preset(12, 144, 2.2, 36, 256, 36, 0.26),
+    "fast": Preset(2, 128, 1.5, 20, 14, 0.4),
+    "default": Preset(4, 128, 2, 30, 26, 0.3),
+    "best": Preset(8, 192, 2.2, 36, 36, 0.26),
 }
 #: Scores for more rows × outputs × members than this crowd memory, so fewer members are used.
-_MAX_SCORES = 60_000_000
-_FEW_ROWS, _USUAL_ROWS, _MANY_ROWS, _VERY_MANY_ROWS = 6_000, 16_000, 24_000, 120_000
+MAX_SCORES = 60_000_000
+USUAL_ROWS, VERY_MANY_ROWS = 16_000, 120_000
 
 
 @dataclass(frozen=True)
 class RoundConfig:
+    """How some members learn. `of` gives the settings of GrowNet and ResFGB."""
+
     members: tuple[MemberConfig, ...]
     hidden_widths: tuple[int, ...]
     n_steps: int
@@ -96,55 +105,91 @@ class RoundConfig:
     max_rounds: float
     is_stacked: bool
     learner: Learner = Perceptron()  # noqa: RUF009 (stateless)
+    #: Whether networks start anew, and far from linear, to get off a plateau.
+    is_bold: bool = False
+    #: Nothing is held out of fewer rows than these, where one fold would say too little.
+    fewest_rows: int = 160
 
     @classmethod
     def of(cls, params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool) -> Self:
-        preset, is_default_method = PRESETS[params.preset], params.boosting == "gbnn"
-        sized = preset.for_rows(n_rows, is_default_method)
-        n_members = min(sized.n_members, max(1, _MAX_SCORES // (n_rows * n_outputs)))
-        members = [MEMBERS[i % len(MEMBERS)] for i in range(params.num_members or n_members)]
+        preset = PRESETS[params.preset]
+        # More rows get fewer and wider members, as there is less noise to average away.
+        n_members = preset.n_members // (1 + (n_rows >= VERY_MANY_ROWS))
+        n_members = params.num_members or min(n_members, max(1, MAX_SCORES // (n_rows * n_outputs)))
+        recipe = Recipe(
+            Perceptron(),
+            tuple(islice(cycle(MEMBERS), n_members)),
+            preset.hidden_size,
+            batch_size=256,
+            epochs=preset.epochs,
+            rate=0.01,
+            weight_decay=0.2,
+            shrinkage=preset.shrinkage,
+            relearned=0.0,
+            min_steps=preset.min_steps,
+            halving_rows=(6_000,),
+        )
+        config = cls.following(recipe, params, n_rows)
+        is_endless = config.limit or (params.boosting == "grownet" and params.holdout == "none")
+        max_rounds = preset.n_rounds * max(preset.shrinkage / config.shrinkage, 1)
+        config = replace(config, max_rounds=math.inf if is_endless else max_rounds)
+        return config.after_a_fit() if follows_a_fit else config
+
+    @classmethod
+    def following(cls, recipe: Recipe, params: Params, n_rows: int) -> Self:
+        """The recipe, where the user's parameters leave the choice."""
+        members = recipe.members
         if params.encoding == "plain":
-            members = [replace(member, style=Style(), sparsity=0.0) for member in members]
+            members = tuple(replace(each, style=Style(), sparsity=0.0) for each in members)
         if params.input_dropout is not None:
-            members = [replace(member, dropout=params.input_dropout) for member in members]
+            members = tuple(replace(each, dropout=params.input_dropout) for each in members)
 
         # Larger tables get larger batches, and fewer passes in a round.
-        growth = max(n_rows / _USUAL_ROWS, 1)
-        batch_size = sized.batch_size * min(round(growth**0.4), 4) // (1 + (n_rows < _FEW_ROWS))
+        growth = max(n_rows / USUAL_ROWS, 1)
+        batch_size = recipe.batch_size * min(round(growth**0.4), 4)
+        batch_size //= 2 ** sum(n_rows < each for each in recipe.halving_rows)
         batch_size = min(params.batch_size or batch_size, n_rows)
-        hidden_size = params.hidden_size or sized.hidden_size
-        # AdamW moves every weight by about its rate, so a unit with more inputs moves further.
-        usual_width = preset.for_rows(_USUAL_ROWS, is_default_method).hidden_size
-        rate = (0.015 if is_default_method else 0.01) * min(usual_width / hidden_size, 1)
         n_steps = max(
-            sized.min_steps, round(sized.epochs * growth**-0.25 * 7 / 8 * n_rows / batch_size)
+            recipe.min_steps, round(recipe.epochs * growth**-0.25 * 7 / 8 * n_rows / batch_size)
         )
         if params.epochs_per_round is not None:
             n_steps = math.ceil(params.epochs_per_round * n_rows / batch_size)
+        hidden_size = params.hidden_size or recipe.hidden_size * (1 + (n_rows >= VERY_MANY_ROWS))
+        width = max(hidden_size, UNITS_PER_GROUP * len(params.interaction_constraints))
+        # AdamW moves every weight by about its rate, so a unit with more inputs moves further.
+        rate = recipe.rate * min(recipe.hidden_size / hidden_size, 1)
 
-        # The power takes the default rate of 0.1 to the preset's shrinkage, and leaves 1 at 1.
-        shrinkage = min(params.learning_rate, 1) ** -math.log10(sized.shrinkage)
+        # The power takes the default rate of 0.1 to the recipe's shrinkage, and leaves 1 at 1.
+        shrinkage = min(params.learning_rate, 1) ** -math.log10(recipe.shrinkage)
         shrinkage *= max(params.learning_rate, 1)
         limit = params.max_delta_step * params.learning_rate if params.max_delta_step > 0 else None
-        relearned = _given(params.relearn_fraction, 0.7 if is_default_method else 0.0)
-        is_endless = limit or (params.boosting == "grownet" and params.holdout == "none")
-        max_rounds: float = sized.n_rounds * max(sized.shrinkage / shrinkage, 1)
-        if follows_a_fit:  # what is left of the loss is mostly noise, and no holdout can tell
-            shrinkage, max_rounds = shrinkage / 2, max_rounds / 3
+        relearned = _given(params.relearn_fraction, recipe.relearned)
         return cls(
-            members=tuple(members),
-            hidden_widths=(hidden_size,) * (params.num_layers or 2),
+            members=members,
+            hidden_widths=(width,) * (params.num_layers or 2),
             n_steps=n_steps,
             batch_size=batch_size,
             rate=_given(params.optimizer_rate, rate),
-            weight_decay=_given(params.weight_decay, 0.2),
+            weight_decay=_given(params.weight_decay, recipe.weight_decay),
             shrinkage=shrinkage,
             relearned=0.0 if limit else min(relearned, 1 / shrinkage),
             limit=limit,
             patience=3,
-            max_rounds=math.inf if is_endless else max_rounds,
+            max_rounds=math.inf,
             is_stacked=params.boosting == "grownet" and params.stacked_features,
+            learner=recipe.learner,
         )
+
+    def after_a_fit(self) -> Self:
+        """On top of a fitted model, what is left is mostly noise, and no holdout can tell."""
+        return replace(self, shrinkage=self.shrinkage / 2, max_rounds=self.max_rounds / 3)
+
+    @property
+    def team_size(self) -> int:
+        return len(self.members)
+
+    def first_mixtures(self, n_outputs: int) -> tuple[Mixture, ...]:
+        return ()
 
     def bytes_per_row(self, width: int, n_outputs: int) -> int:
         """Each member's scores, targets and hidden layers, and one member's derivatives."""

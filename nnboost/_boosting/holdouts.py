@@ -1,77 +1,142 @@
 """The training rows that each member sets aside to judge its steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nnboost._objectives.base import Objective, Targets
+from nnboost._boosting import related_rows
+from nnboost._boosting.related_rows import Groups
+from nnboost._boosting.rows import TrainingRows
+from nnboost._objectives.base import Objective
+from nnboost._params import Params
+from nnboost._utils import logs
 from nnboost._utils.peers import Peers
 from nnboost._utils.streams import random_stream
 
 N_FOLDS = 8
-#: With fewer rows or queries than these, a fold says too little to judge by.
-MIN_ROWS, MIN_QUERIES = 160, 16
+#: With fewer queries or groups than these, a fold says too little to judge by.
+MIN_GROUPS = 16
+#: Rows in the order of time are cut into this many periods, which the folds take in turn.
+_N_PERIODS = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Holdouts:
-    n_members: int
+    #: Each team's members hold out the first folds, in order.
+    team_size: int
     #: Each row's fold, or −1 where no member holds it out.
     folds: NDArray[np.int8]
     #: False where there are no holdouts, on any rank.
     exist: bool
+    #: Rows whose labels give one another away share a number, below the count of rows.
+    groups: Groups | None = None
+    #: Whether the rows are in the order of time, so that the model is for later ones.
+    looks_ahead: bool = False
 
     @classmethod
     def draw(
         cls,
-        kind: Literal["random", "blocks", "none"],
-        n_members: int,
-        targets: Targets,
+        rows: TrainingRows,
+        team_size: int,
+        fewest_rows: int,
+        params: Params,
         objective: Objective,
-        seed: int,
         peers: Peers,
         hashes: NDArray[np.uint64] | None = None,
     ) -> Self:
-        """Deal whole queries, or else rows evenly along the objective's strata, into folds.
+        """Deal queries, related rows, or else single rows into folds, evenly along the strata.
 
-        With a hash of each, all ranks' are dealt as one pack, so that the rank plays no part.
+        With a hash of each row or query, all ranks' are dealt as one pack, so that the rank plays
+        no part.
         """
-        counts = (targets.weight > 0).cpu().numpy()
-        if targets.query is None:
-            unit, least = np.arange(len(counts)), MIN_ROWS
-            strata = np.where(counts, objective.strata(targets).cpu().numpy(), np.inf)
-        else:
+        targets, kind = rows.targets, "none" if rows.offset_is_fitted else params.holdout
+        counts, n_rows = (targets.weight > 0).cpu().numpy(), rows.columns.n_rows
+        result = cls(team_size, np.full(n_rows, -1, np.int8), exist=False)
+        if targets.query is not None:
             unit = torch.unique_consecutive(targets.query, return_inverse=True)[1].cpu().numpy()
-            counts, least = np.bincount(unit, counts) > 0, MIN_QUERIES
-            strata = ~counts
-        if kind == "none" or sum(peers.gather(int(counts.sum()))) < least:
-            return cls(n_members, np.full(len(unit), -1, np.int8), exist=False)
-
-        folds = np.empty(len(counts), np.int8)
-        if kind == "blocks":  # the latest rows go to the first member, which every model has
-            folds[:] = N_FOLDS - 1 - (counts.cumsum() - counts) * N_FOLDS // (counts.sum() + 1)
-        elif hashes is None:
-            shuffled = random_stream(seed, "holdouts", peers.rank).permutation(len(counts))
-            folds = _dealt(shuffled, strata)
+            counts, least = np.bincount(unit, counts) > 0, MIN_GROUPS
+            strata: NDArray[Any] = ~counts
         else:
-            all_hashes, all_strata = zip(*peers.gather((hashes, strata)), strict=True)
-            shuffled = random_stream(seed, "holdouts").permutation(np.hstack(all_hashes).argsort())
-            first = sum(map(len, all_hashes[: peers.rank]))
-            folds = _dealt(shuffled, np.hstack(all_strata))[first : first + len(hashes)]
-        return cls(n_members, folds[unit], exist=True)
+            unit, least = np.arange(n_rows), fewest_rows
+            strata = np.where(counts, objective.strata(targets).cpu().numpy(), np.inf)
+        if kind == "none" or sum(peers.gather(int(counts.sum()))) < least:
+            if params.holdout == "blocks":
+                logs.warn(
+                    "holdout='blocks' has no effect: no rows are held out of a very small table, "
+                    "or after an init_model whose networks cannot be continued"
+                )
+            return result
+
+        result = replace(result, exist=True)
+        if (
+            rows.holdout_group is not None
+            and (folds := _given_folds(rows, params, peers)) is not None
+        ):
+            groups = np.unique(rows.holdout_group, return_inverse=True)[1]
+            return replace(result, folds=folds[_firsts(unit)][unit], groups=groups)
+        if kind == "blocks":
+            return replace(result, folds=_periods(counts, N_FOLDS).astype(np.int8)[unit])
+        if kind == "auto" and targets.query is None:
+            orders = peers.gather(related_rows.time_order(rows.columns))
+            if all(orders):
+                order = orders[peers.rank]
+                periods = _periods(counts[::order], min(_N_PERIODS, n_rows))[::order]
+                folds = (periods % N_FOLDS).astype(np.int8)
+                return replace(result, folds=folds, groups=periods, looks_ahead=True)
+            # An entity's runs stay together here, but not where its levels' means are made.
+            result = replace(result, groups=related_rows.copies(rows.columns))
+            related = related_rows.runs(rows.columns)
+            if (related := result.groups if related is None else related) is not None:
+                unit, firsts = related, _firsts(related)
+                strata, hashes = strata[firsts], None if hashes is None else hashes[firsts]
+        return replace(result, folds=_dealt(strata, hashes, params.seed, peers)[unit])
 
     @cached_property
     def is_held(self) -> NDArray[np.bool_]:
-        """Shape (members, rows)."""
-        return self.folds == (np.arange(self.n_members) % N_FOLDS)[:, None]
+        """Shape (members of a team, rows)."""
+        return self.folds == (np.arange(self.team_size) % N_FOLDS)[:, None]
+
+    def of(self, member: int) -> NDArray[np.bool_]:
+        return self.is_held[member % self.team_size]
 
 
-def _dealt(shuffled: NDArray[np.int64], strata: NDArray[Any]) -> NDArray[np.int8]:
+def _given_folds(rows: TrainingRows, params: Params, peers: Peers) -> NDArray[np.int8] | None:
+    """Each row's fold, the same for one `holdout_group` on every rank."""
+    assert rows.holdout_group is not None
+    counted = rows.holdout_group[(rows.targets.weight > 0).cpu().numpy()]
+    ids = np.unique(np.concatenate(peers.gather(np.unique(counted))))
+    if len(ids) < MIN_GROUPS:
+        logs.warn(f"holdout_group has no effect: it has {len(ids)} groups, and needs {MIN_GROUPS}")
+        return None
+    folds = _dealt(np.zeros(len(ids)), None, params.seed, Peers())
+    return folds[ids.searchsorted(rows.holdout_group).clip(max=len(ids) - 1)]
+
+
+def _firsts(groups: Groups) -> NDArray[np.int64]:
+    return np.unique(groups, return_index=True)[1]
+
+
+def _periods(counts: NDArray[np.bool_], n_periods: int) -> Groups:
+    """Counted from the end, so that the first member, which every model has, gets the latest."""
+    return n_periods - 1 - (counts.cumsum() - counts) * n_periods // (counts.sum() + 1)
+
+
+def _dealt(
+    strata: NDArray[Any], hashes: NDArray[np.uint64] | None, seed: int, peers: Peers
+) -> NDArray[np.int8]:
+    own = slice(None)
+    if hashes is None:
+        shuffled = random_stream(seed, "holdouts", peers.rank).permutation(len(strata))
+    else:
+        all_hashes, all_strata = zip(*peers.gather((hashes, strata)), strict=True)
+        shuffled = random_stream(seed, "holdouts").permutation(np.hstack(all_hashes).argsort())
+        first = sum(map(len, all_hashes[: peers.rank]))
+        own, strata = slice(first, first + len(hashes)), np.hstack(all_strata)
     folds, order = np.empty(len(strata), np.int8), np.argsort(strata[shuffled], kind="stable")
     # Counting down spares the first members the extreme labels, and a class of one row.
     folds[shuffled[order]] = (N_FOLDS - 1 - np.arange(len(order))) % N_FOLDS
-    return folds
+    return folds[own]

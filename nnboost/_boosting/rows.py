@@ -1,4 +1,4 @@
-"""The training rows as a trainer is given them, and as it keeps them."""
+"""The training rows as a trainer is given them."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nnboost._boosting.holdouts import Holdouts
 from nnboost._data.columns import Columns
-from nnboost._learners.inputs import EncodedRows
 from nnboost._objectives.base import Targets
 
 
@@ -24,17 +22,3 @@ class TrainingRows:
     offset_is_fitted: bool = False
     #: (rows,). Rows with one id belong in one holdout. A label has the same id on every rank.
     holdout_group: NDArray[np.int64] | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class PreparedRows:
-    """The training rows, encoded and dealt into holdouts."""
-
-    inputs: EncodedRows
-    targets: Targets
-    #: The starting score and the offset: (rows, outputs), to which a member's scores are added.
-    base: Tensor
-    holdouts: Holdouts
-
-    def may_learn_from(self, member: int) -> NDArray[np.bool_]:
-        return ~self.holdouts.is_held[member] & (self.targets.weight > 0).numpy(force=True)

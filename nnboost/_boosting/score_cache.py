@@ -44,8 +44,11 @@ class ScoreCache:
         if model.encoder and (self._inputs is None or self._inputs.encoder is not model.encoder):
             extra = sum(self._kind.bytes_per_row(each, model.n_outputs) for each in model.members)
             _, features = read_all(model.encoder.blocks, self._columns)
-            self._inputs = inputs = EncodedRows(model.encoder, features, self._backend, extra)
+            self._inputs = inputs = EncodedRows(
+                model.encoder, model.team_size, features, self._backend, extra
+            )
             self._caches = [self._kind(inputs, i, model) for i in range(len(model.members))]
-        for member, cache in zip(model.members, self._caches, strict=False):
-            total += cache.scores(member).cpu()
-        return total.div_(len(model.members) or 1).add_(torch.from_numpy(model.start))
+        for member, weight, cache in zip(model.members, model.weights, self._caches, strict=False):
+            if weight:
+                total.add_(cache.scores(member).cpu(), alpha=weight)
+        return total.add_(torch.from_numpy(model.intercept))

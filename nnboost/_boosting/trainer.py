@@ -2,20 +2,25 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from nnboost._boosting import identity
 from nnboost._boosting.capacity import require_room
 from nnboost._boosting.config import USUAL_WIDTH, RoundConfig
 from nnboost._boosting.holdouts import Holdouts
+from nnboost._boosting.level import gradient_size, level
 from nnboost._boosting.newton import Derivatives
-from nnboost._boosting.rows import PreparedRows, TrainingRows
+from nnboost._boosting.prepared import PreparedRows
+from nnboost._boosting.rows import TrainingRows
 from nnboost._boosting.score_cache import MemberCache, ScoreCache
 from nnboost._data.columns import Columns
 from nnboost._encoding.encoder import Encoder
-from nnboost._encoding.features import read_all
+from nnboost._encoding.features import BaseFeatures, read_all
 from nnboost._encoding.fitting import fit_encoder
 from nnboost._encoding.target import EncodingTarget
 from nnboost._learners.backend import Backend
@@ -24,7 +29,12 @@ from nnboost._model.ensemble import Ensemble, Member
 from nnboost._objectives.base import Objective
 from nnboost._params import Params, details
 from nnboost._utils import logs
+from nnboost._utils.arrays import soft_clip
+from nnboost._utils.peers import Peers
 from nnboost.errors import NNBoostError
+
+#: Ranks are alike if, on this many rows each, their means differ by less than this many spreads.
+_COMPARED_ROWS, _ALIKE_SPREADS = 4096, 0.2
 
 
 class Trainer(ABC):
@@ -52,12 +62,10 @@ class Trainer(ABC):
         model = self.model
         if course != model.course:
             model = replace(model, course=course, course_start=model.n_rounds)
-        has_ended = bool(model.members) and not learning_members(model, config)
+        has_ended = bool(model.members) and not self._learning(model, config)
         if not has_ended:
             model, rows, shared = self._prepare(model, params, config, objective)
-            model = replace(
-                model, members=self._round(model, rows, shared, params, config, objective)
-            )
+            model = self._round(model, rows, shared, params, config, objective)
         self.model = replace(model, n_rounds=model.n_rounds + 1)
         return has_ended
 
@@ -65,15 +73,18 @@ class Trainer(ABC):
         return ScoreCache(columns, self.cache_kind, self._backend)
 
     def holdout_scores(self) -> tuple[torch.Tensor, torch.Tensor] | None:
-        """The rows that some members did not fit, and those members' mean scores for them."""
+        """The rows that some members did not fit, and those members' mixed scores for them."""
         if self._prepared is None or not self._prepared.holdouts.exist:
             return None
         is_held = torch.from_numpy(self._prepared.holdouts.is_held)
         rows = is_held.any(0).nonzero()[:, 0]
         shares = is_held[:, rows, None].double() / is_held[:, rows, None].sum(0)
-        scores = self._prepared.base.cpu()[rows]
-        for member, cache, share in zip(self.model.members, self._caches, shares, strict=True):
-            scores += share * cache.scores(member).cpu()[rows]
+        model = self.model
+        scores = self._prepared.base.cpu()[rows] + torch.from_numpy(model.mixture.shift)
+        for team, weight in enumerate(model.mixture.weights.tolist()):
+            for member, share in zip(model.team(team), shares, strict=True):
+                own = self._caches[member].scores(model.members[member])
+                scores += weight * share * own.cpu()[rows]
         return rows, scores
 
     @abstractmethod
@@ -89,12 +100,19 @@ class Trainer(ABC):
         params: Params,
         config: Any,
         objective: Objective,
-    ) -> tuple[Member, ...]:
-        """Every member after one more round. A new model's members share their derivatives."""
+    ) -> Ensemble:
+        """The model after one more round. A new model's members share their derivatives."""
 
     @abstractmethod
     def _check(self, params: Params, config: Any) -> None:
         """Refuse, or warn of, what this method cannot do."""
+
+    def _learning(self, model: Ensemble, config: Any) -> list[int]:
+        """The members that have not yet run out of rounds or of patience."""
+        if model.n_rounds - model.course_start >= config.max_rounds:
+            return []
+        changes = (max(model.course_start, each.last_change) for each in model.members)
+        return [i for i, last in enumerate(changes) if model.n_rounds - last < config.patience]
 
     def _plan_for(self, given: Params) -> tuple[Params, RoundConfig, str]:
         if self._plan is None or self._plan[0] is not given:
@@ -128,23 +146,17 @@ class Trainer(ABC):
             return model, self._prepared, None
         self._prepared, self._caches = None, []  # so that two sets of tables are never held
         rows, encoder, peers = self._rows, model.encoder, self._backend.peers
-        kind = "none" if rows.offset_is_fitted else params.holdout
-        n_members = len(model.members or config.members)
+        team_size = model.team_size or config.team_size
         holdouts = Holdouts.draw(
-            kind, n_members, rows.targets, objective, params.seed, peers, self._hashes
+            rows, team_size, config.fewest_rows, params, objective, peers, self._hashes
         )
-        if params.holdout == "blocks" and not holdouts.exist:
-            logs.warn(
-                "holdout='blocks' has no effect: no rows are held out of a very small table, or "
-                "after an init_model whose networks cannot be continued"
-            )
-        base = torch.from_numpy(model.start).expand(rows.columns.n_rows, -1)
-        base = base if rows.offset is None else base + rows.offset
-        shared = target = None
+        if encoder is None and params.boost_from_average and not config.limit:
+            model = replace(model, start=self._levelled(model, objective))
+        base = self._base(model)
+        first, shared, target = Derivatives.at(base, rows.targets, objective), None, None
         if encoder is None or encoder.fingerprint == self._fingerprint:
-            first = Derivatives.at(base, rows.targets, objective)
             known = (first.gradient.numpy(), rows.targets.weight.numpy(), holdouts.is_held)
-            target = EncodingTarget.of(*known, peers)
+            target = EncodingTarget.of(*known, peers, holdouts.groups)
         if encoder is not None:
             features = read_all(encoder.blocks, rows.columns, target, peers)[1]
         else:
@@ -154,6 +166,8 @@ class Trainer(ABC):
                 target,
                 [member.style for member in config.members],
                 directions=params.monotone_constraints,
+                interactions=params.interaction_constraints,
+                looks_ahead=holdouts.looks_ahead,
                 fingerprint=self._fingerprint,
                 seed=params.seed,
                 peers=peers,
@@ -162,24 +176,48 @@ class Trainer(ABC):
                 logs.warn(
                     "No column varies among the training rows, so the model will be a constant"
                 )
-            members = (self._new_member(encoder, first, params),) * n_members
-            model, shared = replace(model, encoder=encoder, members=members), first
+            members = (self._new_member(encoder, first, params),) * encoder.n_members
+            mixtures, shared = config.first_mixtures(model.n_outputs), first
+            model = replace(model, encoder=encoder, members=members, mixtures=mixtures)
 
         extra = self._require_room(config, encoder.width)
-        inputs = EncodedRows(encoder, features, self._backend, extra)
-        device = inputs.score_device
-        self._caches = [self.cache_kind(inputs, i, model) for i in range(n_members)]
-        self._prepared = PreparedRows(inputs, rows.targets.to(device), base.to(device), holdouts)
+        inputs = EncodedRows(encoder, team_size, features, self._backend, extra)
+        device, are_alike = inputs.score_device, _are_alike(features, first, peers)
+        self._caches = [self.cache_kind(inputs, i, model) for i in range(encoder.n_members)]
+        on_device = (
+            rows.targets.to(device),
+            base.to(device),
+            gradient_size(first, peers).to(device),
+        )
+        self._prepared = PreparedRows(inputs, *on_device, holdouts, are_alike)
         self._prepared_for = (encoder, params.holdout, params.seed)
         return model, self._prepared, shared and shared.to(device)
 
+    def _base(self, model: Ensemble) -> torch.Tensor:
+        base = torch.from_numpy(model.start).expand(self._rows.columns.n_rows, -1)
+        return base if self._rows.offset is None else base + self._rows.offset
 
-def learning_members(model: Ensemble, config: RoundConfig) -> list[int]:
-    """The members that have not yet run out of rounds or of patience."""
-    if model.n_rounds - model.course_start >= config.max_rounds:
-        return []
-    idle = (model.n_rounds - max(model.course_start, each.last_change) for each in model.members)
-    return [member for member, n_rounds in enumerate(idle) if n_rounds < config.patience]
+    def _levelled(self, model: Ensemble, objective: Objective) -> NDArray[np.float64]:
+        """The best starting score. A custom objective does not know it, nor any with an offset."""
+        rows, peers = self._rows, self._backend.peers
+        has_offset = any(peers.gather(rows.offset is not None))
+        if rows.offset_is_fitted or not (has_offset or objective.needs_all_rows):
+            return model.start
+        derivatives_at = partial(Derivatives.at, targets=rows.targets, objective=objective)
+        return model.start + level(derivatives_at, self._base(model), peers).numpy()
+
+
+def _are_alike(features: BaseFeatures, first: Derivatives, peers: Peers) -> bool:
+    """Whether the ranks' features and gradients have about the same means."""
+    if peers.size == 1:
+        return True
+    rows = np.arange(0, len(features), 1 + len(features) // _COMPARED_ROWS)
+    values = np.hstack([soft_clip(features[rows]), first.gradient[rows].numpy()])
+    counts, means, variances = map(
+        np.array, zip(*peers.gather((len(rows), values.mean(0), values.var(0))), strict=True)
+    )
+    tolerance = (_ALIKE_SPREADS + 6 / counts.min() ** 0.5) * np.sqrt(variances.mean(0))
+    return bool(counts.min() >= _COMPARED_ROWS / 8 and (np.ptp(means, axis=0) <= tolerance).all())
 
 
 def _without_other_methods(params: Params) -> Params:
@@ -194,11 +232,16 @@ def _without_other_methods(params: Params) -> Params:
 
 def _refuse_changes(encoder: Encoder, params: Params) -> None:
     """Raise if the parameters contradict what a model's first round settled."""
-    if params.monotone_constraints != encoder.directions:
-        raise NNBoostError(
-            "monotone_constraints cannot change once a model has rounds: its networks were "
-            f"trained under {list(encoder.directions) or 'none'}"
-        )
+    settled = {
+        "monotone_constraints": encoder.directions,
+        "interaction_constraints": encoder.interactions,
+    }
+    for name, value in settled.items():
+        if getattr(params, name) != value:
+            raise NNBoostError(
+                f"{name} cannot change once a model has rounds: its networks were trained under "
+                f"{list(value) or 'none'}"
+            )
     if params.num_members not in (None, encoder.n_members):
         raise NNBoostError(
             f"num_members cannot change once a model has rounds: it has {encoder.n_members}"

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nnboost._data.columns import Columns
+from nnboost._data.columns import Columns, Layout
 from nnboost._encoding.cells import Cells
 from nnboost._encoding.target import EncodingTarget
 from nnboost._encoding.thresholds import Distribution, Stumps
@@ -16,6 +16,7 @@ from nnboost._utils.peers import Peers
 from nnboost._utils.records import Record
 
 Positions = NDArray[np.int64]
+Role = Literal["number", "code", "plain"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,35 +26,49 @@ class TrainingTable:
     table: Columns
     target: EncodingTarget
     peers: Peers
+    #: Of all ranks together.
+    n_rows: int
     #: The numeric columns that are read one by one, and a sample of them from every rank.
     direct: Positions
     sample: NDArray[np.float64]
     constrained: Positions
+    #: Whether the rows to be predicted will have later dates than these.
+    looks_ahead: bool
+
+    @property
+    def is_date(self) -> NDArray[np.bool_]:
+        """Which of the direct columns are dates that have no monotone constraint."""
+        dates = [self.table.layout.numeric[i] for i in self.table.layout.dates]
+        return np.isin(self.direct, np.setdiff1d(dates, self.constrained))
 
 
 class FeatureBlock(Record, ABC):
     """One way to turn some columns into features."""
 
     #: What members make of the features: ramps and waves, an input for each level, or a copy.
-    role: ClassVar[Literal["number", "code", "plain"]] = "plain"
+    role: ClassVar[Role] = "plain"
 
     columns: Indices
 
     @classmethod
     @abstractmethod
-    def fit(cls, data: TrainingTable) -> Self | None:
-        """The block for this table, or None if no column suits it."""
+    def fit(cls, data: TrainingTable) -> list[Self]:
+        """The blocks for this table: none if no column suits them."""
 
     @abstractmethod
     def transform(self, cells: Cells) -> Array:
         """The float32 features, of shape (rows, width)."""
 
+    def exported(self, layout: Layout) -> "FeatureBlock":
+        """A block that gives the same features from `MatrixCells`."""
+        return self
+
     def origins(self) -> Positions:
         """The column behind each feature, or −1 for one that mixes columns."""
         return self.columns
 
-    def owners(self, n_members: int) -> Positions:
-        """The member for which each feature is made, or −1 for one that all share."""
+    def owners(self, team_size: int) -> Positions:
+        """The member of each team for which each feature is made, or −1 if all share it."""
         return np.full(len(self.origins()), -1)
 
 

@@ -7,10 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from nnboost._data.columns import Columns, RowIndex
+from nnboost._data.labels import Texts
 from nnboost._utils.arrays import Array, namespace, take_columns
 
 #: A table with more numeric columns than this is wide: its rows are never made dense whole.
 MAX_DIRECT = 1024
+#: Rows that are read from a table at a time.
+CHUNK_ROWS = 1 << 12
 
 
 class Cells(Protocol):
@@ -21,6 +24,9 @@ class Cells(Protocol):
 
     def codes(self, columns: Array, n_levels: Array) -> Array:
         """Shape (rows, columns), int64. A level that is missing or past `n_levels` is −1."""
+
+    def vectors(self, column: Array, entries: slice) -> Array:
+        """Shape (rows, length), float64. From `column` of a table, or `entries` of a matrix."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +47,12 @@ class TableCells:
         codes = self._codes.take(np.searchsorted(self.table.layout.categorical, columns), axis=1)
         return np.where(codes < n_levels, codes, -1)
 
+    def vectors(self, column: Array, entries: slice) -> Array:
+        return self.table.vectors(self.rows, int(column[0]))
+
+    def texts(self, column: int) -> Texts:
+        return self.table.texts(self.rows, column)
+
     @cached_property
     def _numbers(self) -> Array:
         return self.table.numbers(self.rows)
@@ -60,6 +72,14 @@ class MatrixCells:
         return take_columns(self.matrix, columns)
 
     def codes(self, columns: Array, n_levels: Array) -> Array:
-        xp, codes = namespace(self.matrix), self.numbers(columns)
-        is_known = (codes >= 0) & (codes < n_levels) & (codes == xp.floor(codes))
-        return xp.astype(xp.where(is_known, codes, -1.0), xp.int64)
+        return as_codes(self.numbers(columns), n_levels)
+
+    def vectors(self, column: Array, entries: slice) -> Array:
+        return self.matrix[:, entries]
+
+
+def as_codes(numbers: Array, n_levels: Array) -> Array:
+    """The whole numbers from zero up to `n_levels` as int64, and −1 for all others."""
+    xp = namespace(numbers)
+    is_known = (numbers >= 0) & (numbers < n_levels) & (numbers == xp.floor(numbers))
+    return xp.astype(xp.where(is_known, numbers, -1.0), xp.int64)

@@ -23,6 +23,8 @@ class Encoder(Record):
     fingerprint: str
     #: The monotone constraint on each of the model's columns, or nothing.
     directions: tuple[int, ...]
+    #: The sets of columns that may interact, or nothing if all may.
+    interactions: tuple[tuple[int, ...], ...] = ()
 
     @property
     def n_members(self) -> int:
@@ -30,25 +32,27 @@ class Encoder(Record):
 
     @property
     def width(self) -> int:
-        """Each member's number of inputs."""
-        return len(self.expansions[0].gain)
+        """The most inputs that a member has. The members of one team have as many."""
+        return max(len(each.gain) for each in self.expansions)
 
     @property
     def is_plain(self) -> bool:
         """Whether no number has ramps beside its scaled copy."""
-        return all(
-            np.intersect1d(self._sources(m, Smooth), self._sources(m, Ramps)).max(initial=-1) < 0
-            for m in range(self.n_members)
-        )
+        return not any(self.is_piece(member).any() for member in range(self.n_members))
 
     def origins(self, member: int) -> NDArray[np.int64]:
         """The column behind each input, or −1 for one that mixes columns or is padding."""
         return feature_origins(self.blocks)[self.expansions[member].sources()]
 
+    def is_piece(self, member: int) -> NDArray[np.bool_]:
+        """Whether each input is a ramp or step of a number that also has a smooth copy."""
+        ramped = self._sources(member, Ramps)
+        return (ramped >= 0) & np.isin(ramped, self._sources(member, Smooth))
+
     def input_directions(self, member: int) -> NDArray[np.int64]:
         """1 or −1 for each input that rises with a column whose effect must rise or fall."""
         origins = feature_origins(self.blocks)[self._sources(member, Ramps)]
-        return np.array([*self.directions, 0])[origins]
+        return np.array([*self.directions, 0])[origins] if self.directions else 0 * origins
 
     def _sources(self, member: int, kind: type) -> NDArray[np.int64]:
         """The feature behind each input that comes from this kind of block, and otherwise −1."""

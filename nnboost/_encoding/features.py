@@ -8,14 +8,11 @@ from numpy.typing import NDArray
 
 from nnboost._data.columns import Columns, RowIndex
 from nnboost._encoding.block import FeatureBlock, SupervisedBlock
-from nnboost._encoding.cells import TableCells
+from nnboost._encoding.cells import CHUNK_ROWS, TableCells
 from nnboost._encoding.encoder import read_features
 from nnboost._encoding.target import EncodingTarget
 from nnboost._utils.arrays import chunks
 from nnboost._utils.peers import Peers
-
-#: Rows that are read from a table at a time.
-CHUNK_ROWS = 1 << 12
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,23 +30,30 @@ def fit_encoder(
     styles: Sequence[Style],
     *,
     directions: tuple[int, ...] = (),
+    interactions: tuple[tuple[int, ...], ...] = (),
+    looks_ahead: bool = False,
     fingerprint: str,
     seed: int,
     peers: Peers,
 ) -> tuple[Encoder, BaseFeatures]:
-    """Return an encoder with a member for each style, and the training rows' features."""
+    """Return an encoder with a member for each style, and the training rows' features.
+
+    The members take turns at the target's holdouts. A model that `looks_ahead` will be asked about
+    later dates than it was trained on.
+    """
     constrained = np.flatnonzero(directions)
     direct = direct_columns(table, target, constrained, peers)
     rows = _sample_rows(target.weight, len(direct) + len(table.layout.categorical), seed, peers)
     numbers = np.concatenate(peers.gather(TableCells(table, rows).numbers(direct)))
-    data = TrainingTable(table, target, peers, direct, numbers, constrained)
-    unfitted = [block for kind in FEATURE_BLOCKS if (block := kind.fit(data))]
+    n_rows = sum(peers.gather(table.n_rows))
+    data = TrainingTable(table, target, peers, n_rows, direct, numbers, constrained, looks_ahead)
+    unfitted = [block for kind in FEATURE_BLOCKS for block in kind.fit(data)]
     blocks, features = read_all(unfitted, table, target, peers)
 
     sample = np.concatenate(peers.gather(features[rows]))
     sample_target = EncodingTarget.joined(peers.gather(target.take(rows)))
     expansions = _fit_expansions(blocks, sample, sample_target, constrained, styles, seed)
-    return peers.first(Encoder(blocks, expansions, fingerprint, directions)), features
+    return peers.first(Encoder(blocks, expansions, fingerprint, directions, interactions)), features
 
 
 def _sample_rows(weight: NDArray[np.float64], n_columns: int, seed: int, peers: Peers) -> Positions:
@@ -63,18 +70,20 @@ def _fit_expansions(
     styles: Sequence[Style],
     seed: int,
 ) -> tuple[Expansion, ...]:
+    team_size = len(target.is_held)
     roles = np.array([block.role for block in blocks for _ in block.origins()])
-    owners = np.concatenate([block.owners(len(styles)) for block in blocks])
+    owners = np.concatenate([block.owners(team_size) for block in blocks])
     numbers = sample[:, roles == "number"]
     distributions = [thresholds.Distribution(*np.unique(c, return_counts=True)) for c in numbers.T]
     is_constrained = np.isin(feature_origins(blocks)[: len(distributions)], constrained)
-    expansions = []
-    for member, stumps in enumerate(thresholds.search(numbers, distributions, target)):
-        is_read = np.isin(owners, (-1, member))
+    expansions, stumps = [], thresholds.search(numbers, distributions, target)
+    for member, style in enumerate(styles):
+        is_read = np.isin(owners, (-1, member % team_size))
         coded, plain = (np.flatnonzero(is_read & (roles == role)) for role in ("code", "plain"))
-        own = (stumps, styles[member], random_stream(seed, "waves", member))
+        own = (stumps[member % team_size], style, random_stream(seed, "waves", member))
         member_sample = FeatureSample(sample, distributions, is_constrained, coded, plain, *own)
         expansions.append(Expansion.fit(member_sample))
-    widest = max(1, *(len(each.gain) for each in expansions))
-    width, few = widest + -widest % WIDTH_MULTIPLE, sample[:: 1 + len(sample) // _MIN_SAMPLE_ROWS]
-    return tuple(each.centred(width, few) for each in expansions)
+    widest = np.reshape([len(each.gain) for each in expansions], (-1, team_size)).max(1).clip(min=1)
+    widths = (widest + -widest % WIDTH_MULTIPLE).repeat(team_size).tolist()
+    few = sample[:: 1 + len(sample) // _MIN_SAMPLE_ROWS]
+    return tuple(each.centred(n, few) for each, n in zip(expansions, widths, strict=True))

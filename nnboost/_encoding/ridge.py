@@ -1,6 +1,8 @@
 """Ridge regressions on many sparse or dense columns, cross-fitted over the inner folds."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,26 @@ Matrix = NDArray[np.float32]
 _N_STEPS = 12
 #: A score of the target's unit variance is small beside the other inputs.
 GAIN = 2.0
+#: Scores that agree with the target by fewer standard errors than this are noise.
+_LEAST_EVIDENCE = 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class Ridge:
+    #: (columns, components), the mean over the folds.
+    coefficients: Matrix
+    #: (rows, components), each from the folds that leave its row out.
+    scores: Matrix
+    has_signal: bool
 
 
 def cross_fit_ridge(
-    design: Sequence[Any], target: EncodingTarget, peers: Peers
-) -> tuple[Matrix, Matrix]:
-    """The folds' mean coefficients, and each row's score from the other folds.
+    design: Sequence[Any], target: EncodingTarget, peers: Peers, strengths: Sequence[float] = (1,)
+) -> Ridge:
+    """`design` holds the rows in float32 blocks, one below the other.
 
-    `design` holds the rows in float32 blocks, one below the other.
+    The penalty goes through `strengths` for as long as the out-of-fold error falls. A strength of
+    1 is the prior under which the columns together explain half of the variance.
     """
     bounds = np.cumsum([block.shape[0] for block in design])[:-1]
 
@@ -29,22 +43,35 @@ def cross_fit_ridge(
         return np.concatenate([block @ coefficients for block in design])
 
     def backward(values: NDArray[Any], blocks: Any = design) -> Matrix:
-        parts = np.split(values.astype(np.float32), bounds)
+        parts = np.split(values.astype(np.float32, copy=False), bounds)
         return peers.total(sum(block.T @ part for block, part in zip(blocks, parts, strict=True)))
 
+    def curvature(penalty: float, coefficients: Matrix) -> Matrix:
+        return backward(weight * forward(coefficients)) + penalty * coefficients
+
     in_fold = target.folds[:, None] == np.arange(N_INNER_FOLDS)
-    is_used = (~in_fold).repeat(target.n_components, 1)
-    weight = target.weight[:, None] * is_used
-    energy = backward(target.weight, (block * block for block in design))
-    # Shrink as a prior would under which the columns together explain half of the variance.
-    penalty = float(energy.sum() / peers.total(target.weight.sum(keepdims=True))[0]) + 1e-9
-    solutions = GAIN * _conjugate_gradients(
-        lambda coefficients: backward(weight * forward(coefficients)) + penalty * coefficients,
-        backward(np.tile(target.weighted, N_INNER_FOLDS) * is_used),
-        energy[:, None] + penalty,
+    is_used, by_fold = (
+        (~in_fold).repeat(target.n_components, 1),
+        (N_INNER_FOLDS, target.n_components),
     )
-    by_fold = (-1, N_INNER_FOLDS, target.n_components)
-    return solutions.reshape(by_fold).mean(1), forward(solutions).reshape(by_fold)[in_fold]
+    weight = (target.weight[:, None] * is_used).astype(np.float32)
+    energy = backward(target.weight, (block * block for block in design))[:, None]
+    unit = float(energy.sum() / peers.total(target.weight.sum(keepdims=True))[0]) + 1e-9
+    right = backward(np.tile(target.weighted, N_INNER_FOLDS) * is_used)
+    solutions, tried = np.zeros_like(right), []
+    for penalty in unit * np.array(strengths, np.float32):
+        apply = partial(curvature, penalty)
+        solutions += _conjugate_gradients(apply, right - apply(solutions), energy + penalty)
+        scores = forward(solutions).reshape(len(weight), *by_fold)[in_fold]
+        agreement = (scores * target.weighted).sum(1)
+        sums = [agreement.sum(), (agreement**2).sum(), target.weight @ (scores**2).sum(1)]
+        agreed, variance, size = peers.total(np.array(sums)).tolist()
+        coefficients = solutions.reshape(len(right), *by_fold).mean(1)
+        has_signal = agreed > _LEAST_EVIDENCE * variance**0.5
+        tried.append((size - 2 * agreed, Ridge(GAIN * coefficients, GAIN * scores, has_signal)))
+        if len(tried) > 1 and tried[-1][0] >= tried[-2][0]:
+            break
+    return min(tried, key=lambda pair: pair[0])[1]
 
 
 def _conjugate_gradients(

@@ -27,14 +27,21 @@ class EncodingTarget:
     weighted: Matrix
     #: (rows,), with a mean of 1.
     weight: Matrix
-    #: (members, rows). A member's thresholds and level means leave out the rows that it holds out.
+    #: (members of a team, rows). A member's thresholds and level means leave out its holdout.
     is_held: NDArray[np.bool_]
     #: (rows,). The folds over which supervised features are cross-fitted.
     folds: NDArray[np.int64]
 
     @classmethod
-    def of(cls, gradient: Matrix, weight: Matrix, is_held: NDArray[np.bool_], peers: Peers) -> Self:
-        """From the weighted gradient (rows, outputs) at the starting score."""
+    def of(
+        cls,
+        gradient: Matrix,
+        weight: Matrix,
+        is_held: NDArray[np.bool_],
+        peers: Peers,
+        groups: NDArray[np.int64] | None = None,
+    ) -> Self:
+        """From the weighted gradient (rows, outputs) at the start. A group stays in one fold."""
         total_weight, n_rows = peers.total(np.array([weight.sum(), np.count_nonzero(weight)]))
         # Outputs may differ in scale by any factor, so each is measured against its own size.
         size = peers.total(sum(np.abs(gradient[rows]).sum(0) for rows in value_chunks(gradient)))
@@ -49,6 +56,7 @@ class EncodingTarget:
         folds = random_stream(0, "inner folds", peers.rank).integers(
             N_INNER_FOLDS, size=len(weight)
         )
+        folds = folds if groups is None else folds[groups]
         return cls(weighted / np.sqrt(energy / n_rows).clip(1e-12), weight, is_held, folds)
 
     @property

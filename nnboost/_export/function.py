@@ -1,6 +1,7 @@
 """What an export computes: all of `predict`, from one matrix, in the array API."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -163,6 +164,9 @@ def _steps_of(term: Term, shared: Schema) -> tuple[Record, ...]:
             "Booster.compact makes a model of networks alone from it"
         )
     translation = _translation(shared, term.translation.target) if term.translation else ()
+    if model.encoder:
+        blocks = tuple(block.exported(term.schema(shared)) for block in model.encoder.blocks)
+        model = replace(model, encoder=replace(model.encoder, blocks=blocks))
     return *translation, scoring_step(model)
 
 

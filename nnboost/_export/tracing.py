@@ -201,6 +201,14 @@ def sort(x: Traced, *, axis: int = -1) -> Traced:
     return result
 
 
+def searchsorted(ordered: Traced, values: Traced) -> Traced:
+    """ONNX cannot search, so this bisects."""
+    index, last = astype(values, int64) * 0, len(ordered) - 1
+    for step in (2**power for power in reversed(range(len(ordered).bit_length()))):
+        index = where(values > ordered[minimum(index + (step - 1), last)], index + step, index)
+    return minimum(index, len(ordered))
+
+
 def _reduced(op: str, function: Any, x: Traced, *, axis: int, keepdims: bool = False) -> Traced:
     example = function(x.example, axis, keepdims=keepdims)
     return node(op, [astype(x, example.dtype), [axis]], example, keepdims=keepdims)

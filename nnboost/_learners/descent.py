@@ -15,15 +15,16 @@ from nnboost._model.network import Network
 from nnboost._utils.peers import Peers
 
 _ACTIVATIONS = {"silu": torch.nn.functional.silu, "relu": torch.relu}
-#: Input scales learn faster than weights, so that a useless input fades within a round.
-SCALE_SPEEDUP = 6.0
 
 
 @dataclass(frozen=True)
 class Limits:
     """What a fit may do to the networks. Tensors have the networks on their first axis."""
 
-    #: (networks, 1, 1). An L1 penalty on the input scales.
+    weight_decay: float = 0.0
+    #: How many times faster than the weights the input scales learn.
+    scale_speedup: float = 1.0
+    #: (networks, 1, 1). An L1 penalty on the input scales, which then stay at or above zero.
     sparsity: Tensor | None = None
     #: (networks, inputs, 1). Zero for inputs whose weights are to learn nothing.
     learns: Tensor | None = None
@@ -32,12 +33,14 @@ class Limits:
 
 
 class Descent:
-    """Networks being fitted, with their optimiser's state. `start` holds them as tensors."""
+    """Networks being fitted, with their optimiser's state. `start` holds them as tensors.
 
-    def __init__(
-        self, start: Network, limits: Limits, weight_decay: float, dtype: torch.dtype, peers: Peers
-    ) -> None:
-        self._limits, self._weight_decay, self._peers = limits, weight_decay, peers
+    A network's heads each take their own part of its batch. So the weights that they share see
+    every row, at the cost of one head.
+    """
+
+    def __init__(self, start: Network, limits: Limits, dtype: torch.dtype) -> None:
+        self._limits = limits
         self._values = _flatten(start)
         self._bounds = limits.bounds and (_flatten(limits.bounds[0]), _flatten(limits.bounds[1]))
         self._slopes = torch.zeros_like(self._values)
@@ -58,39 +61,55 @@ class Descent:
     def differentiate(self, inputs: Tensor, loss_slope: Callable[[Tensor], Tensor]) -> None:
         """Set `gradient`, from inputs (networks, rows, width) and the loss's slope at outputs."""
         net, slope = self._fast, self.gradient
-        weights = (net.weights[0] * net.scale, *net.weights[1:])
-        layer_inputs, sums = [inputs], []
-        for matrix, bias in zip(weights[:-1], net.biases, strict=False):
+        n_networks, d_in, d_first = net.weights[0].shape
+        first, scale = net.weights[0][:, None], net.scale.view(n_networks, -1, d_in, 1)
+        weights = ((first * scale).flatten(0, 1), *net.weights[1:])
+        layer_inputs: list[Tensor] = []
+        sums: list[Tensor] = []
+        for matrix, bias in zip(weights, net.biases, strict=True):
+            hidden = _ACTIVATIONS[net.activation](sums[-1]) if sums else inputs
+            layer_inputs.append(hidden.view(len(matrix), -1, matrix.shape[1]))
             sums.append(torch.baddbmm(bias, layer_inputs[-1], matrix))
-            layer_inputs.append(_ACTIVATIONS[net.activation](sums[-1]))
-        outputs = torch.baddbmm(net.biases[-1], layer_inputs[-1], weights[-1])
 
-        delta = loss_slope(outputs).to(inputs.dtype)
-        for layer in reversed(range(len(weights))):
+        delta = loss_slope(sums[-1].view(*inputs.shape[:2], -1)).to(inputs.dtype)
+        for layer in range(len(weights) - 1, 0, -1):
+            delta = delta.view(sums[layer].shape)
             torch.bmm(layer_inputs[layer].mT, delta, out=slope.weights[layer])
             torch.sum(delta, 1, keepdim=True, out=slope.biases[layer])
-            if layer == 0:
-                break
-            delta = torch.bmm(delta, weights[layer].mT)
+            delta = torch.bmm(delta, weights[layer].mT).view(sums[layer - 1].shape)
             delta = activation_backward(delta, sums[layer - 1], net.activation)
+        torch.sum(delta, 1, keepdim=True, out=slope.biases[0])
+        by_head = torch.bmm(layer_inputs[0].mT, delta).view(n_networks, -1, d_in, d_first)
         if self._limits.learns is not None:
-            slope.weights[0].mul_(self._limits.learns)
-        torch.sum(slope.weights[0] * net.weights[0], 2, keepdim=True, out=slope.scale)
-        slope.weights[0].mul_(net.scale)
+            by_head.mul_(self._limits.learns[:, None])
+        torch.sum((by_head * first).flatten(0, 1), 2, keepdim=True, out=slope.scale)
+        if scale.shape[1] == 1:
+            torch.mul(by_head[:, 0], net.scale, out=slope.weights[0])
+        else:
+            torch.sum(by_head.mul_(scale), 1, out=slope.weights[0])
 
-    def update(self, rate: float) -> None:
-        """Move along `gradient`, summed over the ranks."""
-        self._peers.total(self._slopes.copy_(self._fast_slopes))
+    def update(self, rate: float, peers: Peers | None = None) -> None:
+        """Move along `gradient`, or along the sum of the peers' gradients."""
+        limits, (scales, others) = self._limits, self._groups
+        self._slopes.copy_(self._fast_slopes)
+        if peers:
+            peers.total(self._slopes)
         self._n_steps += 1
-        settings = ((rate * SCALE_SPEEDUP, 0.0), (rate, self._weight_decay))
-        for group, (group_rate, decay) in zip(self._groups, settings, strict=True):
-            adamw(group, self._n_steps, group_rate, decay)
-        if self._limits.sparsity is not None:
-            self.network.scale.sub_(self._limits.sparsity * settings[0][0])
+        adamw(scales, self._n_steps, rate * limits.scale_speedup, 0.0)
+        adamw(others, self._n_steps, rate, limits.weight_decay)
+        if limits.sparsity is not None:
+            self.network.scale.sub_(limits.sparsity, alpha=rate * limits.scale_speedup).clamp_(
+                min=0
+            )
+        self._project()
+
+    def average(self, peers: Peers, share: float) -> None:
+        """Move to the mean of the peers' weights, in which this rank's have the given share."""
+        peers.total(self._values.mul_(share))
         self._project()
 
     def _project(self) -> None:
-        self.network.scale.clamp_(min=0)
+        """Bring the values within their bounds, and into the precision of fitting."""
         if self._bounds:
             self._values.clamp_(*self._bounds)
         self._fast_values.copy_(self._values)

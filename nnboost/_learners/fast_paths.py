@@ -17,10 +17,10 @@ def scoring_layer(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str 
     """`plain_layer`. oneDNN fuses the activation, and on AMD its product is twice MKL's speed."""
     if _FUSED_LAYER is None or inputs.device.type != "cpu":
         return plain_layer(inputs, weight, bias, activation)
-    name = _ONEDNN_NAMES[activation]
-    return _FUSED_LAYER(inputs, weight[0].T, bias.flatten(), name, [], "").view(
-        1, -1, bias.shape[2]
-    )
+    each_inputs, name = inputs.expand(len(weight), -1, -1), _ONEDNN_NAMES[activation]
+    layers = zip(each_inputs, weight, bias, strict=True)
+    outputs = [_FUSED_LAYER(x, w.T, b[0], name, [], "") for x, w, b in layers]
+    return torch.stack(outputs) if len(outputs) > 1 else outputs[0][None]
 
 
 def activation_backward(slope: Tensor, sums: Tensor, activation: str) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -26,8 +27,10 @@ class Schedule:
     #: Rows in a step on this rank.
     batch_size: int
     rate: float
-    #: What each row's gradient is multiplied by, so that those of all ranks add up to a mean.
-    row_share: float = 1.0
+    #: This rank's share of all rows.
+    share: float = 1.0
+    #: Ranks average their weights every so many steps. At 1 they add up their gradients instead.
+    interval: int = 1
 
     def rates(self) -> NDArray[np.float64]:
         """Up from zero and down to zero, in straight lines."""
@@ -69,7 +72,8 @@ def fit(
     ]
     order = torch.from_numpy(np.stack(orders, 1)).to(targets.weight.device)
     masks = _Masks(dropout, batch_shape, n_steps, streams, device, dtype)
-    rates = schedule.rates().tolist()
+    rates, peers, is_joint = schedule.rates().tolist(), backend.peers, schedule.interval == 1
+    row_share = (schedule.share if is_joint else 1) / schedule.batch_size
 
     networks = torch.arange(len(streams), device=order.device)[:, None] * targets.weight.shape[1]
     block_steps = max(1, _BLOCK_VALUES[device.type] // int(np.prod(batch_shape)))
@@ -77,17 +81,15 @@ def fit(
         rows = order[first : first + block_steps]
         inputs = targets.inputs(rows).to(device, dtype)
         weight, weighted_target = (
-            take(table.flatten(0, 1), rows + networks).to(device) * schedule.row_share
+            take(table.flatten(0, 1), rows + networks).to(device) * row_share
             for table in (targets.weight, targets.weighted_target)
         )
-        for i in range(len(rows)):
-            _step(
-                descent,
-                rates[first + i],
-                masks.apply(first + i, inputs[i]),
-                weight[i],
-                weighted_target[i],
-            )
+        for i, step in enumerate(range(first, first + len(rows))):
+            slope = partial(_slope, weight[i], weighted_target[i])
+            descent.differentiate(masks.apply(step, inputs[i]), slope)
+            descent.update(rates[step], peers if is_joint else None)
+            if not is_joint and (n_steps - 1 - step) % schedule.interval == 0:
+                descent.average(peers, schedule.share)
 
 
 def take(table: Tensor, rows: Tensor) -> Tensor:
@@ -136,8 +138,5 @@ class _Masks:
         )
 
 
-def _step(
-    descent: Descent, rate: float, inputs: Tensor, weight: Tensor, weighted_target: Tensor
-) -> None:
-    descent.differentiate(inputs, lambda outputs: (outputs * weight).sub_(weighted_target))
-    descent.update(rate)
+def _slope(weight: Tensor, weighted_target: Tensor, outputs: Tensor) -> Tensor:
+    return (outputs * weight).sub_(weighted_target)

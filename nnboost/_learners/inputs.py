@@ -1,7 +1,7 @@
 """Rows that are encoded again and again: the training rows and the validation sets."""
 
+import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from nnboost._learners.backend import CPU, Backend
 from nnboost._utils.arrays import chunks, pad_rows
 
 #: Up to this many bytes of the host's memory go to expanded inputs. Past that they are redone.
-HOST_CACHE_BYTES = 400 << 20
+HOST_CACHE_BYTES = 600 << 20
 #: Tables may take this share of a device. The rest is for the work on them.
 DEVICE_SHARE = 0.5
 _HOST_CHUNK_ROWS, _DEVICE_CHUNK_ROWS = 1 << 11, 1 << 15
@@ -26,10 +26,18 @@ class EncodedRows:
     """Some rows' features: on the device if they fit, and otherwise streamed from the host."""
 
     def __init__(
-        self, encoder: Encoder, features: BaseFeatures, backend: Backend, extra: int = 0
+        self,
+        encoder: Encoder,
+        team_size: int,
+        features: BaseFeatures,
+        backend: Backend,
+        extra: int = 0,
     ) -> None:
         """`extra` is the bytes a row of other tables that the caller will keep at `home`."""
         self.encoder, self.backend, self.n_rows = encoder, backend, len(features)
+        self._team_size = team_size
+        #: The inputs of each team that has been asked for, in float32 and as they are fitted.
+        self._tables: dict[tuple[int, torch.dtype], Tensor] = {}
         room = backend.device_bytes() * DEVICE_SHARE
         needed = self.n_rows * (features[:1].nbytes + extra)
         #: Where tables with a row for each of these rows belong.
@@ -38,26 +46,24 @@ class EncodedRows:
         self._features = (
             features if self.home == CPU else torch.from_numpy(features[:]).to(self.home)
         )
-        cache_bytes = self.n_rows * encoder.n_members * encoder.width * (4 + 2)
-        self._is_cached = cache_bytes <= (
-            HOST_CACHE_BYTES if backend.device == CPU else room - needed
-        )
+        self._spare_bytes = HOST_CACHE_BYTES if backend.device == CPU else room - needed
 
     def chunks(self, member: int) -> Iterator[tuple[slice, Tensor]]:
         """One member's float32 inputs, some rows at a time and padded, on the device."""
+        table, place = self._table(member, torch.float32), member % self._team_size
         for rows in row_chunks(self.n_rows, self.backend.device):
-            is_cached = self._is_cached
             yield (
                 rows,
-                pad_rows(self._inputs[member, rows]) if is_cached else self._expand(rows, member),
+                self._expand(rows, member) if table is None else pad_rows(table[place, rows]),
             )
 
     def batches(self, members: Sequence[int], rows: Tensor) -> Tensor:
-        """Inputs for fitting: rows (steps, members, batch) give (steps, members, batch, inputs)."""
-        shape = (*rows.shape, self.encoder.width)
-        if self._is_cached:
-            places = torch.stack([rows[:, i] + m * self.n_rows for i, m in enumerate(members)], 1)
-            return self._fitting_inputs.index_select(0, places.flatten()).view(shape)
+        """Inputs for members of one team: rows (steps, members, batch) gain an axis of inputs."""
+        shape = (*rows.shape, len(self.encoder.expansions[members[0]].gain))
+        if (table := self._table(members[0], self.backend.fitting_dtype)) is not None:
+            firsts = [member % self._team_size * self.n_rows for member in members]
+            places = torch.stack([rows[:, i] + first for i, first in enumerate(firsts)], 1)
+            return table.flatten(0, 1).index_select(0, places.flatten()).view(shape)
         inputs = torch.empty(shape, dtype=self.backend.fitting_dtype, device=self.backend.device)
         for i, member in enumerate(members):
             own = rows[:, i].flatten()
@@ -73,15 +79,16 @@ class EncodedRows:
             features = torch.from_numpy(self._features[index]).to(device)
         return self.encoder.expansions[member].on(device).transform(pad_rows(features))
 
-    @cached_property
-    def _inputs(self) -> Tensor:
-        shape = (self.encoder.n_members, self.n_rows, self.encoder.width)
-        inputs = torch.empty(shape, dtype=torch.float32, device=self.home)
-        for member, table in enumerate(inputs):
-            for rows in row_chunks(self.n_rows, self.backend.device):
-                table[rows] = self._expand(rows, member)[: rows.stop - rows.start]
-        return inputs
-
-    @cached_property
-    def _fitting_inputs(self) -> Tensor:
-        return self._inputs.flatten(0, 1).to(self.backend.fitting_dtype)
+    def _table(self, member: int, dtype: torch.dtype) -> Tensor | None:
+        """The inputs of a member's team, of shape (members, rows, inputs), if there is room."""
+        first = member - member % self._team_size
+        shape = (self._team_size, self.n_rows, len(self.encoder.expansions[first].gain))
+        if (first, dtype) not in self._tables and (
+            size := math.prod(shape) * dtype.itemsize
+        ) <= self._spare_bytes:
+            inputs = torch.empty(shape, dtype=dtype, device=self.home)
+            for each, table in enumerate(inputs, first):
+                for rows in row_chunks(self.n_rows, self.backend.device):
+                    table[rows] = self._expand(rows, each)[: rows.stop - rows.start]
+            self._tables[first, dtype], self._spare_bytes = inputs, self._spare_bytes - size
+        return self._tables.get((first, dtype))

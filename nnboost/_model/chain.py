@@ -57,7 +57,9 @@ class Step(Record):
     def stage(self, networks: Perceptrons | None = None) -> Stage:
         """The step ready to run. Give its network's dense form if that is at hand."""
         networks = networks or self.network.dense()
-        return Stage(networks, self.gain.reshape(1, 1, -1), self.keep, self.limit, self.is_stacked)
+        xp, n_heads = namespace(self.gain), len(self.network.scale)
+        gain = xp.tile(self.gain / n_heads, (n_heads, 1, 1))
+        return Stage(networks, gain, self.keep, self.limit, self.is_stacked)
 
     def as_of(self, n_rounds: int) -> "Step":
         if self.revised <= n_rounds:
@@ -102,7 +104,8 @@ class Chain(Member):
         stages = []
         for _, group in groupby(self.steps, _kind):
             alike = list(group)
-            size = 1 if alike[0].is_stacked or alike[0].limit else most_at_once
+            size = most_at_once // len(alike[0].network.scale)
+            size = 1 if alike[0].is_stacked or alike[0].limit else max(size, 1)
             stages += [_merged(alike[i : i + size]) for i in range(0, len(alike), size)]
         return ChainFunction(tuple(stages))
 

@@ -1,4 +1,4 @@
-"""The model of all three methods: a starting score plus the mean of some members."""
+"""The model of all three methods: a starting score plus a mixture of some members."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,15 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._data.columns import Columns
-from nnboost._encoding.cells import MatrixCells, TableCells
+from nnboost._encoding.cells import CHUNK_ROWS, MatrixCells, TableCells
 from nnboost._encoding.encoder import Encoder, read_features
-from nnboost._encoding.features import CHUNK_ROWS
-from nnboost._utils.arrays import Array, Doubles, chunks, namespace, pad_rows, to_device, to_numpy
+from nnboost._model.mixture import Mixture
+from nnboost._utils.arrays import (
+    FEW_ROWS,
+    Array,
+    Doubles,
+    chunks,
+    namespace,
+    pad_rows,
+    to_device,
+    to_numpy,
+)
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.records import Record
 
-#: Up to this many rows, calls cost more than arithmetic, so all of a member's networks run at once.
-_FEW_ROWS = 32
 #: Rows and networks at a time: few enough for a CPU's cache, many enough to keep a GPU busy.
 _CPU_BATCH, _GPU_BATCH = (256, 3), (1 << 15, 8)
 
@@ -45,7 +52,7 @@ class Member(Record, ABC):
 
     @abstractmethod
     def function(self, most_at_once: int) -> MemberFunction:
-        """The form that runs, with up to this many rounds' networks in one product."""
+        """The form that runs, with up to this many networks in one product."""
 
 
 class EnsembleFunction(Record):
@@ -54,18 +61,21 @@ class EnsembleFunction(Record):
     start: Doubles
     encoder: Encoder
     members: tuple[MemberFunction, ...]
+    weights: tuple[float, ...]
 
     def __call__(self, matrix: Array) -> Array:
         """Raw scores of a float64 matrix of all columns, with categories as codes."""
         return self.start + self.mean(read_features(self.encoder.blocks, MatrixCells(matrix)))
 
     def mean(self, features: Array) -> Array:
-        """The members' mean score."""
+        """The members' scores, weighted and summed."""
         xp, shape = namespace(features), (features.shape[0], len(self.start))
         total = xp.zeros(shape, dtype=self.start.dtype, device=features.device)
-        for member, expansion in zip(self.members, self.encoder.expansions, strict=True):
-            total = total + member(expansion.transform(features))
-        return total / len(self.members)
+        for member, weight, expansion in zip(
+            self.members, self.weights, self.encoder.expansions, strict=True
+        ):
+            total = total + weight * member(expansion.transform(features))
+        return total
 
     def representation(self, features: Array) -> Array:
         """Every tower's φ, side by side."""
@@ -85,6 +95,29 @@ class Ensemble(Record):
     #: Stands for the data and parameters of the latest rounds, which began after `course_start`.
     course: str = ""
     course_start: int = 0
+    #: The last is in use. Without any, the members are one team, and the score is their mean.
+    mixtures: tuple[Mixture, ...] = ()
+
+    @property
+    def mixture(self) -> Mixture:
+        return self.mixtures[-1] if self.mixtures else Mixture.even(1, 1, self.n_outputs)
+
+    @property
+    def team_size(self) -> int:
+        return len(self.members) // len(self.mixture.weights)
+
+    def team(self, index: int) -> range:
+        """The places of a team's members."""
+        return range(index * self.team_size, (index + 1) * self.team_size)
+
+    @property
+    def weights(self) -> list[float]:
+        """Each member's."""
+        return [w / self.team_size for w in self.mixture.weights.repeat(self.team_size).tolist()]
+
+    @cached_property
+    def intercept(self) -> Doubles:
+        return self.start + self.mixture.shift
 
     @property
     def n_outputs(self) -> int:
@@ -95,7 +128,7 @@ class Ensemble(Record):
         if self.encoder is None:
             return np.tile(self.start, (columns.n_rows, 1))
         scores = self.apply(EnsembleFunction.mean, self.n_outputs, columns, hardware)
-        scores += self.start
+        scores += self.intercept
         return scores
 
     def apply(
@@ -108,12 +141,16 @@ class Ensemble(Record):
         """The results, of shape (rows, width), of a method that takes features."""
         is_cpu = hardware.device == "cpu"
         size, most_at_once = _CPU_BATCH if is_cpu else _GPU_BATCH
-        on_host = self.function(self.n_rounds if columns.n_rows <= _FEW_ROWS else most_at_once)
+        # For a few rows, calls cost more than arithmetic, so a member's networks run at once.
+        is_few = columns.n_rows <= FEW_ROWS
+        on_host = self.function(1 << 10 if is_few else most_at_once)
         function = on_host if is_cpu else on_host.on(hardware.device)
         results = np.empty((columns.n_rows, width))
 
         def run(part: tuple[NDArray[np.float32], NDArray[np.float64]]) -> None:
-            features, out = pad_rows(part[0]), part[1]
+            features, out = part[0] if is_few else pad_rows(part[0]), part[1]
+            if is_cpu and on_host.encoder.directions:  # float32's rounding could make a rise a fall
+                features = features.astype(np.float64)
             found = method(function, features if is_cpu else to_device(features, hardware.device))
             out[:] = to_numpy(found)[: len(out)]
 
@@ -131,16 +168,22 @@ class Ensemble(Record):
         if n_rounds <= 0:
             return type(self)(self.start)
         members = tuple(member.cut(n_rounds) for member in self.members)
-        course_start = min(self.course_start, n_rounds)
-        return replace(self, members=members, n_rounds=n_rounds, course_start=course_start)
+        mixtures = tuple(each for each in self.mixtures if each.added <= n_rounds)
+        cut = replace(self, members=members, mixtures=mixtures, n_rounds=n_rounds)
+        return replace(cut, course_start=min(self.course_start, n_rounds))
 
     @cached_property
     def function(self) -> Callable[[int], EnsembleFunction]:
-        """Gives the form that runs, with up to this many rounds' networks in one product."""
-        start, encoder, members = self.start, self.encoder, self.members
-        assert encoder is not None
+        """Gives the form that runs, with up to this many networks in one product."""
+        assert self.encoder is not None
+        used = np.flatnonzero(self.weights).tolist() or [0]
+        members, weights = [self.members[i] for i in used], tuple(self.weights[i] for i in used)
+        expansions = tuple(self.encoder.expansions[i] for i in used)
+        start, encoder = self.intercept, replace(self.encoder, expansions=expansions)
         return cache(
-            lambda n: EnsembleFunction(start, encoder, tuple(m.function(n) for m in members))
+            lambda n: EnsembleFunction(
+                start, encoder, tuple(member.function(n) for member in members), weights
+            )
         )
 
     def is_sound(self) -> bool:
@@ -148,6 +191,10 @@ class Ensemble(Record):
         return (
             self.start.ndim == 1
             and len(self.members) == (self.encoder.n_members if self.encoder else 0)
+            and all(each.shift.shape == self.start.shape for each in self.mixtures)
+            and all(
+                len(self.members) == len(each.weights) * self.team_size for each in self.mixtures
+            )
             and min(self.course_start, last_change) >= 0
             and max(self.course_start, last_change) <= self.n_rounds
         )

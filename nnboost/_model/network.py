@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from nnboost._utils.arrays import Array, Floats, Halves, floats, silu
+from nnboost._utils.arrays import Array, Floats, Halves, floats, namespace, product, silu
 from nnboost._utils.records import Record
 
 ACTIVATIONS = ("silu", "relu")
@@ -15,7 +15,7 @@ LayerFunction = Callable[[Array, Array, Array, str | None], Array]
 
 
 def plain_layer(inputs: Array, weight: Array, bias: Array, activation: str | None) -> Array:
-    sums = inputs @ weight
+    sums = product(inputs, weight)
     sums += bias
     if activation != "silu":
         return sums if activation is None else sums.clip(min=0)
@@ -44,11 +44,15 @@ class Perceptrons(Record):
 
 
 class Network(Record):
-    """A perceptron with a learned scale on each input, kept in half precision."""
+    """A perceptron with a learned scale on each input, kept in half precision.
 
-    scale: Halves  # (1, inputs, 1)
-    weights: tuple[Halves, ...]  # each (1, in, out)
-    biases: tuple[Halves, ...]  # each (1, 1, out)
+    It may have several heads, whose mean is its output. An array whose first axis has length 1 is
+    shared between them.
+    """
+
+    scale: Halves  # (heads, inputs, 1)
+    weights: tuple[Halves, ...]  # each (1 or heads, in, out)
+    biases: tuple[Halves, ...]  # each (1 or heads, 1, out)
     activation: str
 
     @property
@@ -69,11 +73,11 @@ class Network(Record):
         return self.map(lambda _: next(remaining))
 
     def dense(self) -> Perceptrons:
-        """The float32 form that runs, with the scales folded into the first layer."""
-        net = self.map(floats)
-        return Perceptrons(
-            (net.weights[0] * net.scale, *net.weights[1:]), net.biases, net.activation
-        )
+        """The float32 form that runs, a network for each head with its scales folded in."""
+        xp, n_heads = namespace(self.scale), len(self.scale)
+        net = self.map(lambda each: xp.broadcast_to(floats(each), (n_heads, *each.shape[1:])))
+        weights = (net.weights[0] * net.scale, *net.weights[1:])
+        return Perceptrons(weights, net.biases, net.activation)
 
     def is_finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.arrays)

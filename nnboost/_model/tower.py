@@ -5,7 +5,7 @@ from typing import Self
 
 from nnboost._model.ensemble import Member, MemberFunction
 from nnboost._model.network import Network, Perceptrons
-from nnboost._utils.arrays import Array, Doubles, Floats, namespace, widened
+from nnboost._utils.arrays import Array, Doubles, Floats, namespace, product, widened
 from nnboost._utils.records import Record
 
 
@@ -95,6 +95,6 @@ class Tower(Member):
 
 def moved(representation: Array, embedded: Array, matrix: Array) -> Array:
     """φ after a layer, given ι(φ). A product over one output is quicker as a broadcast."""
-    move = embedded * matrix if matrix.shape[0] == 1 else embedded @ matrix
+    move = embedded * matrix if matrix.shape[0] == 1 else product(embedded, matrix)
     move += representation
     return move

@@ -1,6 +1,6 @@
 """The one table of parameters, and the way from a user's dict to checked values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ _MAIN_NAME = {
 def parse(params: Mapping[str, Any], feature_names: Sequence[str] | None = None) -> Params:
     """Check a user's parameters. Those that do nothing are left to `warn_about_unused`.
 
-    Monotone constraints can be matched to columns only once `feature_names` is known.
+    Constraints can be matched to columns only once `feature_names` is known.
     """
     if not isinstance(params, Mapping):
         raise TypeError(f"params must be a dict, not {type(params).__name__}")
@@ -45,6 +45,8 @@ def parse(params: Mapping[str, Any], feature_names: Sequence[str] | None = None)
     values = {name: _plain(params[spelling]) for name, spelling in spelled.items()}
     if isinstance(values.get("monotone_constraints"), Mapping):
         values["monotone_constraints"] = _by_position(values["monotone_constraints"], feature_names)
+    if isinstance(groups := values.get("interaction_constraints"), list):
+        values["interaction_constraints"] = [_positions(each, feature_names) for each in groups]
     if str(values.get("objective")).strip().lower() == "reg:pseudohubererror":
         values.setdefault("alpha", 1.0)  # XGBoost's default for huber_slope
     try:
@@ -56,6 +58,11 @@ def parse(params: Mapping[str, Any], feature_names: Sequence[str] | None = None)
     if feature_names is not None and directions and len(directions) != len(feature_names):
         raise NNBoostError(
             f"monotone_constraints has {len(directions)} entries for {len(feature_names)} columns"
+        )
+    last = max((max(group) for group in parsed.interaction_constraints), default=-1)
+    if feature_names is not None and last >= len(feature_names):
+        raise NNBoostError(
+            f"interaction_constraints names column {last}, but there are only {len(feature_names)}"
         )
     return parsed.model_copy(
         update={
@@ -174,11 +181,24 @@ def _plain(value: Any) -> Any:
 def _by_position(directions: Mapping[str, Any], names: Sequence[str] | None) -> list[Any]:
     if names is None:
         return [_plain(direction) for direction in directions.values()]
-    for name in directions.keys() - set(names):
-        raise NNBoostError(
-            f"monotone_constraints names {name!r}, which is not a column{nearest(str(name), names)}"
-        )
+    _require_columns("monotone_constraints", directions, names)
     return [_plain(directions.get(name, 0)) for name in names]
+
+
+def _positions(group: Any, names: Sequence[str] | None) -> Any:
+    """A group of columns by position. Until the names are known, a name stands for the first."""
+    if not isinstance(group, list | set | frozenset):
+        return group
+    if names is not None:
+        _require_columns("interaction_constraints", [c for c in group if isinstance(c, str)], names)
+    return [(names.index(c) if names else 0) if isinstance(c, str) else c for c in group]
+
+
+def _require_columns(parameter: str, given: Iterable[str], names: Sequence[str]) -> None:
+    for name in set(given) - set(names):
+        raise NNBoostError(
+            f"{parameter} names {name!r}, which is not a column{nearest(str(name), names)}"
+        )
 
 
 def _explain(error: ValidationError, params: Mapping[str, Any], spelled: dict[str, str]) -> str:

@@ -1,8 +1,10 @@
 """Parameters of the run as a whole, and of how a Dataset is read."""
 
+import re
+from collections.abc import Sized
 from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import NonNegativeInt, field_validator, model_validator
 
 from nnboost._params.row import Section, row
 
@@ -63,8 +65,10 @@ class GeneralParams(Section):
         "Only `gbnn` honours them; other methods refuse them.",
         aliases="mc monotone_constraint monotonic_cst",
     )
-    interaction_constraints: None = row(
-        None, "Refused: every network reads all of its columns together."
+    interaction_constraints: tuple[tuple[NonNegativeInt, ...], ...] = row(
+        (),
+        "Lists of columns, by position or name. The raw score is a sum of one function of each "
+        "list, and a column that is in none is not used. Only `gbnn` honours them.",
     )
     distributed: bool = row(
         False, "Train one model on the rows of every rank of the `torch.distributed` group."
@@ -95,16 +99,20 @@ class GeneralParams(Section):
 
     @field_validator("interaction_constraints", mode="before")
     @classmethod
-    def _refuse_interactions(cls, value: Any) -> None:
-        if value not in (None, "", "[]", [], ()):
-            raise ValueError("nnboost cannot honour it, since a network mixes all of its columns")
+    def _split_groups(cls, value: Any) -> Any:
+        if isinstance(value, str):  # LightGBM's "[0,1],[2]"
+            value = (
+                [group.replace(",", " ").split() for group in re.findall(r"\[([^][]*)]", value)]
+                or value
+                or ()
+            )
+        return value and [group for group in value if not isinstance(group, Sized) or len(group)]
 
     @model_validator(mode="after")
-    def _refuse_unhonoured_directions(self) -> Self:
-        if any(self.monotone_constraints) and self.boosting != "gbnn":
-            raise ValueError(
-                f"boosting={self.boosting!r} cannot honour monotone_constraints; 'gbnn' can"
-            )
+    def _refuse_unhonoured_constraints(self) -> Self:
+        for name in ("monotone_constraints", "interaction_constraints"):
+            if any(getattr(self, name)) and self.boosting != "gbnn":
+                raise ValueError(f"boosting={self.boosting!r} cannot honour {name}; 'gbnn' can")
         return self
 
 

@@ -12,8 +12,8 @@ class LearningParams(Section):
 
     learning_rate: float = row(
         0.1,
-        "How cautious each round is. A network's full step is about the square root of it, so "
-        "values chosen for trees train well; smaller ones take more rounds.",
+        "How cautious each round is. A network's full step is a root of it, so values chosen "
+        "for trees train well.",
         aliases="shrinkage_rate eta",
         gt=0,
     )
@@ -22,7 +22,7 @@ class LearningParams(Section):
         "Trades time for accuracy. With the table's shape, it decides the rows that default to "
         "`None`.",
     )
-    num_members: int | None = row(None, "Boosting chains that are averaged.", ge=1, le=64)
+    num_members: int | None = row(None, "Boosting chains that are mixed.", ge=1, le=64)
     hidden_size: int | None = row(None, "Units in each hidden layer.", ge=1)
     num_layers: int | None = row(None, "Hidden layers in each network.", ge=1, le=16)
     encoding: Literal["full", "plain"] = row(
@@ -43,13 +43,14 @@ class LearningParams(Section):
         None, "The share of encoded inputs that each step drops.", ge=0, lt=1
     )
     epochs_per_round: float | None = row(
-        None, "Passes over the training rows in a round.", gt=0, le=10_000
+        None, "Passes over the training rows in every round.", gt=0, le=10_000
     )
     batch_size: int | None = row(None, "Rows in each step.", ge=1)
-    holdout: Literal["random", "blocks", "none"] = row(
-        "random",
-        "The eighth of the training rows on which each member chooses its steps. Use `blocks`, "
-        "which are contiguous, for grouped or time-ordered rows; `none` takes every step in full.",
+    holdout: Literal["auto", "random", "blocks", "none"] = row(
+        "auto",
+        "The eighth of the training rows that each member leaves out, to judge steps by. `auto` "
+        "keeps copies, runs of one entity and periods of a date order together. `blocks` are "
+        "contiguous, and `none` takes every step in full.",
     )
     bagging_fraction: float = row(
         1.0,

@@ -1,6 +1,6 @@
 """A model in training: its trainer, and the sets on which it is measured."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nnboost._boosting.additive.trainer import AdditiveTrainer
+from nnboost._boosting.additive.gbnn import GBNNTrainer
+from nnboost._boosting.additive.grownet import GrowNetTrainer
 from nnboost._boosting.capacity import require_room_for_classes
 from nnboost._boosting.resfgb.trainer import ResFGBTrainer
 from nnboost._boosting.rows import TrainingRows
 from nnboost._boosting.score_cache import ScoreCache
+from nnboost._boosting.trainer import Trainer
 from nnboost._data.schema import Schema
 from nnboost._data.translation import is_same, shared_schema
 from nnboost._learners.backend import Backend
@@ -37,12 +39,18 @@ from nnboost.dataset import Dataset, as_dataset
 from nnboost.errors import NNBoostError
 from nnboost_adapters.tree_models import TreeModel
 
+_TRAINERS: dict[str, Callable[..., Trainer]] = {
+    "gbnn": GBNNTrainer,
+    "grownet": GrowNetTrainer,
+    "resfgb": ResFGBTrainer,
+}
 #: What cannot change between the rounds of one booster.
 _FIXED_PARAMS = (
     "boosting",
     "num_class",
     "encoding",
     "monotone_constraints",
+    "interaction_constraints",
     "distributed",
     "device",
 )
@@ -297,7 +305,7 @@ class TrainingState:
             offset_is_fitted=follows_a_fit,
             holdout_group=rows.dataset.holdout_group,
         )
-        kind = ResFGBTrainer if self.params.boosting == "resfgb" else AdditiveTrainer
+        kind = _TRAINERS[self.params.boosting]
         model = old.model if old and isinstance(old.model, Ensemble) else None
         self._trainer = kind(training_rows, self._objective, self.backend, model)
         new = Term(self.params.boosting, self._trainer.model, first_round=whole.n_rounds)

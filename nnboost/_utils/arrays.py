@@ -18,6 +18,8 @@ Indices = Annotated[Array, np.int64]
 #: Rows are padded to a multiple of this. A matrix product treats leftover rows with other code,
 #: and a row's score would then depend, in its last digits, on its place in the batch.
 ROW_MULTIPLE = 4
+#: Some BLAS kernels mind the place even then. Up to this many rows are multiplied one by one.
+FEW_ROWS = 32
 _CHUNK_VALUES = 1 << 21
 
 
@@ -49,6 +51,13 @@ def floats(array: Array) -> Array:
 def squeezed(scores: Array) -> Array:
     """LightGBM's shape for predictions: one output has no second axis."""
     return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+def product(rows: Array, matrix: Array) -> Array:
+    """`rows @ matrix`."""
+    if isinstance(rows, np.ndarray) and 1 < rows.shape[-2] <= FEW_ROWS:
+        return (rows[..., None, :] @ matrix[..., None, :, :])[..., 0, :]
+    return rows @ matrix
 
 
 def take_columns(table: Array, columns: Array) -> Array:

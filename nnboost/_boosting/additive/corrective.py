@@ -12,7 +12,7 @@ from torch import Tensor
 from nnboost._boosting.additive.cache import ChainCache, ChainState
 from nnboost._boosting.fitter import LearnerFitter
 from nnboost._boosting.newton import Derivatives
-from nnboost._boosting.rows import PreparedRows
+from nnboost._boosting.prepared import PreparedRows
 from nnboost._boosting.sample import Holdout
 from nnboost._learners.fast_paths import BETAS
 from nnboost._learners.fitting import Schedule

@@ -1,6 +1,6 @@
-"""One round: fit a network for each member, choose its step, and perhaps correct its chain."""
+"""Fitting a network for each of some chains. What becomes of it is the method's choice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from nnboost._boosting import sampling
-from nnboost._boosting.additive.cache import ChainCache, ChainState, advanced
-from nnboost._boosting.additive.corrective import Correction
-from nnboost._boosting.fitter import DIVERGED_ERROR, STEP_SHARES, LearnerFitter
+from nnboost._boosting.additive.cache import ChainCache, ChainState
+from nnboost._boosting.config import RoundConfig
+from nnboost._boosting.fitter import DIVERGED_ERROR, LearnerFitter
 from nnboost._boosting.newton import Derivatives, step_over_score, write_targets
-from nnboost._boosting.rows import PreparedRows
-from nnboost._boosting.sample import Holdout, Sample
+from nnboost._boosting.prepared import PreparedRows
+from nnboost._boosting.sample import Sample
 from nnboost._learners.fitting import FitTargets, take
 from nnboost._model.chain import Chain, Step, stack_features
 from nnboost._model.network import Network
@@ -25,7 +25,7 @@ _RELEARNED_PER_STEP = 0.6
 
 
 @dataclass(frozen=True, eq=False)
-class _Start:
+class Start:
     """One member at the start of a round."""
 
     member: int
@@ -34,9 +34,39 @@ class _Start:
     #: The size of each output's target.
     unit: Tensor
     relearned: float
-    holdout: Holdout | None
-    #: Kept only for a corrective step.
+    #: Kept only for GrowNet's choice of step and its corrective step.
     derivatives: Derivatives | None
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """A member's new network, and what it makes of every training row."""
+
+    start: Start
+    network: Network
+    outputs: Tensor
+    hidden: Tensor | None
+    #: A larger step than this would raise the loss of the rows that the network was fitted to.
+    largest_size: float
+    config: RoundConfig
+    round_number: int
+
+    def step(self, share: float) -> Step:
+        config, number, size = self.config, self.round_number, share * self.config.shrinkage
+        gain, keep = size * self.start.unit.numpy(), 1 - size * self.start.relearned
+        return Step(
+            self.network, gain, keep, number, number, config.limit, config.is_stacked, share
+        )
+
+    def taken(self, share: float) -> ChainState | None:
+        """The chain after this share of the full step, or None if it stays as it was."""
+        size = share * self.config.shrinkage
+        if size > max(self.largest_size, 1) and not self.config.limit:
+            logs.warn(
+                "A step diverged, and its round was discarded. Try a learning_rate of 1 or less"
+            )
+            return None
+        return self.start.state.then(self.step(share), self.outputs, self.hidden) if share else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +76,8 @@ class AdditiveRound:
     fitter: LearnerFitter
     objective: Objective
 
-    def run(self, chains: dict[int, Chain], shared: Derivatives | None) -> dict[int, Chain]:
-        """The learning members' chains after this round."""
+    def propose(self, chains: dict[int, Chain], shared: Derivatives | None) -> Iterator[Proposal]:
+        """A proposal for each member whose new network is of any use."""
         shape = (2, len(chains), *self.rows.base.shape)
         weight, target = torch.empty(shape, dtype=torch.float32, device=self.rows.inputs.home)
         starts = [
@@ -59,49 +89,35 @@ class AdditiveRound:
         }
         seen = [start.seen for start in starts]
         targets = FitTargets(partial(self._inputs, starts), weight, target, seen)
-        grown = {}
         for i, network in enumerate(self.fitter.fit(previous, targets)):
-            start = starts.pop(0)  # so that its old scores can be freed
-            if (state := self._step(start, network, weight[i], target[i])) is None:
-                continue
-            member, cache = start.member, self.caches[start.member]
-            if start.derivatives is not None:
-                known = (self.objective, start.derivatives, start.unit, start.seen)
-                correction = Correction(self.rows, member, self.fitter, *known)
-                state = correction.apply(state, cache, start.holdout)
-            grown[member] = replace(chains[member], steps=state.steps)
-            cache.follow(grown[member], state)
-        return chains | grown
+            # Each start is let go, so that its old scores can be freed.
+            if proposal := self._proposal(starts.pop(0), network, weight[i], target[i]):
+                yield proposal
 
     def _begin(
         self, member: int, chain: Chain, shared: Derivatives | None, weight: Tensor, target: Tensor
-    ) -> _Start:
+    ) -> Start:
         rows, params, peers = self.rows, self.fitter.params, self.fitter.backend.peers
         state, number = self.caches[member].follow(chain), self.fitter.round_number
         now = shared or Derivatives.at(rows.base + state.scores, rows.targets, self.objective)
         is_seen = sampling.bag(rows.targets, params, number - 1, member, peers.rank)
-        is_seen &= rows.may_learn_from(member)
+        is_seen &= ~rows.holdouts.of(member) & (rows.targets.weight > 0).numpy(force=True)
         share = self.fitter.config.relearned
         if params.relearn_fraction is None and share:
             # Relearning brings its own errors, which must stay below what is left to learn.
             share = min(share, _RELEARNED_PER_STEP * step_over_score(now, state.scores, peers))
-        mask, holdout, taught = torch.from_numpy(is_seen).to(rows.base.device), None, now
-        if rows.holdouts.exist:
-            held = Sample.of(
-                rows.holdouts.is_held[member], now, rows.targets, self.objective, peers
-            )
-            holdout = Holdout(held, rows.base[held.rows])
-            if self.objective.needs_calibration:
-                taught = _calibrated(now, rows.targets.weight, mask, held)
+        mask, taught = torch.from_numpy(is_seen).to(rows.base.device), now
+        if rows.holdouts.exist and self.objective.needs_calibration:
+            held = Sample.of(rows.holdouts.of(member), now, rows.targets, self.objective, peers)
+            taught = _calibrated(now, rows.targets.weight, mask, held)
         relearned = (share, state.scores)
         unit = write_targets(
             taught, relearned, rows.targets.weight, mask, params, peers, weight, target
         )
-        interval = params.corrective_interval if params.boosting == "grownet" else 0
-        kept = now if interval and number % interval == 0 else None
-        return _Start(member, state, np.flatnonzero(is_seen), unit.cpu(), share, holdout, kept)
+        kept = now if params.boosting == "grownet" else None
+        return Start(member, state, np.flatnonzero(is_seen), unit.cpu(), share, kept)
 
-    def _inputs(self, starts: list[_Start], rows: Tensor) -> Tensor:
+    def _inputs(self, starts: list[Start], rows: Tensor) -> Tensor:
         inputs = self.rows.inputs.batches([start.member for start in starts], rows)
         if not self.fitter.config.is_stacked:
             return inputs
@@ -111,23 +127,17 @@ class AdditiveRound:
             joined.append(stack_features(inputs[:, i], hidden, self.fitter.widths[0]))
         return torch.stack(joined, 1)
 
-    def _step(
-        self, start: _Start, network: Network, weight: Tensor, target: Tensor
-    ) -> ChainState | None:
-        """The member's chain with the new network at its best step, or None for no step."""
-        config, old, number = self.fitter.config, start.state, self.fitter.round_number
+    def _proposal(
+        self, start: Start, network: Network, weight: Tensor, target: Tensor
+    ) -> Proposal | None:
+        config, number = self.fitter.config, self.fitter.round_number
         if not start.unit.any():
             return None
-
-        def step_of(share: float) -> Step:
-            size = share * config.shrinkage
-            gain, keep = size * start.unit.numpy(), 1 - size * start.relearned
-            return Step(network, gain, keep, number, number, config.limit, config.is_stacked, share)
-
         if not (network.is_finite() and start.unit.isfinite().all()):
             self.fitter.warn_of_divergence()
             return None
-        outputs, hidden = self.caches[start.member].evaluate(step_of(1.0), old)
+        bare = Step(network, start.unit.numpy(), 1.0, number, number, None, config.is_stacked)
+        outputs, hidden = self.caches[start.member].evaluate(bare, start.state)
         sums = [(weight * outputs).mul_(outputs).sum(), (target * outputs).sum(), weight.sum()]
         curvature, slope, total_weight = self.fitter.backend.peers.total(torch.stack(sums)).tolist()
         if not curvature - 2 * slope <= DIVERGED_ERROR * total_weight:
@@ -135,22 +145,7 @@ class AdditiveRound:
             return None
         if curvature == 0:  # the network is still zero on every row
             return None
-
-        step: Step | None = step_of(1.0)
-        if start.holdout:
-            # A chain's first network always counts, so that no model stays untrained by chance.
-            choices = [None] * bool(old.steps) + [step_of(share) for share in STEP_SHARES]
-            held = start.holdout.sample.rows
-            scores, moves = old.scores[held], outputs[held.to(outputs.device)]
-            candidates = [advanced(each, scores, moves) if each else scores for each in choices]
-            step = choices[start.holdout.best(candidates)]
-        size = step.share * config.shrinkage if step else 0.0
-        if size > 1 and size * curvature > 2 * slope and not config.limit:
-            logs.warn(
-                "A step diverged, and its round was discarded. Try a learning_rate of 1 or less"
-            )
-            return None
-        return old.then(step, outputs, hidden) if step else None
+        return Proposal(start, network, outputs, hidden, 2 * slope / curvature, config, number)
 
 
 def _calibrated(now: Derivatives, row_weight: Tensor, is_seen: Tensor, held: Sample) -> Derivatives:

@@ -11,13 +11,13 @@ from torch import Tensor
 from nnboost._boosting import sampling
 from nnboost._boosting.fitter import LearnerFitter
 from nnboost._boosting.newton import DAMPING, Derivatives
+from nnboost._boosting.prepared import PreparedRows
 from nnboost._boosting.resfgb.config import ResFGBConfig
 from nnboost._boosting.resfgb.member import LayerTargets, TowerBuilder
 from nnboost._boosting.resfgb.representation import Representation
 from nnboost._boosting.resfgb.units import measure_units, resting_weight
-from nnboost._boosting.rows import PreparedRows
 from nnboost._boosting.sample import Sample
-from nnboost._boosting.trainer import Trainer, learning_members
+from nnboost._boosting.trainer import Trainer
 from nnboost._encoding.encoder import Encoder
 from nnboost._learners.fitting import FitTargets, take
 from nnboost._model.ensemble import Ensemble
@@ -46,14 +46,11 @@ class ResFGBTrainer(Trainer):
         params: Params,
         config: ResFGBConfig,
         objective: Objective,
-    ) -> tuple[Tower, ...]:
+    ) -> Ensemble:
         towers: list[Any] = list(model.members)
-        widths, encoder = (
-            (towers[0].width, *config.hidden_widths, model.n_outputs),
-            rows.inputs.encoder,
-        )
-        fitter = LearnerFitter(encoder, widths, model.n_rounds + 1, params, config, self._backend)
-        indices, peers = learning_members(model, config), self._backend.peers
+        widths = (towers[0].width, *config.hidden_widths, model.n_outputs)
+        fitter = LearnerFitter(rows, widths, model.n_rounds + 1, params, config, self._backend)
+        indices, peers = self._learning(model, config), self._backend.peers
 
         def begin(index: int) -> TowerBuilder:
             scores = self._caches[index].scores(towers[index]).add_(rows.base)
@@ -65,7 +62,7 @@ class ResFGBTrainer(Trainer):
             sample = partial(
                 Sample.of, origin=now, targets=rows.targets, objective=objective, peers=peers
             )
-            is_held = rows.holdouts.is_held[index]
+            is_held = rows.holdouts.of(index)
             is_seen = ~is_held & sampling.bag(
                 rows.targets, params, model.n_rounds, index, peers.rank
             )
@@ -94,7 +91,7 @@ class ResFGBTrainer(Trainer):
                 "The first round added no layer, so the model is at most linear. The label may "
                 "be constant, the penalties too strong, or a rate too high"
             )
-        return tuple(towers)
+        return replace(model, members=tuple(towers))
 
     def _fit_targets(
         self, rows: PreparedRows, builders: list[TowerBuilder], targets: list[LayerTargets]

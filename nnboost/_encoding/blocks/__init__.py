@@ -1,22 +1,29 @@
 """The blocks. A new kind of input is a file here, and a name in one of these two lists."""
 
 from nnboost._encoding.block import FeatureBlock, InputBlock
-from nnboost._encoding.blocks.calendar import Calendar
+from nnboost._encoding.blocks.calendar import Calendar, Trend
+from nnboost._encoding.blocks.level_effects import LevelEffects
 from nnboost._encoding.blocks.level_means import LevelMeans
 from nnboost._encoding.blocks.levels import Codes, OneHot
 from nnboost._encoding.blocks.linear_score import LinearScore
 from nnboost._encoding.blocks.missing_flags import MissingFlags
 from nnboost._encoding.blocks.ramps import Ramps, Steps
 from nnboost._encoding.blocks.scaled import Scaled, Smooth
+from nnboost._encoding.blocks.text import Text
+from nnboost._encoding.blocks.vectors import Vectors
 from nnboost._encoding.blocks.waves import Waves
 
 #: Those that give numbers come first, and the supervised ones last.
 FEATURE_BLOCKS: tuple[type[FeatureBlock], ...] = (
     Scaled,
     Calendar,
+    Trend,
     MissingFlags,
     Codes,
     LevelMeans,
     LinearScore,
+    LevelEffects,
+    Text,
+    Vectors,
 )
 INPUT_BLOCKS: tuple[type[InputBlock], ...] = (Smooth, Ramps, Steps, OneHot, Waves)

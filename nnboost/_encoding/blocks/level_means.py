@@ -17,27 +17,27 @@ from nnboost._utils.peers import Peers
 #: A level's mean is drawn towards the overall one as if by this many rows.
 PRIOR_ROWS = 20.0
 #: A category with fewer levels than this is served by its one-hot inputs alone.
-_MIN_LEVELS = 4
+MIN_LEVELS = 4
 
 
 class LevelMeans(SupervisedBlock):
-    """Each level's smoothed mean target. Every member has its own, made without its holdout."""
+    """Each level's smoothed mean target. There is one for each holdout, made without it."""
 
     n_levels: Indices
     #: The row of `table` for each column's first level. The row before is for a missing one.
     starts: Indices
-    #: (levels of all the columns, members × components)
+    #: (levels of all the columns, holdouts × components)
     table: Floats
 
     @classmethod
-    def fit(cls, data: TrainingTable) -> Self | None:
+    def fit(cls, data: TrainingTable) -> list[Self]:
         layout, target = data.table.layout, data.target
         n_levels = np.array(layout.n_levels, np.int64)
-        is_read = n_levels >= _MIN_LEVELS
+        is_read = n_levels >= MIN_LEVELS
         if not is_read.any():
-            return None
+            return []
         table = np.zeros((0, len(target.is_held) * target.n_components), np.float32)
-        return cls.of(np.array(layout.categorical)[is_read], n_levels[is_read], table)
+        return [cls.of(np.array(layout.categorical)[is_read], n_levels[is_read], table)]
 
     @classmethod
     def of(cls, columns: Positions, n_levels: Positions, table: NDArray[np.float32]) -> Self:
@@ -70,9 +70,9 @@ class LevelMeans(SupervisedBlock):
     def origins(self) -> Positions:
         return self.columns.repeat(self.table.shape[1])
 
-    def owners(self, n_members: int) -> Positions:
+    def owners(self, team_size: int) -> Positions:
         return np.tile(
-            np.arange(n_members).repeat(self.table.shape[1] // n_members), len(self.starts)
+            np.arange(team_size).repeat(self.table.shape[1] // team_size), len(self.starts)
         )
 
     def is_sound(self) -> bool:

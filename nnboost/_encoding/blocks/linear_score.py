@@ -31,12 +31,12 @@ class LinearScore(SupervisedBlock):
     coefficients: Floats
 
     @classmethod
-    def fit(cls, data: TrainingTable) -> Self | None:
+    def fit(cls, data: TrainingTable) -> list[Self]:
         rest = np.setdiff1d(data.table.layout.numeric_positions, data.direct, assume_unique=True)
         if len(rest) == 0:
-            return None
+            return []
         block = cls.unfitted(data.table, rest, data.target.n_components, data.peers)
-        return block if len(block.columns) else None
+        return [block] if len(block.columns) else []
 
     @classmethod
     def unfitted(cls, table: Columns, columns: Positions, width: int, peers: Peers) -> Self:
@@ -56,9 +56,9 @@ class LinearScore(SupervisedBlock):
         design = [block.astype(np.float32) for _, block in self.design(table, slice(None))]
         if sparse.issparse(design[0]):
             design = [sparse.vstack(design, "csr")]
-        coefficients, scores = cross_fit_ridge(design, target, peers)
+        ridge = cross_fit_ridge(design, target, peers)
         n_copies = self.coefficients.shape[1] // target.n_components  # format 1: one a member
-        return replace(self, coefficients=coefficients), np.tile(scores, n_copies)
+        return replace(self, coefficients=ridge.coefficients), np.tile(ridge.scores, n_copies)
 
     def transform(self, cells: Cells) -> Array:
         if isinstance(cells, TableCells) and isinstance(cells.rows, slice):

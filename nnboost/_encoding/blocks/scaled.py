@@ -1,6 +1,6 @@
 """Numbers as they are, apart from their origin and unit."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from nnboost._encoding.block import (
     FeatureSample,
     InputBlock,
     Positions,
+    Role,
     TrainingTable,
 )
 from nnboost._encoding.cells import Cells
@@ -20,7 +21,7 @@ from nnboost._utils.arrays import Array, Doubles, floats, namespace, soft_clip, 
 class Scaled(FeatureBlock):
     """Numeric columns, centred in float64, scaled, and held to their range in training."""
 
-    role = "number"
+    role: ClassVar[Role] = "number"
 
     centre: Doubles
     spread: Doubles
@@ -28,17 +29,18 @@ class Scaled(FeatureBlock):
     high: Doubles
 
     @classmethod
-    def fit(cls, data: TrainingTable) -> Self | None:
-        return cls._fit_to(data.direct, data.sample)
+    def fit(cls, data: TrainingTable) -> list[Self]:
+        is_read = ~(data.is_date & data.looks_ahead)
+        return cls._fit_to(data.direct[is_read], data.sample[:, is_read])
 
     @classmethod
-    def _fit_to(cls, columns: Positions, sample: NDArray[np.float64]) -> Self | None:
+    def _fit_to(cls, columns: Positions, sample: NDArray[np.float64]) -> list[Self]:
         if len(columns) == 0:
-            return None
+            return []
         values = cls._values(sample)
         centre, spread = centre_and_spread(values)
         scaled = standardised(values, centre, spread)
-        return cls(columns, centre, spread, scaled.min(0), scaled.max(0))
+        return [cls(columns, centre, spread, scaled.min(0), scaled.max(0))]
 
     def transform(self, cells: Cells) -> Array:
         scaled = standardised(self._values(cells.numbers(self.columns)), self.centre, self.spread)
@@ -59,8 +61,9 @@ class Smooth(InputBlock):
     @classmethod
     def fit(cls, sample: FeatureSample) -> tuple[Self, NDArray[np.float64]]:
         free = np.flatnonzero(sample.is_free)
-        gain = np.r_[sample.emphasis[free] * sample.style.smooth_gain, np.ones(len(sample.plain))]
-        return cls(np.r_[free, sample.plain]), gain
+        plain = sample.plain[np.ptp(sample.values[:, sample.plain], axis=0) > 0]
+        gain = np.r_[sample.emphasis[free] * sample.style.smooth_gain, np.ones(len(plain))]
+        return cls(np.r_[free, plain]), gain
 
     def transform(self, features: Array) -> Array:
         return soft_clip(take_columns(features, self.sources))

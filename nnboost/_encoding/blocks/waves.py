@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from nnboost._encoding.block import FeatureSample, InputBlock
 from nnboost._encoding.blocks.ramps import Ramps
-from nnboost._utils.arrays import Array, Floats, floats, namespace
+from nnboost._utils.arrays import Array, Floats, floats, namespace, product
 
 
 class Waves(InputBlock):
@@ -37,4 +37,6 @@ class Waves(InputBlock):
         return block, np.full(n_waves, style.wave_gain)
 
     def transform(self, features: Array) -> Array:
-        return namespace(features).cos(self.ramps.transform(features) @ self.frequency + self.phase)
+        return namespace(features).cos(
+            product(self.ramps.transform(features), self.frequency) + self.phase
+        )

@@ -1,0 +1,80 @@
+"""How the effort of `gbnn` follows the signal: which teams go on, and for how long a round.
+
+All of this is kept in the model's mixtures, so a resumed run goes on as an uninterrupted one would.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnboost._boosting.additive.teams import TeamsConfig
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.mixture import Mixture
+
+#: A team's next round is this much longer if its full step was taken.
+_GROWTH = 1.3
+#: Rounds that no holdout judges stop growing at this effort, and none grow beyond the other.
+_MOST_BLIND_EFFORT, _MOST_EFFORT = 2.0, 16.0
+#: The reserves start if, after this many rounds, a round still removes this share of the loss.
+_TRIAL_ROUNDS, _WORTH_RESERVES = 5, 0.02
+#: They need this many rounds to catch up, in which they do not count as stalled.
+_CATCHING_UP = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the holdouts made of a team's round."""
+
+    #: Of the full step.
+    share: float
+    #: The share of their loss that it removed, or None if the step was taken unjudged.
+    progress: float | None = None
+    has_holdouts: bool = True
+
+
+def standing(model: Ensemble) -> Mixture:
+    """The latest mixture. New rows or parameters give every team a new chance."""
+    mixture = model.mixture
+    if mixture.added > model.course_start:
+        return mixture
+    return replace(
+        mixture, effort=mixture.effort.clip(max=_MOST_BLIND_EFFORT), stalls=0 * mixture.stalls
+    )
+
+
+def learning_teams(model: Ensemble, config: TeamsConfig) -> list[int]:
+    if model.n_rounds - model.course_start >= config.max_rounds:
+        return []
+    mixture = standing(model)
+    return np.flatnonzero((mixture.effort > 0) & (mixture.stalls < config.patience)).tolist()
+
+
+def next_efforts(
+    model: Ensemble,
+    mixture: Mixture,
+    verdicts: dict[int, Verdict],
+    config: TeamsConfig,
+    may_call_reserves: bool,
+) -> Mixture:
+    """The mixture of the round that has just been judged, with each team's next effort."""
+    effort, stalls = mixture.effort.copy(), mixture.stalls.copy()
+    for team, verdict in verdicts.items():
+        most = _MOST_EFFORT if verdict.has_holdouts else _MOST_BLIND_EFFORT
+        if verdict.share == 1:
+            effort[team] = max(effort[team], min(effort[team] * _GROWTH, most))
+        if verdict.share == 0:
+            stalls[team] += 2
+        elif verdict.progress is not None and not _is_catching_up(model, team):
+            # What a team gains counts only as far as the mixture has a use for it.
+            use = min(mixture.weights[team] * np.count_nonzero(effort), 1)
+            stalls[team] += verdict.progress * use < config.least_progress
+    age = model.n_rounds + 1 - model.course_start
+    progress = sum(each.progress or 0 for each in verdicts.values())
+    is_time = _TRIAL_ROUNDS <= age <= config.max_rounds - _CATCHING_UP - 1
+    if may_call_reserves and is_time and progress > _WORTH_RESERVES:
+        effort[effort == 0] = effort.max()
+    return replace(mixture, effort=effort, stalls=stalls)
+
+
+def _is_catching_up(model: Ensemble, team: int) -> bool:
+    return any(each.effort[team] == 0 for each in model.mixtures[-_CATCHING_UP - 1 :])

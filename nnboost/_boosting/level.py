@@ -1,0 +1,54 @@
+"""The constant that, added to all scores, makes their gradients sum to zero."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nnboost._boosting.newton import Derivatives
+from nnboost._utils.peers import Peers
+
+_MOST_STEPS = 40
+#: Gradients count as balanced when their sum is below this share of their sizes' sum.
+_TOLERANCE = 1e-3
+
+
+def gradient_size(derivatives: Derivatives, peers: Peers) -> Tensor:
+    return peers.total(derivatives.gradient.abs().sum(0))
+
+
+def level(
+    derivatives_at: Callable[[Tensor], Derivatives],
+    scores: Tensor,
+    peers: Peers,
+    size: Tensor | None = None,
+) -> Tensor:
+    """Shape (outputs,). `size` is the `gradient_size` that counts, and by default the current one.
+
+    These are Newton steps. As h may be a mere stand-in, one that falls far short is doubled, and
+    one that overshoots is halved.
+    """
+
+    def sums(shift: Tensor) -> Tensor:
+        now = derivatives_at(scores + shift)
+        parts = [now.gradient.sum(0), now.curvature.sum(0), now.gradient.abs().sum(0)]
+        return peers.total(torch.stack(parts))
+
+    shift = scores.new_zeros(scores.shape[1])
+    known, factor = sums(shift), torch.ones_like(shift)
+    for _ in range(_MOST_STEPS):
+        slope, curvature, own_size = known
+        is_open = (slope.abs() > _TOLERANCE * (own_size if size is None else size)) & (
+            curvature > 0
+        )
+        if not is_open.any():
+            break
+        trial = shift - (factor * slope / curvature).where(is_open, 0)
+        found = sums(trial)
+        left = (found[0] / slope).where(is_open, 0)
+        overshot = ~(left > -0.9) | ~found.isfinite().all(0)
+        if overshot.any():
+            factor = factor.where(~overshot, factor / 2)
+        else:
+            shift, known, factor = trial, found, factor.where(left < 0.7, 2 * factor)
+    return shift

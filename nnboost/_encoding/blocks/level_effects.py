@@ -1,0 +1,170 @@
+"""A linear model with an effect for each level, and for the pairs and slopes that matter."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from nnboost._data.columns import Columns
+from nnboost._encoding import screening
+from nnboost._encoding.block import Positions, SupervisedBlock, TrainingTable
+from nnboost._encoding.cells import Cells, TableCells, as_codes
+from nnboost._encoding.ridge import cross_fit_ridge
+from nnboost._encoding.scaling import centre_and_spread, standardised
+from nnboost._encoding.target import EncodingTarget
+from nnboost._utils.arrays import (
+    Array,
+    Doubles,
+    Floats,
+    Indices,
+    chunks,
+    floats,
+    namespace,
+    soft_clip,
+    take_columns,
+)
+from nnboost._utils.peers import Peers
+
+#: The score is worth having if two columns have this many levels, whose means would confound each
+#: other, or if the evidence for a pair or slope of an identifier is this strong.
+_MANY_LEVELS, _STRONG_EVIDENCE = 128, 15.0
+_MOST_COLUMNS, _MOST_CELLS = 48, 1 << 20
+_SCREENED_ROWS, _BLOCK_ROWS = 50_000, 1 << 16
+_STRENGTHS = (1, 1 / 4, 1 / 16, 1 / 64)
+#: Codes stay below this, so that a term's number and two codes fit into one key.
+_SPAN = 1 << 27
+#: Whole numbers are levels if each has this many rows, on average.
+_ROWS_PER_VALUE = 8
+
+
+class LevelEffects(SupervisedBlock):
+    """A ridge score that sums some terms. A term is a cell's coefficient times a number, or 1.
+
+    The cell is that of one level, or of a pair of levels, so the cost follows the rows and not the
+    vocabularies. `columns` are the categories. Whole numbers that repeat are levels too.
+    """
+
+    n_levels: Indices
+    numeric: Indices
+    centre: Doubles
+    spread: Doubles
+    #: Which of the numbers are levels, and the least of each.
+    whole: Indices
+    least: Doubles
+    #: (3, terms). Each term's two kinds of level and its number, counted from 1, or 0 for none.
+    terms: Indices
+    #: The cells that have coefficients, in rising order.
+    keys: Indices
+    coefficients: Floats
+
+    @classmethod
+    def fit(cls, data: TrainingTable) -> list[Self]:
+        layout, none = data.table.layout, np.zeros(0, np.int64)
+        n_levels = np.array(layout.n_levels, np.int64)
+        # Levels that hardly repeat say nothing of other rows.
+        usable = np.flatnonzero((n_levels > 1) & (n_levels < min(0.7 * data.n_rows, _SPAN)))
+        usable = usable[np.argsort(-n_levels[usable], kind="stable")[:_MOST_COLUMNS]]
+        free = np.flatnonzero(~np.isin(data.direct, data.constrained))[:_MOST_COLUMNS]
+        sample = data.sample[:, free]
+        n_values = np.array([_count_whole_values(each) for each in sample.T], np.int64)
+        whole = np.flatnonzero(n_values)
+        sizes = np.r_[n_levels[usable], n_values[whole]]
+        if sizes.max(initial=0) < screening.IDENTIFIER_LEVELS:
+            return []
+        block = cls(
+            np.array(layout.categorical, np.int64)[usable], n_levels[usable], data.direct[free],
+            *centre_and_spread(sample), whole, np.nanmin(sample[:, whole], 0),
+            none, none, np.zeros((0, data.target.n_components), np.float32),
+        )  # fmt: skip
+        found = data.peers.first(block._screen(data, sizes))
+        strong = [term[0] - 1 for term, evidence in found.items() if evidence > _STRONG_EVIDENCE]
+        has_identifier = (sizes[strong] >= screening.IDENTIFIER_LEVELS).any()
+        if not has_identifier and (n_levels[usable] > _MANY_LEVELS).sum() < 2:
+            return []
+        numbers = [(0, 0, 1 + number) for number in range(len(free))]
+        levels = [(1 + kind, 0, 0) for kind in range(len(sizes))]
+        block = replace(block, terms=np.array([*numbers, *levels, *found]).T.copy())
+        block = replace(block, keys=block._common_keys(data))
+        return [block] if len(block.keys) else []
+
+    def cross_fit(
+        self, table: Columns, target: EncodingTarget, peers: Peers
+    ) -> tuple[Self, NDArray[np.float32]]:
+        design = []
+        for rows in chunks(table.n_rows, _BLOCK_ROWS):
+            places, values = self._entries(TableCells(table, rows))
+            parts = (values.ravel(), places.ravel(), np.arange(len(values) + 1) * values.shape[1])
+            design.append(csr_array(parts, (len(values), len(self.keys))))
+        ridge = cross_fit_ridge(design, target, peers, _STRENGTHS)
+        return replace(self, coefficients=ridge.coefficients), ridge.scores
+
+    def transform(self, cells: Cells) -> Array:
+        places, values = self._entries(cells)
+        return namespace(values).sum(self.coefficients[places] * values[:, :, None], axis=1)
+
+    def origins(self) -> Positions:
+        return np.full(self.coefficients.shape[1], -1)
+
+    def is_sound(self) -> bool:
+        return len(self.keys) == len(self.coefficients) and bool((self.spread > 0).all())
+
+    def _read(self, cells: Cells) -> tuple[Array, Array]:
+        """Codes from 1 after a column of zeros, and scaled numbers after a column of ones."""
+        codes, numbers = [], []
+        if len(self.columns):
+            codes.append(cells.codes(self.columns, self.n_levels))
+        if len(self.numeric):
+            raw = cells.numbers(self.numeric)
+            numbers.append(floats(soft_clip(standardised(raw, self.centre, self.spread))))
+        if len(self.whole):
+            codes.append(as_codes(take_columns(raw, self.whole) - self.least, _SPAN))
+        xp, zeros = namespace(codes[0]), codes[0][:, :1] * 0
+        ones = floats(zeros + 1)
+        return xp.concat([zeros - 1, *codes], axis=1) + 1, xp.concat([ones, *numbers], axis=1)
+
+    def _keys(self, codes: Array) -> Array:
+        """Shape (rows, terms). No two cells share a key."""
+        first, second = take_columns(codes, self.terms[0]), take_columns(codes, self.terms[1])
+        number = namespace(codes).asarray(np.arange(self.terms.shape[1]), device=codes.device)
+        return (number * (_SPAN + 1) + first) * (_SPAN + 1) + second
+
+    def _entries(self, cells: Cells) -> tuple[Array, Array]:
+        """Each term's row of `coefficients` and its factor, which is zero for an unknown cell."""
+        codes, numbers = self._read(cells)
+        keys = self._keys(codes)
+        places = namespace(keys).searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return places, take_columns(numbers, self.terms[2]) * floats(self.keys[places] == keys)
+
+    def _screen(self, data: TrainingTable, sizes: Positions) -> dict[screening.Term, float]:
+        rows = np.flatnonzero(data.target.weight > 0)
+        rows = rows[:: 1 + len(rows) * data.peers.size // _SCREENED_ROWS]
+        own = (*self._read(TableCells(data.table, rows)), data.target.weighted[rows])
+        parts = zip(*data.peers.gather((*own, data.target.weight[rows])), strict=True)
+        codes, numbers, weighted, weight = map(np.concatenate, parts)
+        return screening.best_terms(codes, numbers, weighted, weight, sizes, len(self.columns))
+
+    def _common_keys(self, data: TrainingTable) -> Positions:
+        """The commonest of the cells that have at least two rows."""
+        found = [
+            np.unique_counts(self._keys(self._read(TableCells(data.table, rows))[0]))
+            for rows in chunks(data.table.n_rows, _BLOCK_ROWS)
+        ]
+        keys, counts = _merged(data.peers.gather(_merged(found)))
+        commonest = np.argsort(-counts, kind="stable")[:_MOST_CELLS]
+        return np.sort(keys[commonest[counts[commonest] > 1]])
+
+
+def _merged(parts: Sequence[tuple[Positions, Positions]]) -> tuple[Positions, Positions]:
+    keys, counts = map(np.concatenate, zip(*parts, strict=True))
+    distinct, places = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(places, counts).astype(np.int64)
+
+
+def _count_whole_values(numbers: NDArray[np.float64]) -> int:
+    """The count of distinct values if they are whole numbers that can be levels, or else 0."""
+    values = np.unique(numbers[~np.isnan(numbers)])
+    is_few = 1 < len(values) < len(numbers) / _ROWS_PER_VALUE and values[-1] < values[0] + _SPAN
+    return len(values) if is_few and (values == np.floor(values)).all() else 0

@@ -1,0 +1,101 @@
+"""A text column, read by its words and letter groups."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from nnboost._data.columns import Layout
+from nnboost._data.labels import LONGEST_TEXT
+from nnboost._encoding.block import FeatureBlock, TrainingTable
+from nnboost._encoding.blocks.level_means import LevelMeans
+from nnboost._encoding.cells import CHUNK_ROWS
+from nnboost._encoding.projection import Projection, principal_components, sample_cells
+from nnboost._encoding.terms import SPELLED_CHARACTERS, Integers, terms
+from nnboost._utils.arrays import Array, Floats, Indices, chunks, floats
+
+MAX_TERMS = 1 << 15
+_N_COMPONENTS, _COMPONENT_SIZE = 16, 0.5
+
+
+class Text(Projection):
+    """The design is TF-IDF over the commonest terms that at least two training rows have."""
+
+    #: In rising order, with each one's inverse document frequency.
+    hashes: Indices
+    rarity: Floats
+    #: Prose has words enough. Names and other short texts are also read by their spelling.
+    has_letter_groups: bool
+
+    @classmethod
+    def fit(cls, data: TrainingTable) -> list[Self]:
+        blocks = []
+        for column in data.table.layout.text:
+            index, strings = sample_cells(data).texts(column)
+            own = [strings[i] for i in index[index >= 0].tolist()]
+            texts = [text for part in data.peers.gather(own) for text in part]
+            if block := cls._fit_to(column, texts, data.target.n_components):
+                blocks.append(data.peers.first(block))
+        return blocks
+
+    @classmethod
+    def _fit_to(cls, column: int, texts: list[str], n_scores: int) -> Self | None:
+        is_short = sum(map(len, texts)) < SPELLED_CHARACTERS * len(texts)
+        owners, found = terms(texts, is_short)
+        hashes, places = np.unique(found, return_inverse=True)
+        counts = _counts(owners, places, (len(texts), len(hashes)))
+        n_texts = np.bincount(counts.indices, minlength=len(hashes))
+        commonest = np.argsort(-n_texts, kind="stable")[:MAX_TERMS]
+        kept = np.sort(commonest[n_texts[commonest] > 1])
+        if len(kept) == 0:
+            return None
+        rarity = floats(1 + np.log(len(texts) / n_texts[kept]))
+        design = _tf_idf(counts[:, kept], rarity)
+        components = principal_components(design, _N_COMPONENTS, _COMPONENT_SIZE)
+        coefficients = np.zeros((len(kept), n_scores), np.float32)
+        return cls(np.array([column]), coefficients, components, hashes[kept], rarity, is_short)
+
+    def design(self, cells: Any) -> csr_array:
+        index, strings = cells.texts(int(self.columns[0]))
+        return self._design([*strings, ""])[index]
+
+    def transform(self, cells: Any) -> Array:
+        index, strings = cells.texts(int(self.columns[0]))
+        return self._features([*strings, ""])[index]
+
+    def exported(self, layout: Layout) -> FeatureBlock:
+        """A matrix holds a code, so each stored cell's features are worked out beforehand."""
+        texts = ["", *(str(label)[:LONGEST_TEXT] for label in layout.vocabularies[self.columns[0]])]
+        table = np.concatenate([self._features(texts[r]) for r in chunks(len(texts), CHUNK_ROWS)])
+        return LevelMeans.of(self.columns, np.array([len(texts) - 1]), table)
+
+    def is_sound(self) -> bool:
+        return len(self.hashes) == len(self.rarity) > 0 and bool((self.rarity > 0).all())
+
+    def _features(self, texts: Sequence[str]) -> Array:
+        return self._design(texts) @ self._kept_matrix
+
+    @cached_property
+    def _kept_matrix(self) -> Array:
+        return self._matrix()
+
+    def _design(self, texts: Sequence[str]) -> csr_array:
+        owners, found = terms(texts, self.has_letter_groups)
+        places = self.hashes.searchsorted(found).clip(max=len(self.hashes) - 1)
+        is_known = self.hashes[places] == found
+        shape = (len(texts), len(self.hashes))
+        return _tf_idf(_counts(owners[is_known], places[is_known], shape), self.rarity)
+
+
+def _counts(owners: Integers, places: Integers, shape: tuple[int, int]) -> csr_array:
+    return csr_array((np.ones(len(owners), np.float32), (owners, places)), shape)
+
+
+def _tf_idf(counts: csr_array, rarity: Floats) -> csr_array:
+    """Rows of length 1. The counts are overwritten."""
+    values = (1 + np.log(counts.data)) * rarity[counts.indices]
+    rows = np.arange(counts.shape[0]).repeat(np.diff(counts.indptr))
+    counts.data = floats(values / np.sqrt(np.bincount(rows, values**2))[rows])
+    return counts

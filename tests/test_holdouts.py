@@ -1,0 +1,82 @@
+"""Which rows are held out together."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import nnboost
+from nnboost._boosting.holdouts import N_FOLDS, Holdouts
+from nnboost._boosting.rows import TrainingRows
+from nnboost._data.schema import Schema
+from nnboost._objectives import make_objective
+from nnboost._objectives.base import Targets
+from nnboost._params import parse
+from nnboost._utils.peers import Peers
+
+ROWS = np.random.default_rng(0).normal(size=(400, 5))
+
+
+def draw(table=ROWS, label=None, kind="auto", query=None, group=None):
+    label = np.arange(len(table)) % 7 if label is None else label
+    dataset = nnboost.Dataset(table, label).construct()
+    targets = Targets(torch.tensor(label).double()[:, None], torch.ones(len(label)).double(), query)
+    rows = TrainingRows(Schema.fit(dataset).read(dataset), targets, holdout_group=group)
+    params = parse({"holdout": kind})
+    return Holdouts.draw(rows, 4, 16, params, make_objective(params, targets), Peers())
+
+
+def keeps_together(holdouts, ids):
+    assert len(set(holdouts.folds)) == N_FOLDS
+    return len(set(zip(ids.tolist(), holdouts.folds, strict=True))) == len(np.unique(ids))
+
+
+def test_a_rare_class_is_shared_out():
+    folds = draw(label=np.arange(400) < 2 * N_FOLDS).folds
+    assert np.bincount(folds[: 2 * N_FOLDS]).tolist() == [2] * N_FOLDS
+
+
+def test_blocks_are_contiguous_and_the_latest_is_used():
+    holdouts = draw(kind="blocks")
+    assert all((np.diff(np.flatnonzero(is_held)) == 1).all() for is_held in holdouts.is_held)
+    assert holdouts.is_held[0, 399]
+
+
+@pytest.mark.parametrize("kind", ["auto", "blocks"])
+def test_queries_stay_whole(kind):
+    query = torch.arange(40).repeat_interleave(torch.arange(40) % 5 + 1)
+    assert keeps_together(draw(ROWS[: len(query)], kind=kind, query=query), query)
+
+
+@pytest.mark.parametrize("jitter", [0, 0.005])
+def test_copies_stay_together_unless_the_holdout_is_random(jitter):
+    rng = np.random.default_rng(1)
+    ids = rng.permutation(np.r_[np.arange(400), np.arange(40).repeat(4)])
+    table = ROWS[ids] + jitter * rng.normal(size=(len(ids), 5))
+    assert keeps_together(draw(table), ids)
+    assert not keeps_together(draw(table, kind="random"), ids)
+
+
+def test_rows_that_are_alike_by_chance_are_not_copies():
+    assert draw(ROWS > 0).groups is None
+
+
+def test_the_runs_of_one_entity_stay_together():
+    ids = np.random.default_rng(1).permutation(100).repeat(4)
+    assert keeps_together(draw(np.column_stack([ROWS, ids])), ids)
+
+
+def test_given_groups_stay_together_if_there_are_enough():
+    ids = np.arange(400) % 50 * 1000
+    assert keeps_together(draw(group=ids), ids)
+    with pytest.warns(UserWarning, match="holdout_group has no effect"):
+        assert draw(group=np.arange(400) % 3).exist
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rows_in_the_order_of_a_date_are_held_out_by_periods(order):
+    table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=400), "x": ROWS[:, 0]})
+    holdouts = draw(table[::order])
+    assert holdouts.looks_ahead
+    assert holdouts.is_held[0][::order][-10:].all()
+    assert not draw(table.sample(frac=1, random_state=0)).looks_ahead

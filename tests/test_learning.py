@@ -1,0 +1,140 @@
+"""Tables and settings on which a learner can go wrong without a word."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import log_loss, r2_score, root_mean_squared_error
+
+import nnboost
+
+QUIET = {"num_threads": 1, "verbosity": -1}
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def fit(x, y, n_rounds=100, **params):
+    return nnboost.train(QUIET | params, nnboost.Dataset(x, y), n_rounds)
+
+
+def noisy_classes(rng, n_rows):
+    x = rng.normal(size=(n_rows, 8))
+    return x, 1.0 * (2 * x[:, 0] + 1.5 * x[:, 1] - x[:, 2] + rng.logistic(size=n_rows) > 0)
+
+
+def test_no_column_is_dropped_for_lack_of_room(rng):
+    codes = rng.integers(3, size=(1500, 130))
+    x = pd.DataFrame(codes).add_prefix("q").astype("category")
+    y = 1.0 * (codes[:, -3:] == 2).sum(1)
+    assert r2_score(y[1200:], fit(x[:1200], y[:1200], 6, preset="fast").predict(x[1200:])) > 0.9
+
+
+@pytest.mark.parametrize("n_levels", [120, 600])
+def test_each_of_many_levels_has_its_own_slope(rng, n_levels):
+    shop, price = rng.integers(n_levels, size=7000), rng.normal(size=7000)
+    y = rng.normal(size=n_levels)[shop] * price + rng.normal(0, 0.1, 7000)
+    x = pd.DataFrame({"shop": pd.Categorical(shop), "price": price})
+    booster = fit(x[:6000], y[:6000], 4, preset="fast")
+    assert root_mean_squared_error(y[6000:], booster.predict(x[6000:])) < 0.35
+
+
+@pytest.mark.parametrize("kind", ["category", "int64"])
+def test_pairs_of_identifiers_are_learned(rng, kind):
+    ids = rng.integers(40, size=(9000, 2))
+    y = rng.normal(size=(40, 40))[*ids.T] + rng.normal(0, 0.3, 9000)
+    x = pd.DataFrame(1000 + ids, columns=["shop", "product"]).astype(kind)
+    assert r2_score(y[8000:], fit(x[:8000], y[:8000], 3, preset="fast").predict(x[8000:])) > 0.7
+
+
+@pytest.mark.parametrize(("n_rows", "signal"), [(40, 0), (120, 0.3), (1000, 0)])
+@pytest.mark.parametrize("objective", ["regression", "binary"])
+def test_a_small_or_empty_table_is_no_worse_than_the_constant(rng, objective, n_rows, signal):
+    loss = log_loss if objective == "binary" else lambda y, guess: np.mean((y - guess) ** 2)
+    x = rng.normal(size=(n_rows + 2000, 8))
+    y = signal * x[:, 0] + rng.normal(size=len(x))
+    y = 1.0 * (y > 0) if objective == "binary" else y
+    predicted = fit(x[:n_rows], y[:n_rows], 5, objective=objective).predict(x[n_rows:])
+    assert loss(y[n_rows:], predicted) < 1.05 * loss(y[n_rows:], np.full(2000, y[:n_rows].mean()))
+
+
+@pytest.mark.parametrize("jitter", [0, 0.01])
+def test_repeated_rows_do_not_cause_overfitting(rng, jitter):
+    x, y = noisy_classes(rng, 4800)
+    rows = rng.permutation(np.repeat(np.arange(800), 3))
+    copies = x[rows] + jitter * rng.normal(size=(len(rows), 8))
+    once, repeated = (
+        log_loss(y[800:], fit(*table, objective="binary").predict(x[800:]))
+        for table in ((x[:800], y[:800]), (copies, y[rows]))
+    )
+    assert repeated < 1.05 * once
+
+
+def test_a_plateau_does_not_end_the_learning(rng):
+    x = 1.0 * rng.integers(2, size=(2000, 5))
+    y = x.sum(1) % 2
+    assert np.mean((fit(x, y, 5, objective="binary").predict(x) > 0.5) == y) > 0.99
+
+
+def test_an_early_round_is_calibrated(rng):
+    x, y = noisy_classes(rng, 6000)
+    booster = fit(x[:3000], y[:3000], objective="binary", learning_rate=0.01)
+    early, late = (log_loss(y[3000:], booster.predict(x[3000:], num_iteration=k)) for k in (2, 100))
+    assert early < 1.03 * late
+
+
+@pytest.mark.parametrize("objective", ["poisson", "tweedie", "gamma", "regression"])
+def test_the_gradients_balance_with_weights_and_offsets(rng, objective):
+    x, exposure, weight = rng.normal(size=(900, 3)), *rng.uniform(0.1, 2, (2, 900))
+    y = rng.poisson(0.2 * exposure * np.exp(x[:, 0])) + 0.01 * (objective == "gamma")
+    data = nnboost.Dataset(x, y, weight=weight, init_score=np.log(exposure))
+    scores = nnboost.train(QUIET | {"objective": objective}, data, 4).predict(x, raw_score=True)
+    scores += np.log(exposure)
+    mean = scores if objective == "regression" else np.exp(scores)
+    factor = weight * (mean ** {"tweedie": -0.5, "gamma": -1}.get(objective, 0))
+    assert factor @ mean == pytest.approx(factor @ y, rel=0.01)
+
+
+@pytest.mark.parametrize("slope", [lambda error: error, np.tanh])
+def test_a_custom_objective_reaches_a_mean_far_from_zero(rng, slope):
+    def objective(scores, data):
+        return slope(scores - data.get_label()), np.ones(len(scores))
+
+    x = rng.normal(size=(1600, 4))
+    y = 5000 + x[:, 0] + rng.normal(0, 0.5, 1600)
+    predicted = fit(x[:800], y[:800], objective=objective).predict(x[800:])
+    assert root_mean_squared_error(y[800:], predicted) < 0.6
+
+
+def test_a_custom_softmax_is_as_good_as_the_built_in_one(rng):
+    def objective(scores, data):
+        p = softmax(scores, axis=1)
+        return p - np.eye(3)[data.get_label().astype(int)], 2 * p * (1 - p)
+
+    x = rng.normal(size=(5000, 4))
+    y = np.argmax(2 * x[:, :3] + [1, 0, -1] + rng.gumbel(size=(5000, 3)), axis=1)
+    custom, own = (
+        fit(x[:2000], y[:2000], objective=each, num_class=3).predict(x[2000:], raw_score=True)
+        for each in (objective, "multiclass")
+    )
+    assert log_loss(y[2000:], softmax(custom, 1)) < 1.01 * log_loss(y[2000:], softmax(own, 1))
+
+
+@pytest.mark.parametrize("groups", [[[0, 1], [1, 2]], "[0,1],[1,2]", [["a", "b"], {"b", "c"}]])
+def test_columns_interact_only_within_their_groups(rng, groups):
+    x = pd.DataFrame(rng.normal(size=(600, 4)), columns=[*"abcd"])
+    y = x.a * x.b + x.a * x.c + x.c + x.d
+    constraints = {"interaction_constraints": groups, "monotone_constraints": {"c": 1}}
+    booster = fit(x, y, 6, num_members=4, **constraints)
+
+    def change(*names):
+        return booster.predict(x.assign(**{name: x[name] + 1 for name in names})) - booster.predict(
+            x
+        )
+
+    assert not change("d").any()
+    assert change("c").min() >= 0 < change("c").mean()
+    np.testing.assert_allclose(change("a", "c"), change("a") + change("c"), atol=1e-5)
+    assert np.std(change("a", "b") - change("a") - change("b")) > 0.1
