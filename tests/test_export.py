@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nnboost
 from nnboost import NNBoostError
+from nnboost._encoding.blocks.level_effects import LevelEffects
 
 SMALL = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
 KINDS = ["ash", "elm", "ötz"]
@@ -217,6 +218,27 @@ def test_columns_go_in_as_they_are_with_unseen_and_missing_values(tmp_path):
     rows["shop"] = rows["shop"].astype(float)
     rows["is_new"] = rows["is_new"].map({True: "true", False: "false"})
     assert_close(run_on_columns(session, rows), expected)
+
+
+def make_sales(n_rows, seed, n_levels):
+    rng = np.random.default_rng(seed)
+    shop, item = rng.integers(n_levels, size=n_rows), rng.integers(n_levels // 4, size=n_rows)
+    frame = pd.DataFrame({"shop": [f"s{i}" for i in shop], "item": item * 1.0})
+    return frame.mask(rng.random(frame.shape) < 0.03), np.sin(1.7 * shop * item)
+
+
+def test_pairs_of_levels_export_with_unseen_and_missing_ones(tmp_path):
+    train_set = nnboost.Dataset(*make_sales(3000, 0, 36))
+    booster = nnboost.train(SMALL | {"epochs_per_round": 1}, train_set, 1)
+    predictor, (rows, _) = booster._predictor, make_sales(300, 1, 44)
+    blocks = predictor.model.terms[0].model.encoder.blocks
+    (effects,) = (each for each in blocks if isinstance(each, LevelEffects))
+    assert effects.terms[:2].all(axis=0).any()
+    expected = booster.predict(rows)
+    session = serve(booster, tmp_path / "model.onnx", inputs="columns")
+    assert_close(run_on_columns(session, rows), expected)
+    matrix = torch.tensor(predictor.schema.to_matrix(predictor.schema.read(rows)))
+    assert_close(booster.to_torch()(matrix).detach().numpy(), expected)
 
 
 def make_reviews(n_rows, seed):
