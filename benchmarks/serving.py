@@ -76,9 +76,16 @@ def measure(library: Any, trained: Any, split: Split) -> dict[str, float]:
 
 
 def measure_all(split: Split) -> pd.DataFrame:
-    full = split.fit(nnboost, {})
-    models = {"LightGBM": (lightgbm, split.fit(lightgbm, {})), "nnboost": (nnboost, full)}
-    return pd.DataFrame({name: measure(*model, split) for name, model in models.items()})
+    trees, tree_seconds = timed(partial(split.fit, lightgbm, {}))
+    full, fit_seconds = timed(partial(split.fit, nnboost, {}))
+    small, compact_seconds = timed(partial(full.compact, split.train.dataset(nnboost)))
+    return pd.DataFrame(
+        {
+            "LightGBM": measure(lightgbm, trees, split) | {"Making it, s": tree_seconds},
+            "nnboost": measure(nnboost, full, split) | {"Making it, s": fit_seconds},
+            "Compacted": measure(nnboost, small, split) | {"Making it, s": compact_seconds},
+        }
+    )
 
 
 def summary(tables: list[pd.DataFrame]) -> pd.DataFrame:

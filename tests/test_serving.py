@@ -59,6 +59,7 @@ def test_the_pages_code_runs(tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
     houses = pd.DataFrame({"area": np.arange(200.0), "town": ["Bern", "Chur"] * 100})
     nnboost.train(SMALL, nnboost.Dataset(houses, houses.area), 1).save_model("houses.nnb")
+    houses.assign(price=houses.area).to_csv("houses.csv", index=False)
     found = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), found)
     np.testing.assert_allclose(found["from_onnx"], found["prices"], rtol=1e-5)

@@ -19,7 +19,7 @@ class Encoder(Record):
 
     blocks: tuple[FeatureBlock, ...]
     expansions: tuple[Expansion, ...]
-    #: Stands for the rows that it was fitted to.
+    #: Stands for the rows that it was fitted to. That of a compact model is empty.
     fingerprint: str
     #: The monotone constraint on each of the model's columns, or nothing.
     directions: tuple[int, ...]

@@ -32,6 +32,7 @@ def fit_encoder(
     directions: tuple[int, ...] = (),
     interactions: tuple[tuple[int, ...], ...] = (),
     looks_ahead: bool = False,
+    blocks: Sequence[FeatureBlock] = (),
     fingerprint: str,
     seed: int,
     peers: Peers,
@@ -39,7 +40,7 @@ def fit_encoder(
     """Return an encoder with a member for each style, and the training rows' features.
 
     The members take turns at the target's holdouts. A model that `looks_ahead` will be asked about
-    later dates than it was trained on.
+    later dates than it was trained on. Any `blocks` are fitted ones, which are kept as they are.
     """
     constrained = np.flatnonzero(directions)
     direct = direct_columns(table, target, constrained, peers)
@@ -47,8 +48,8 @@ def fit_encoder(
     numbers = np.concatenate(peers.gather(TableCells(table, rows).numbers(direct)))
     n_rows = sum(peers.gather(table.n_rows))
     data = TrainingTable(table, target, peers, n_rows, direct, numbers, constrained, looks_ahead)
-    unfitted = [block for kind in FEATURE_BLOCKS for block in kind.fit(data)]
-    blocks, features = read_all(unfitted, table, target, peers)
+    chosen = blocks or [block for kind in FEATURE_BLOCKS for block in kind.fit(data)]
+    blocks, features = read_all(chosen, table, None if blocks else target, peers)
 
     sample = np.concatenate(peers.gather(features[rows]))
     sample_target = EncodingTarget.joined(peers.gather(target.take(rows)))

@@ -66,8 +66,8 @@ class Step(Record):
             return self
         if self.before is None:
             raise NNBoostError(
-                f"Round {n_rounds} cannot be rebuilt: later corrective steps changed its "
-                "networks, and a saved model keeps only the round that was saved"
+                f"Round {n_rounds} cannot be rebuilt: compact or later corrective steps replaced "
+                "its networks, and a saved model keeps only the round that was saved"
             )
         return self.before.as_of(n_rounds)
 

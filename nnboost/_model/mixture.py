@@ -23,6 +23,8 @@ class Mixture(Record):
     stalls: Indices
     #: The round that fitted it, or 0 for the one that a model starts with.
     added: int
+    #: Its mean loss on the held rows, or 0 if that is unknown.
+    held_loss: float = 0.0
 
     @classmethod
     def even(cls, n_started: int, n_teams: int, n_outputs: int) -> Self:

@@ -41,6 +41,8 @@ class Objective(ABC):
     default_metric: str | None
     #: False where only derivatives are known. Steps are then judged by Σ g·Δ + ½ h·Δ².
     has_loss: bool = True
+    #: Whether a perfect model's loss is zero, so that a share of the loss means something.
+    is_zero_at_best: bool = True
     #: True where `derivatives` must be given every training row at once, in order.
     needs_all_rows: bool = False
     #: The share of the mean h that a fit adds to every row's, or rare classes would blow −g/h up.

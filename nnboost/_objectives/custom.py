@@ -17,7 +17,7 @@ class Custom(Objective):
 
     name = "custom"
     default_metric = None
-    has_loss = False
+    has_loss = is_zero_at_best = False
     needs_all_rows = True
     takes_label_columns = True
 

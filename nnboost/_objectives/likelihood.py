@@ -21,6 +21,7 @@ class Tweedie(Regression):
 
     name = "tweedie"
     default_metric = "tweedie"
+    is_zero_at_best = False
 
     @property
     def _power(self) -> float:

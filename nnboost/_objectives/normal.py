@@ -32,6 +32,7 @@ class Normal(Objective):
 
     name = "normal"
     default_metric = "crps"
+    is_zero_at_best = False
     _learns = ("start", "spread")
 
     def loss(self, scores: Tensor, targets: Targets) -> Tensor:

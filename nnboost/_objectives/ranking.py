@@ -17,6 +17,7 @@ from nnboost._utils.arrays import bounded_exp, softplus
 
 class _Ranking(Objective):
     default_metric = "ndcg"
+    is_zero_at_best = False
 
     def check(self, targets: Targets) -> None:
         super().check(targets)

@@ -62,6 +62,7 @@ class Autograd(Objective):
 
     name = "custom"
     default_metric = "torch_loss"
+    is_zero_at_best = False
     takes_label_columns = True
     _learns = ("start", "spread")
 

@@ -27,13 +27,18 @@ class LabelledRows:
     init_score: Tensor | None
 
     @classmethod
-    def read(cls, dataset: Dataset, schema: Schema) -> Self:
+    def read(cls, dataset: Dataset, schema: Schema, needs_label: bool = True) -> Self:
+        """A label that is neither there nor needed has no columns."""
         columns = schema.read(dataset)
         label, weight, group = dataset.get_label(), dataset.get_weight(), dataset.get_group()
-        if label is None:
+        if label is None and needs_label:
             raise NNBoostError("The Dataset has no label")
         targets = Targets(
-            _tensor(label).reshape(columns.n_rows, -1),
+            _tensor(
+                np.empty((columns.n_rows, 0))
+                if label is None
+                else np.reshape(label, (columns.n_rows, -1))
+            ),
             _tensor(np.ones(columns.n_rows) if weight is None else weight),
             None if group is None else torch.from_numpy(np.arange(len(group)).repeat(group)),
         )

@@ -332,6 +332,8 @@ class TrainingState:
         encoder = term.model.encoder if isinstance(term.model, Ensemble) else None
         if encoder and encoder.directions != self.params.monotone_constraints:
             return True  # for the trainer to refuse, as no new term makes an old one monotone
+        if encoder and not encoder.fingerprint:  # a compact model has no teams to go on with
+            return False
         return term.last_round > self._closed_rounds and is_same(
             term.schema(self._schema), self._own_schema
         )

@@ -10,6 +10,7 @@ from nnboost._model.predictor import Predictor
 from nnboost._params import given, overridden, parse, warn_about_unused
 from nnboost._utils.hardware import Hardware
 from nnboost.booster._base import StrPath
+from nnboost.booster._compacting import CompactingMixin
 from nnboost.booster._describing import DescribingMixin
 from nnboost.booster._examining import ExaminingMixin
 from nnboost.booster._predicting import PredictingMixin
@@ -23,7 +24,7 @@ if TYPE_CHECKING:  # Training needs torch and predicting does not, so it is impo
     from nnboost._training.state import TrainingState
 
 
-class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, SavingMixin):
+class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin, SavingMixin):
     """A model, with the methods of `lightgbm.Booster`. Threads may predict with it at once.
 
     `nnboost.train` makes one. Loading one and predicting with it need no torch.
@@ -196,6 +197,7 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, SavingMixin):
         )
         refitted = Booster._of(refit(old, dataset, decay_rate, hardware), hardware)
         refitted.params, refitted._notes = dict(self.params), dict(self._notes)
+        refitted._notes.pop("added_loss", None)
         refitted.train_set = dataset
         return refitted
 

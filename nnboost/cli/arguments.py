@@ -14,6 +14,7 @@ _EXAMPLES = {
     "train": "houses.csv --target price --out houses.nnb",
     "predict": "houses.nnb new.csv --out prices.csv",
     "report": "houses.nnb test.csv --target price --out houses.html",
+    "compact": "houses.nnb houses.csv --out small.nnb",
     "export": "houses.nnb --inputs columns --out houses.onnx",
     "tune": "houses.csv --target price --trials 30 --storage study.db --out houses.nnb",
     "compare": "houses.csv --target price --trials 20 --out report",
@@ -33,6 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
         (_train, "fit a model and save it"),
         (_predict, "predict each row of a file"),
         (_report, "write one HTML page about a model"),
+        (_compact, "make a small model that predicts nearly the same"),
         (_export, "write a model as an ONNX file"),
         (_tune, "search for better parameters, and print them as JSON"),
         (_compare, "rank nnboost, LightGBM, XGBoost, CatBoost and a blend on your data"),
@@ -88,6 +90,16 @@ def _labels(parser: argparse.ArgumentParser, meaning: str) -> None:
     add("--query", metavar="COLUMN", help="the query ids (default: as in training)")
     add("--offset", metavar="COLUMN", help="added to the raw score (default: as in training)")
     add("--weight", metavar="COLUMN", help="the column of row weights")
+
+
+def _compact(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, help="a saved model")
+    add("data", type=Path, help=f"a {_FILES} file of the training rows, or of others with labels")
+    _out(parser, "where to save the small model (default: %(default)s)", default="compact.nnb")
+    meaning = "the most loss to add, as a share of the model's (default: %(default)s)"
+    add("--tolerance", type=_share, default=0.01, metavar="SHARE", help=meaning)
+    _labels(parser, "the labels (default: as in training)")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
@@ -200,4 +212,5 @@ def _positive(kind: type, wanted: str) -> Callable[[str], Any]:
 
 
 _count = _positive(int, "a whole number above 0")
+_share = _positive(float, "a share above 0, such as 0.01")
 _seconds = _positive(float, "a number of seconds above 0")

@@ -1,5 +1,6 @@
 """What each command does. Results go to standard output, and all else to standard error."""
 
+import io
 import json
 import sys
 from argparse import Namespace
@@ -67,6 +68,16 @@ def report(args: Namespace) -> None:
     booster = _load(args)
     page = booster.report(labelled_rows(booster, args) if args.target else args.data, args.out)
     print(f"Report: {page.absolute().as_uri()}")
+
+
+def compact(args: Namespace) -> None:
+    _check_output(args.out, [args.model, args.data])
+    booster = _load(args)
+    with redirect_stdout(io.StringIO() if args.quiet else sys.stderr):
+        small = booster.compact(labelled_rows(booster, args), args.tolerance)
+    _save(small, args, {})
+    print(f"Added loss: {0 if small is booster else small.added_loss:.2%}")
+    print(f"File: {args.out.stat().st_size:,} bytes, from {args.model.stat().st_size:,}")
 
 
 def export(args: Namespace) -> None:

@@ -1,5 +1,6 @@
 """The estimator that the regressor, classifier and ranker share."""
 
+import copy
 from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import Any, Self
@@ -16,7 +17,7 @@ from nnboost._utils import logs
 from nnboost._utils.peers import Peers
 from nnboost.booster import Booster
 from nnboost.callback import record_evaluation
-from nnboost.dataset import Dataset
+from nnboost.dataset import Dataset, is_dataset
 from nnboost.engine import train
 from nnboost.errors import NNBoostError
 from nnboost.sklearn import inputs
@@ -312,6 +313,42 @@ class NNBoostModel(BaseEstimator):
             A `shap.Explanation`.
         """
         return self.booster_.explain(X, background, interactions)
+
+    def compact(
+        self,
+        X: Any,
+        y: Any = None,
+        tolerance: float = 0.01,
+        *,
+        sample_weight: Any = None,
+        init_score: Any = None,
+        group: Any = None,
+    ) -> Self:
+        """Make an estimator whose model is one small network, as `Booster.compact` does.
+
+        Args:
+            X: The training rows or others, as `fit` takes them, or else a Dataset.
+            y: Their labels.
+            tolerance: The most loss that may be added, as a share of this model's.
+            sample_weight: A weight for each row.
+            init_score: Raw scores that are added to the model's, as in `fit`.
+            group: The number of rows in each query, in row order.
+
+        Returns:
+            A fitted copy with the small model. If none is within the tolerance, this estimator.
+        """
+        booster, fields = self.booster_, {"weight": sample_weight}
+        if y is not None:
+            fields = inputs.row_fields(self._task, Peers(), y, sample_weight, self.class_weight)
+        if not is_dataset(X):
+            X = Dataset(inputs.checked_table(X), **fields, init_score=init_score, group=group)
+        elif any(each is not None for each in (y, sample_weight, init_score, group)):
+            raise NNBoostError("A Dataset brings its own labels, weights, scores and groups")
+        if (small := booster.compact(X, tolerance)) is booster:
+            return self
+        twin = copy.copy(self)
+        twin._Booster = small
+        return twin
 
     def _given(self, *wanted: str) -> dict[str, Any]:
         """Those of these parameters that were set, under any of their names."""

@@ -73,6 +73,9 @@ class GBNNTrainer(AdditiveTrainer):
         mixture = next_efforts(model, mixture, verdicts, config, may_call_reserves=is_fair)
         if not config.limit:
             mixture = replace(mixture, shift=self._shift(model, mixture, rows, objective, jury))
+        if jury and objective.is_zero_at_best:
+            held = (weights[team] * self._held_scores(model, team, jury) for team in started)
+            mixture = replace(mixture, held_loss=jury.mean_loss(sum(held, next(held))))
         return replace(model, mixtures=(*model.mixtures, mixture))
 
     def _judge(

@@ -52,6 +52,12 @@ class Jury:
             ]
         return self._peers.total(torch.stack(gains)).nan_to_num(*[-torch.inf] * 3).tolist()
 
+    def mean_loss(self, scores: Tensor) -> float:
+        """The loss for a unit of weight, or 0 if it is not finite."""
+        loss = self._objective.loss(self._base + scores, self._targets)
+        total, weight = self._peers.total(torch.stack([loss.sum(), self._targets.weight.sum()]))
+        return float((total / weight).nan_to_num(0, 0, 0))
+
     def error(self, scores: Tensor) -> float:
         """About the loss that is left, which for many objectives has no known value."""
         now = self.derivatives(scores)

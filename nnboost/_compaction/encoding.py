@@ -1,0 +1,79 @@
+"""The encoder of a compact model: feature blocks, and one lean expansion."""
+
+from dataclasses import replace
+from functools import partial
+
+from nnboost._data.columns import Columns
+from nnboost._data.schema import Schema
+from nnboost._data.translation import is_same
+from nnboost._encoding.block import FeatureBlock, Style
+from nnboost._encoding.blocks.calendar import Trend
+from nnboost._encoding.blocks.level_means import LevelMeans
+from nnboost._encoding.encoder import Encoder
+from nnboost._encoding.fitting import fit_encoder
+from nnboost._encoding.projection import Projection
+from nnboost._encoding.target import EncodingTarget
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.predictor import Predictor
+from nnboost._utils.peers import Peers
+from nnboost.errors import NNBoostError
+
+_STYLE = Style(bins=32, max_ramps=144, thresholds=32, focus=0.4)
+
+
+def lean_encoder(
+    predictor: Predictor, schema: Schema, table: Columns, target: EncodingTarget
+) -> Encoder:
+    """An encoder for a table under `schema`. `target` stands for the predictor's scores there.
+
+    A model with one encoder is a function of its features, so those are kept. Of several encoders
+    none knows all, and keeping each would make every month's model larger than the last, so the
+    features are fitted anew. Only projections stay: the rows are too few to find them again.
+    """
+    params, known = predictor.params, _known_blocks(predictor, schema)
+    blocks = [block for _, own_blocks in known for block in own_blocks]
+    fitted = partial(
+        fit_encoder,
+        table,
+        target,
+        [Style() if params.encoding == "plain" else _STYLE],
+        directions=params.monotone_constraints,
+        interactions=params.interaction_constraints,
+        looks_ahead=any(isinstance(block, Trend) for block in blocks),
+        fingerprint="",
+        seed=params.seed,
+        peers=Peers(),
+    )
+    if len(known) == 1 and is_same(known[0][0], schema):
+        return fitted(blocks=blocks)[0]
+    encoder = fitted()[0]
+    projections = [
+        block
+        for own, own_blocks in known
+        if (own.names, own.text, own.vectors) == (schema.names, schema.text, schema.vectors)
+        for block in own_blocks
+        if isinstance(block, Projection)
+    ]
+    others = [block for block in encoder.blocks if not isinstance(block, Projection)]
+    return fitted(blocks=[*others, *projections])[0] if projections else encoder
+
+
+def _known_blocks(predictor: Predictor, schema: Schema) -> list[tuple[Schema, list[FeatureBlock]]]:
+    """The schema and the feature blocks of each term that has networks."""
+    known = []
+    for term in predictor.model.terms:
+        if isinstance(model := term.model, Ensemble) and (encoder := model.encoder):
+            own = term.schema(predictor.schema)
+            if (encoder.directions or encoder.interactions) and own.names != schema.names:
+                raise NNBoostError(
+                    "compact cannot keep constraints where a model's parts read different columns"
+                )
+            known.append((own, [_shared(block, model.team_size) for block in encoder.blocks]))
+    return known
+
+
+def _shared(block: FeatureBlock, team_size: int) -> FeatureBlock:
+    """The block with one feature in place of each member's own."""
+    if not isinstance(block, LevelMeans):
+        return block
+    return replace(block, table=block.table.reshape(len(block.table), team_size, -1).mean(1))

@@ -1,0 +1,118 @@
+"""How much loss other scores would add to a model's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nnboost._boosting.newton import Derivatives
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.predictor import Predictor
+from nnboost._model.weighted_sum import Scores, WeightedSum
+from nnboost._objectives import restore_objective
+from nnboost._objectives.base import Objective, Targets
+from nnboost._objectives.regression import SquaredError
+from nnboost.errors import NNBoostError
+
+Positions = NDArray[np.int64]
+
+#: Under these objectives, what a gap costs does not depend on the label.
+_SAME_FOR_ANY_LABEL = ("regression", "binary", "multiclass", "multiclassova")
+#: The mean square of normal errors, over the square of their mean size.
+_NORMAL_RATIO = math.pi / 2
+
+
+class Judge:
+    """Measures a gap to a model's scores on some rows, as a share of its loss on new rows.
+
+    Comparing two losses would not do: the model may have fitted these rows, and on a few others the
+    difference is mostly chance. So the part that is linear in the gap is left out. On new rows its
+    mean is zero, if the model has learned all that it can.
+    """
+
+    def __init__(
+        self, predictor: Predictor, parts: Sequence[Scores], targets: Targets, offset: Tensor
+    ) -> None:
+        """`parts` are the scores of each of the model's terms."""
+        self._targets, self._offset = targets, offset
+        self._scores = scores = torch.from_numpy(sum(parts[1:], parts[0]))
+        self._objective: Objective | None = None
+        if predictor.params.objective_name == "custom":  # whose code is no part of a model
+            shares = targets.weight / targets.weight.sum()
+            #: The model's loss for a unit of weight. Here it is the spread of its scores.
+            self.loss = float(shares @ (scores - shares @ scores).square().sum(1)) / 2
+            return
+        objective = self._objective = restore_objective(predictor.params, predictor.objective)
+        tested = _tested_sums(predictor.model, parts)
+        if targets.label.shape[1] == 0:
+            if not (tested and objective.name in _SAME_FOR_ANY_LABEL):
+                raise NNBoostError("To judge this model's loss, compact needs the rows' labels")
+            self._targets = targets = replace(targets, label=_likeliest(objective, scores + offset))
+        objective.check(targets)
+        self.loss = _mean_loss(objective, scores + offset, targets)
+        for weight, held_loss, own in tested:  # rows that it has fitted flatter it by this much
+            self.loss += weight * max(held_loss - _mean_loss(objective, own + offset, targets), 0)
+
+    def curvature(self, rows: Positions, scores: Scores) -> Scores:
+        """What a gap costs in each place, for rows that are like these and have those scores."""
+        if self._targets.query is not None:  # they would not make up whole queries
+            return self._derivatives(slice(None), self._scores).curvature.numpy()[rows]
+        return self._derivatives(torch.from_numpy(rows), torch.from_numpy(scores)).curvature.numpy()
+
+    def added_loss(self, rows: Positions, scores: Scores) -> float:
+        """What these scores would add on some rows. A squared error counts by its root."""
+        index, objective = torch.from_numpy(rows), self._objective
+        now, targets = self._derivatives(index, self._scores[index]), self._targets.take(index)
+        gap = torch.from_numpy(scores) - self._scores[index]
+        if objective and objective.has_loss:
+            rise = objective.loss(now.scores + gap, targets) - objective.loss(now.scores, targets)
+            added = (rise - (now.gradient * gap).sum(1)).sum().abs()
+        else:
+            added = (now.curvature * gap.square()).sum() / 2
+        share = float((added / targets.weight.sum() / self.loss).nan_to_num(math.inf, math.inf))
+        return math.sqrt(1 + share) - 1 if isinstance(objective, SquaredError) else share
+
+    def _derivatives(self, rows: Tensor | slice, scores: Tensor) -> Derivatives:
+        targets = self._targets.take(rows)
+        if self._objective is None:
+            return Derivatives(scores, 0 * scores, targets.weight[:, None].expand_as(scores))
+        return Derivatives.at(scores + self._offset[rows], targets, self._objective)
+
+
+def _tested_sums(model: WeightedSum, parts: Sequence[Scores]) -> list[tuple[float, float, Tensor]]:
+    """The weight, holdout loss and scores of each run of terms that was trained as one model."""
+    found = []
+    for last in model.terms:
+        run = [
+            pair for pair in zip(model.terms, parts, strict=True) if pair[0].weight == last.weight
+        ]
+        is_followed = any(term.first_round == last.last_round for term, _ in run)
+        if isinstance(last.model, Ensemble) and last.model.mixture.held_loss and not is_followed:
+            own = [
+                part for term, part in run if term is last or term.last_round <= last.first_round
+            ]
+            scores = torch.from_numpy(np.sum(own, 0) / last.weight)
+            found.append((last.weight, last.model.mixture.held_loss, scores))
+    return found
+
+
+def _likeliest(objective: Objective, scores: Tensor) -> Tensor:
+    """Labels that the model has, as it were, fitted perfectly."""
+    predicted = objective.link(scores)
+    if objective.params.num_class > 1:
+        return predicted.argmax(1, keepdim=True).double()
+    return predicted.round() if objective.name == "binary" else predicted
+
+
+def _mean_loss(objective: Objective, scores: Tensor, targets: Targets) -> float:
+    """How far the loss is above a perfect model's, for a unit of weight."""
+    if objective.is_zero_at_best:
+        return float(objective.loss(scores, targets).sum() / targets.weight.sum())
+    # A Newton step on each row would remove half of g²/h. Taken of sums, no one row can swamp it.
+    gradient, curvature = objective.derivatives(scores, targets)
+    removable = gradient.abs().sum(0).square() / curvature.sum(0).clamp(min=1e-300) / 2
+    return _NORMAL_RATIO * float(removable.sum() / targets.weight.sum())

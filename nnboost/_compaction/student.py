@@ -1,0 +1,93 @@
+"""One small network, fitted to a model's scores."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from nnboost._encoding.encoder import Encoder
+from nnboost._learners.backend import Backend
+from nnboost._learners.constraints import UNITS_PER_GROUP, weight_bounds
+from nnboost._learners.descent import Descent, Limits
+from nnboost._learners.fitting import FitTargets, Schedule, fit
+from nnboost._learners.inputs import EncodedRows
+from nnboost._learners.learner import NetworkShape, Perceptron, stacked, unstacked
+from nnboost._model.chain import Chain, Step
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.network import Network
+
+#: Scores have no noise, so the fit is faster and freer than one to labels.
+_BATCH_SIZE, _RATE, _WEIGHT_DECAY = 512, 0.04, 0.01
+#: A wider network than this takes smaller steps.
+_USUAL_SIZE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Lessons:
+    """Some rows' features, the scores to be learned there, and each score's weight."""
+
+    features: NDArray[np.float32]
+    scores: NDArray[np.float64]
+    weight: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*map(np.concatenate, pairs))
+
+
+class Student:
+    """Fits networks that give each score as its distance from a centre, in a unit of its own."""
+
+    def __init__(
+        self, encoder: Encoder, first: Lessons, backend: Backend, rng: np.random.Generator
+    ) -> None:
+        self._encoder, self._backend, self._rng = encoder, backend, rng
+        self._centre = np.average(first.scores, 0, first.weight)
+        self._unit = np.sqrt(np.average((first.scores - self._centre) ** 2, 0, first.weight))
+        self._network: Network | None = None
+
+    def widths(self, hidden_size: int) -> tuple[int, ...]:
+        hidden_size = max(hidden_size, UNITS_PER_GROUP * len(self._encoder.interactions))
+        return self._encoder.width, hidden_size, hidden_size, len(self._centre)
+
+    def learn(self, lessons: Lessons, widths: tuple[int, ...], n_steps: int) -> None:
+        """Go on with the last network if it has these widths, and otherwise start a new one."""
+        rows = EncodedRows(self._encoder, 1, lessons.features, self._backend)
+        unit = self._unit.clip(1e-300)
+        weight = lessons.weight * (unit / unit.max()) ** 2
+        weight /= weight.mean()
+        tables = (weight, weight * (lessons.scores - self._centre) / unit)
+        weights, weighted = (torch.from_numpy(each[None]).float().to(rows.home) for each in tables)
+        inputs = partial(rows.batches, [0])
+        targets = FitTargets(inputs, weights, weighted, [np.arange(len(lessons))])
+
+        rate = _RATE * math.sqrt(min(_USUAL_SIZE / widths[1], 1))
+        descent, schedule = self._descent(widths), Schedule(n_steps, _BATCH_SIZE, rate)
+        fit(descent, targets, schedule, [0.0], self._backend, [self._rng])
+        (self._network,) = unstacked(descent.network, 1)
+
+    def model(self, n_rounds: int) -> Ensemble:
+        """It stands for all of these rounds at once, so that no earlier one can be rebuilt."""
+        assert self._network is not None
+        step = Step(self._network, self._unit, keep=1.0, added=1, revised=n_rounds)
+        return Ensemble(self._centre, self._encoder, (Chain((step,)),), n_rounds)
+
+    def _descent(self, widths: tuple[int, ...]) -> Descent:
+        encoder, start, device = self._encoder, self._network, self._backend.device
+        origins, directions = encoder.origins(0), encoder.input_directions(0)
+        if start is None or start.widths != widths:
+            activation = "relu" if encoder.directions else "silu"
+            shape = NetworkShape(widths, activation, origins, encoder.is_piece(0), directions != 0)
+            start = Perceptron().new(shape, self._rng)
+        limits = Limits(_WEIGHT_DECAY)
+        if encoder.directions or encoder.interactions:
+            low, high = weight_bounds(start, origins, directions, encoder.interactions)
+            limits = replace(limits, bounds=(stacked([low], device), stacked([high], device)))
+        return Descent(stacked([start], device), limits, self._backend.fitting_dtype)

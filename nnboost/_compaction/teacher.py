@@ -1,0 +1,106 @@
+"""The model that is to be compacted, and the lessons that it gives on real and made-up rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nnboost._compaction.encoding import lean_encoder
+from nnboost._compaction.judge import Judge, Positions
+from nnboost._compaction.mixing import MixedRows, neighbours
+from nnboost._compaction.student import Lessons
+from nnboost._encoding.features import read_all
+from nnboost._encoding.target import EncodingTarget
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.predictor import Predictor
+from nnboost._model.weighted_sum import Scores
+from nnboost._objectives.base import Targets
+from nnboost._training.continuation import networks_schema
+from nnboost._training.labelled_rows import LabelledRows
+from nnboost._utils.hardware import Hardware
+from nnboost._utils.peers import Peers
+from nnboost.dataset import Dataset
+from nnboost.errors import NNBoostError
+
+#: Of a larger table, a sample of about this many rows is used.
+_MOST_ROWS = 500_000
+#: One row or query in so many is kept from the student, to judge it by.
+_HELD_ONE_IN = 8
+#: Every score weighs at least this share of the usual, so that none can stray far.
+_DAMPING = 0.1
+
+
+class Teacher:
+    """A model with some rows. Positions here count the rows that are used."""
+
+    def __init__(
+        self, predictor: Predictor, dataset: Dataset, hardware: Hardware, rng: np.random.Generator
+    ) -> None:
+        self._model, self._hardware, self._rng = predictor.model, hardware, rng
+        given = LabelledRows.read(dataset, predictor.schema, needs_label=False)
+        #: The student's. It is that of the networks, if they read every column.
+        self.schema = networks_schema(predictor.schema, predictor.model.terms)
+        self._columns, self.student_columns = given.columns, self.schema.read(dataset)
+        self._used, is_held = _split(given.targets, rng)
+        self._seen, self._held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+        rows, index = MixedRows.unmixed(self._columns, self._used), torch.from_numpy(self._used)
+        parts = [term.scores(rows, hardware) for term in self._model.terms]
+        offset = given.offset(self._model.n_outputs)
+        offset = torch.zeros(len(index), 1) if offset is None else offset[index]
+        self.judge = Judge(predictor, parts, given.targets.take(index), offset)
+
+        scores = sum(parts[1:], parts[0])[self._seen]
+        weight, table = self._weight(self._seen, scores), self._real(self._seen)
+        self.encoder = lean_encoder(predictor, self.schema, table, _target(scores, weight.mean(1)))
+        self.lessons = Lessons(read_all(self.encoder.blocks, table)[1][:], scores, weight)
+        self._neighbours = neighbours(self._inputs, len(self._seen), rng)
+
+    def make_up(self, count: int) -> None:
+        """Add lessons on this many rows, each a mixture of a seen row and one of its neighbours."""
+        (n_seen, n_near), rng = self._neighbours.shape, self._rng
+        first = np.resize(rng.permutation(n_seen), count)
+        place = (n_near ** rng.random(count)).astype(int) - 1  # the nearer, the more often
+        parents = self._seen[first], self._seen[self._neighbours[first, place]]
+        rows = MixedRows.of(self._columns, self._used[parents[0]], self._used[parents[1]], rng)
+        scores = self._model.scores(rows, self._hardware)
+        features = read_all(self.encoder.blocks, replace(rows, table=self.student_columns))[1]
+        self.lessons += Lessons(features[:], scores, self._weight(parents[0], scores))
+
+    def examine(self, student: Ensemble) -> float:
+        """The share of loss that a student adds, on rows that are in no lesson."""
+        scores = student.scores(self._real(self._held), self._hardware)
+        return self.judge.added_loss(self._held, scores)
+
+    def _real(self, rows: Positions) -> MixedRows:
+        return MixedRows.unmixed(self.student_columns, self._used[rows])
+
+    def _weight(self, rows: Positions, scores: Scores) -> Scores:
+        curvature = self.judge.curvature(rows, scores)
+        return curvature + _DAMPING * curvature.mean(0).clip(1e-300)
+
+    def _inputs(self, lessons: Positions) -> Tensor:
+        return torch.from_numpy(
+            self.encoder.expansions[0].transform(self.lessons.features[lessons])
+        )
+
+
+def _split(targets: Targets, rng: np.random.Generator) -> tuple[Positions, NDArray[np.bool_]]:
+    """The rows to use, and which of them are held out. A query stays whole."""
+    weight = targets.weight.numpy()
+    unit = np.arange(len(weight)) if targets.query is None else targets.query.numpy()
+    units = rng.permutation(np.unique(unit[weight > 0]))
+    if len(units) < _HELD_ONE_IN:
+        kind = "rows" if targets.query is None else "queries"
+        raise NNBoostError(f"compact needs at least {_HELD_ONE_IN} {kind}, and has {len(units)}")
+    units = units[: max(len(units) * _MOST_ROWS // np.count_nonzero(weight), _HELD_ONE_IN)]
+    used = np.flatnonzero(np.isin(unit, units))
+    return used, np.isin(unit[used], units[::_HELD_ONE_IN])
+
+
+def _target(scores: Scores, weight: Scores) -> EncodingTarget:
+    """As if the scores were labels, and the model a constant."""
+    gradient = (np.average(scores, 0, weight) - scores) * weight[:, None]
+    return EncodingTarget.of(gradient, weight, np.zeros((1, len(scores)), bool), Peers())
