@@ -1,13 +1,14 @@
 """What the benchmarks share: reading a data folder, splitting, timing and printing.
 
 A data folder holds NAME.parquet files with the label in `target` and any query id in `qid`, and a
-manifest.json that gives each set's `task` and marks with `yardstick` the sets to run by default.
+manifest.json that gives each set's `task`, `kind` and any `text_columns`, and marks with
+`yardstick` the sets to run by default. The rows of a set of the kind "time" are in order.
 """
 
 import argparse
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -15,9 +16,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import log_loss, root_mean_squared_error
 
 T = TypeVar("T")
+
+#: One split of fewer rows than these says too little, so such a set is split several times.
+SMALL_ROWS, SMALL_SPLITS = 2_500, 5
 
 
 @dataclass(frozen=True)
@@ -48,23 +51,23 @@ class Split:
             callbacks=[library.early_stopping(50, verbose=False)],
         )
 
-    def loss(self, predicted: np.ndarray) -> float:
-        """Test RMSE or log loss."""
+    def loss(self, predicted: np.ndarray, part: Part | None = None) -> float:
+        """RMSE or log loss, of the test part unless another is given."""
+        label = (part or self.test).label
         if self.params["objective"] == "regression":
-            return root_mean_squared_error(self.test.label, predicted)
+            return float(np.sqrt(np.mean(np.square(predicted - label))))
         if predicted.ndim == 1:
             predicted = np.column_stack([1 - predicted, predicted])
-        predicted = predicted.astype(float).clip(1e-7)
-        predicted /= predicted.sum(1, keepdims=True)
-        return log_loss(self.test.label, predicted, labels=range(predicted.shape[1]))
+        return float(-np.log(predicted[np.arange(len(label)), label].clip(1e-7)).mean())
 
 
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
+def argument_parser(description: str | None, has_seed: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path, help="the data folder")
-    parser.add_argument("--seed", type=int, default=0)
+    if has_seed:
+        parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=2)
     return parser
 
@@ -73,24 +76,31 @@ def manifest(folder: Path) -> dict[str, dict[str, Any]]:
     return json.loads((folder / "manifest.json").read_bytes())
 
 
+def raw_splits(args: argparse.Namespace, name: str, max_rows: int, seed: int) -> Iterator[Split]:
+    """A seed's splits, with texts and dates as they come. A classic set's dates are seconds."""
+    entry, rows = manifest(args.data)[name], _read(args, name)
+    raw = list(entry.get("text_columns", ()))
+    rows = rows.astype(dict.fromkeys(raw, object))
+    if entry["kind"] != "classic":
+        raw += list(rows.select_dtypes(["datetime", "datetimetz"]))
+    for repeat in range(SMALL_SPLITS if len(rows) < SMALL_ROWS else 1):
+        own_seed = seed + 101 * repeat
+        if entry["kind"] == "time":  # The future is tested, and each seed cuts 3% off the end.
+            kept = rows[: round(len(rows) * (1 - 0.03 * (own_seed % 10)))].tail(max_rows)
+        else:
+            kept = _shuffled(rows, own_seed).head(max_rows)
+        yield _split(kept, entry["task"], _run_params(args, own_seed), raw)
+
+
 def random_split(args: argparse.Namespace, name: str, max_rows: int) -> Split:
-    """Shuffle, keep `max_rows`, and split 64/16/20, in column types that every library takes."""
-    rows = _shuffled(args, name)[:max_rows]
-    label, task = rows.pop("target"), manifest(args.data)[name]["task"]
-    table = pd.DataFrame({f"f{i}": _plain(rows[column]) for i, column in enumerate(rows)})
-    params = _run_params(args, task if task in ("binary", "multiclass") else "regression")
-    if params["objective"] != "regression":
-        label = label.astype("category").cat.remove_unused_categories().cat.codes.astype(int)
-    if task == "multiclass":
-        params["num_class"] = int(label.max()) + 1
-    valid, test = int(0.64 * len(table)), int(0.8 * len(table))
-    places = (slice(valid), slice(valid, test), slice(test, None))
-    return Split(params, *(Part(table[place], label.to_numpy()[place]) for place in places))
+    """Shuffle, keep `max_rows`, and split, in column types that every library takes."""
+    rows = _shuffled(_read(args, name), args.seed).head(max_rows)
+    return _split(rows, manifest(args.data)[name]["task"], _run_params(args, args.seed))
 
 
 def named_split(args: argparse.Namespace, name: str, max_rows: int | None) -> Split:
     """`random_split`, with the file's own column names."""
-    rows = _shuffled(args, name)
+    rows = _read(args, name)
     split, names = random_split(args, name, max_rows or len(rows)), rows.columns.drop("target")
     for part in (split.train, split.valid, split.test):
         part.table.columns = names
@@ -99,7 +109,9 @@ def named_split(args: argparse.Namespace, name: str, max_rows: int | None) -> Sp
 
 def query_folds(args: argparse.Namespace, name: str, n_folds: int = 5) -> list[Split]:
     """Each fold of queries is once the test part, and the next the validation part."""
-    rows = _shuffled(args, name)  # within queries too, since ties keep their order
+    rows = _shuffled(
+        _read(args, name), args.seed
+    )  # within queries too, since ties keep their order
     rows = rows.assign(qid=pd.factorize(rows["qid"])[0]).sort_values("qid", kind="stable")
 
     def part(chosen: pd.Series) -> Part:
@@ -107,7 +119,8 @@ def query_folds(args: argparse.Namespace, name: str, n_folds: int = 5) -> list[S
         sizes = own.groupby("qid").size().to_numpy()
         return Part(own.drop(columns=["qid", "target"]), own["target"].to_numpy(), sizes)
 
-    params = _run_params(args, "lambdarank") | {"metric": "ndcg", "eval_at": [10]}
+    params = _run_params(args, args.seed)
+    params |= {"objective": "lambdarank", "metric": "ndcg", "eval_at": [10]}
     turns = ((rows["qid"] - fold) % n_folds for fold in range(n_folds))
     return [Split(params, part(turn > 1), part(turn == 1), part(turn == 0)) for turn in turns]
 
@@ -138,13 +151,34 @@ def markdown(table: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
-def _shuffled(args: argparse.Namespace, name: str) -> pd.DataFrame:
-    rows = pd.read_parquet(args.data / f"{name}.parquet").drop(columns="split", errors="ignore")
-    return rows.sample(frac=1, random_state=args.seed, ignore_index=True)
+def _read(args: argparse.Namespace, name: str) -> pd.DataFrame:
+    return pd.read_parquet(args.data / f"{name}.parquet").drop(columns="split", errors="ignore")
 
 
-def _run_params(args: argparse.Namespace, objective: str) -> dict[str, Any]:
-    return {"objective": objective, "seed": args.seed, "num_threads": args.threads, "verbosity": -1}
+def _shuffled(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
+    return rows.sample(frac=1, random_state=seed, ignore_index=True)
+
+
+def _split(
+    rows: pd.DataFrame, task: str, params: dict[str, Any], raw: Collection[str] = ()
+) -> Split:
+    """Cut the rows 64/16/20 in their order. All but the `raw` columns become plain."""
+    rows = rows.reset_index(drop=True)
+    target = rows.pop("target")
+    columns = (column if name in raw else _plain(column) for name, column in rows.items())
+    table = pd.DataFrame({f"f{i}": column for i, column in enumerate(columns)})
+    has_classes = task in ("binary", "multiclass")
+    label = pd.factorize(target, sort=True)[0] if has_classes else target.to_numpy(float)
+    params = params | {"objective": task if has_classes else "regression"}
+    if task == "multiclass":
+        params["num_class"] = int(label.max()) + 1
+    valid, test = int(0.64 * len(table)), int(0.8 * len(table))
+    places = (slice(valid), slice(valid, test), slice(test, None))
+    return Split(params, *(Part(table[place], label[place]) for place in places))
+
+
+def _run_params(args: argparse.Namespace, seed: int) -> dict[str, Any]:
+    return {"seed": seed, "num_threads": args.threads, "verbosity": -1}
 
 
 def _plain(column: pd.Series) -> pd.Series:

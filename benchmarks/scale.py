@@ -26,8 +26,13 @@ import nnboost
 
 GB = 1e9
 N_TEST_ROWS = 5_000
-#: For ten times the rows.
-MAX_SLOWDOWN = 13
+#: A case, the one that it is compared with, and how many times as long it may take.
+MAX_SLOWDOWNS = [
+    ("2m", "200k", 13),
+    ("ids-2m", "ids-200k", 13),
+    ("ids-vocabulary", "ids-200k", 2),
+    ("sparse-index", "sparse", 2),
+]
 #: What predicting may take besides its output, and the most of a constant's error left over.
 MAX_PREDICTION_OVERHEAD, MAX_ERROR = 0.1 * GB, 0.9
 
@@ -54,15 +59,18 @@ def long_table(n_rows: int, rng: np.random.Generator, is_mapped: bool = False) -
     return Task(x, label(x), x_test, label(x_test), 3 * x.nbytes + GB)
 
 
-def sparse_table(rng: np.random.Generator) -> Task:
-    """Like text: 50 words a row out of 100,000, by Zipf's law, of which one in ten matters."""
+def sparse_table(rng: np.random.Generator, spacing: int = 1) -> Task:
+    """Like text: 50 words a row out of 100,000, by Zipf's law, of which one in ten matters.
+
+    A `spacing` spreads the same cells over that many times the columns.
+    """
     n_rows, n_columns = 100_000 + N_TEST_ROWS, 100_000
     odds = 1 / (np.arange(n_columns) + 100)
     words = rng.choice(n_columns, n_rows * 50, p=odds / odds.sum()).astype(np.int32)
-    entries = (np.ones(len(words), np.float32), words, np.arange(n_rows + 1) * 50)
-    x = sparse.csr_array(entries, (n_rows, n_columns))
+    entries = (np.ones(len(words), np.float32), words * spacing, np.arange(n_rows + 1) * 50)
+    x = sparse.csr_array(entries, (n_rows, n_columns * spacing))
     effects = rng.normal(size=n_columns) * (rng.random(n_columns) < 0.1)
-    return split(x, x @ effects + rng.normal(0, 0.3, n_rows))
+    return split(x, x @ effects.repeat(spacing) + rng.normal(0, 0.3, n_rows))
 
 
 def wide_table(rng: np.random.Generator) -> Task:
@@ -88,6 +96,15 @@ def many_levels(rng: np.random.Generator) -> Task:
     return split(x, rng.normal(size=n_levels)[user] + rng.normal(0, 0.3, len(user)))
 
 
+def identifiers(n_rows: int, rng: np.random.Generator, n_levels: int = 10_000) -> Task:
+    """10,000 users rate 1,000 items. Any further levels of the user's column have no rows."""
+    user, item = (rng.integers(size, size=n_rows + N_TEST_ROWS) for size in (10_000, 1_000))
+    (mood, taste), (quality, style) = rng.normal(size=(2, 10_000)), rng.normal(size=(2, 1_000))
+    y = mood[user] + quality[item] + taste[user] * style[item] + rng.normal(0, 0.3, len(user))
+    users = pd.Categorical.from_codes(user, [f"user {i}" for i in range(n_levels)])
+    return split(pd.DataFrame({"user": users, "item": pd.Categorical(item)}), y)
+
+
 def split(x: Any, y: np.ndarray, **params: Any) -> Task:
     train, test = slice(-N_TEST_ROWS), slice(-N_TEST_ROWS, None)
     return Task(x[train], y[train], x[test], y[test], params=params)
@@ -98,9 +115,13 @@ CASES: dict[str, Callable[[np.random.Generator], Task]] = {
     "2m": partial(long_table, 2_000_000),
     "2m-mapped": partial(long_table, 2_000_000, is_mapped=True),
     "sparse": sparse_table,
+    "sparse-index": partial(sparse_table, spacing=10),
     "wide": wide_table,
     "classes": many_classes,
     "levels": many_levels,
+    "ids-200k": partial(identifiers, 200_000),
+    "ids-2m": partial(identifiers, 2_000_000),
+    "ids-vocabulary": partial(identifiers, 200_000, n_levels=1_000_000),
 }
 
 
@@ -175,10 +196,18 @@ def main() -> int:
             print(name, results[name], file=sys.stderr)
     table = pd.DataFrame.from_dict(results, orient="index")
     print(table.to_string(float_format="%.2f"))
-    slowdown = table["seconds"].get("2m", np.nan) / table["seconds"].get("200k", np.nan)
-    if np.isfinite(slowdown):
-        print(f"Ten times the rows take {slowdown:.1f} times as long; the bound is {MAX_SLOWDOWN}")
-    return int(slowdown > MAX_SLOWDOWN or not table["passes"].all())
+    passes = list(table["passes"])
+    for name, other, bound in MAX_SLOWDOWNS:
+        if name in results and other in results:
+            time_ratio, peak_ratio = (
+                results[name][key] / results[other][key] for key in ("seconds", "peak GB")
+            )
+            print(
+                f"{name} takes {time_ratio:.1f} times as long as {other} (the bound is {bound}), "
+                f"and {peak_ratio:.1f} times the memory"
+            )
+            passes.append(time_ratio <= bound)
+    return int(not all(passes))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,11 @@ matrix share is the arithmetic of those passes over what one large product reach
 
 import argparse
 import timeit
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -14,9 +18,8 @@ import torch
 from common import markdown, timed
 
 import nnboost
-from nnboost._boosting.config import RoundConfig
 from nnboost._learners.backend import Backend
-from nnboost._params import parse
+from nnboost._learners.descent import Descent
 
 N_COLUMNS = 30
 
@@ -30,26 +33,37 @@ def matrix_rate(backend: Backend) -> float:
     return 2 * size**3 / seconds
 
 
+@contextmanager
+def counting_work() -> Iterator[Counter[str]]:
+    """The rows and operations of all steps. They follow the signal, so no setting gives them."""
+    work, differentiate = Counter[str](), Descent.differentiate
+
+    def counted(descent: Descent, inputs: torch.Tensor, loss_slope: Callable) -> None:
+        n_rows = inputs.shape[0] * inputs.shape[1]
+        sizes = [d_in * d_out for d_in, d_out in pairwise(descent.network.widths)]
+        each = 6 * sum(sizes) - 2 * sizes[0]  # the inputs need no gradient
+        work.update(rows=n_rows, operations=n_rows * each)
+        differentiate(descent, inputs, loss_slope)
+
+    with patch.object(Descent, "differentiate", counted):
+        yield work
+
+
 def measure(
     params: dict, x: np.ndarray, y: np.ndarray, n_rounds: int, peak: float
 ) -> dict[str, str]:
     booster = nnboost.Booster(params, nnboost.Dataset(x, y))
     booster.update()  # fits the encoder and warms the device up
-    _, seconds = timed(lambda: [booster.update() for _ in range(n_rounds)])
-    recipe = RoundConfig.of(parse(params), len(y), 1, follows_a_fit=False)
-    rows_a_second = n_rounds * recipe.n_steps * recipe.batch_size * len(recipe.members) / seconds
+    with counting_work() as work:
+        _, seconds = timed(lambda: [booster.update() for _ in range(n_rounds)])
     figures = {
-        "Training, rows/s": f"{rows_a_second:,.0f}",
+        "Training, rows/s": f"{work['rows'] / seconds:,.0f}",
         "Seconds a round": f"{seconds / n_rounds:.2f}",
         "Prediction, rows/s": f"{len(y) / timed(booster.predict, x)[1]:,.0f}",
     }
     if params["boosting"] == "gbnn":
-        widths = booster._predictor.model.terms[0].model.members[0].steps[0].network.widths
-        sizes = [d_in * d_out for d_in, d_out in pairwise(widths)]
-        operations = 6 * sum(sizes) - 2 * sizes[0]  # the inputs need no gradient
-        figures["Matrix share"] = (
-            f"{rows_a_second * operations / peak:.1%} of {peak / 1e9:,.0f} GFLOP/s"
-        )
+        share = work["operations"] / seconds / peak
+        figures["Matrix share"] = f"{share:.1%} of {peak / 1e9:,.0f} GFLOP/s"
     return figures
 
 

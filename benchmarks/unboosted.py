@@ -1,111 +1,147 @@
-"""The rival that boosting must beat: an average of plain networks on nnboost's own encoding.
+"""The rival that boosting must beat: the default's networks and encoding, without the rounds.
 
-They have the default method's widths, inputs, dropout and optimiser. Each is fitted once, to the
-real loss, and keeps the weights with which the average did best on the validation rows.
+Every team of the default, reserves included, is fitted once to the real loss on all the training
+rows. The validation rows choose each team's best moment, and then the teams to average.
 """
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import torch
-from common import Split
+from common import Part, Split
 
 import nnboost
+from nnboost._boosting.additive.teams import TeamsConfig
 from nnboost._boosting.config import RoundConfig
+from nnboost._boosting.holdouts import Holdouts
+from nnboost._boosting.rows import TrainingRows
 from nnboost._data.schema import Schema
-from nnboost._encoding.cells import TableCells
-from nnboost._encoding.encoder import read_features
+from nnboost._encoding.features import read_all
 from nnboost._encoding.fitting import fit_encoder
 from nnboost._encoding.target import EncodingTarget
 from nnboost._learners.backend import CPU, Backend
-from nnboost._learners.descent import Descent, Limits
-from nnboost._learners.fitting import Schedule, take
-from nnboost._learners.learner import Perceptron, stacked
-from nnboost._model.network import Network
+from nnboost._learners.descent import Descent
+from nnboost._learners.fitting import Schedule
+from nnboost._learners.inputs import EncodedRows
+from nnboost._learners.learner import NetworkShape, stacked, unstacked
+from nnboost._model.network import Perceptrons
 from nnboost._objectives import make_objective
 from nnboost._objectives.base import Targets
 from nnboost._params import parse
-from nnboost._utils.peers import Peers
 
 N_CHECKS = 24
+#: Boosting's rounds grow while they pay, so a fit has twice the steps that first rounds would have.
+EFFORT = 2
+
+#: Each member's network, and each member's inputs, by its number.
+Networks, Inputs = dict[int, Perceptrons], dict[int, np.ndarray]
 
 
 class Unboosted:
     def __init__(self, split: Split) -> None:
+        self._params, self._targets = parse(split.params), _targets(split.train)
+        self._objective = make_objective(self._params, self._targets)
+        self._start = self._objective.starting_score()
+        is_regression = split.params["objective"] == "regression"
+        self._unit = float(split.train.label.std()) if is_regression else 1.0
         self._backend = Backend(n_threads=split.params["num_threads"])
+        config = TeamsConfig.of(self._params, len(split.train.label), len(self._start), False)
         with self._backend.active():
-            self._fit(split)
+            rows = self._encode(split.train, config)
+            self._valid_inputs = self._inputs(split.valid.table, range(len(config.members)))
+            self._valid_targets, size = _targets(split.valid), config.team_size
+            teams = [
+                self._fit(rows, range(i * size, (i + 1) * size), team)
+                for i, team in enumerate(config.teams)
+            ]
+            choices = (
+                {member: network for team in chosen for member, network in team.items()}
+                for n_teams in range(len(teams))
+                for chosen in combinations(teams, n_teams + 1)
+            )
+            self._networks = min(choices, key=self._valid_loss)
 
-    def predict(self, table: pd.DataFrame, num_threads: int) -> np.ndarray:
-        with Backend(n_threads=num_threads).active():
-            scores = self._scores(self._network, self._inputs(table))
+    def predict(self, table: pd.DataFrame) -> np.ndarray:
+        with self._backend.active():
+            scores = self._scores(self._networks, self._inputs(table, list(self._networks)))
         return self._objective.link(scores).squeeze(1).numpy()
 
-    def _fit(self, split: Split) -> None:
-        params, targets, n_rows = (
-            parse(split.params),
-            _targets(split.train.label),
-            len(split.train.label),
+    def _encode(self, train: Part, config: TeamsConfig) -> EncodedRows:
+        dataset, targets = train.dataset(nnboost).construct(), self._targets
+        self._schema, peers = Schema.fit(dataset), self._backend.peers
+        rows = TrainingRows(self._schema.read(dataset), targets)
+        # Nothing is held out, but the encoding is told of related rows and of an order in time.
+        holdouts = Holdouts.draw(
+            rows, config.team_size, config.fewest_rows, self._params, self._objective, peers
         )
-        self._objective = objective = make_objective(params, targets)
-        self._start, n_outputs = objective.starting_score(), objective.n_outputs
-        self._unit = float(targets.label.std()) if params.objective == "regression" else 1.0
-        config = RoundConfig.of(params, n_rows, n_outputs, follows_a_fit=False)
-        n_members, dtype = len(config.members), self._backend.fitting_dtype
-
-        dataset = split.train.dataset(nnboost).construct()
-        self._schema = Schema.fit(dataset)
-        gradient, _ = objective.derivatives(self._start.expand(n_rows, -1), targets)
-        target = EncodingTarget.of(
-            gradient.numpy(), targets.weight.numpy(), np.zeros((n_members, n_rows), bool), Peers()
-        )
-        styles = [member.style for member in config.members]
+        start = self._start.expand(len(train.label), -1)
+        gradient = self._objective.derivatives(start, targets)[0].numpy()
+        is_held = np.zeros_like(holdouts.is_held)
         self._encoder, features = fit_encoder(
-            self._schema.read(dataset), target, styles, fingerprint="", seed=0, peers=Peers()
+            rows.columns,
+            EncodingTarget.of(gradient, targets.weight.numpy(), is_held, peers, holdouts.groups),
+            [member.style for member in config.members],
+            looks_ahead=holdouts.looks_ahead,
+            fingerprint="",
+            seed=self._params.seed,
+            peers=peers,
         )
-        inputs = self._expanded(features).flatten(0, 1).to(dtype)
-        valid_inputs, valid_targets = self._inputs(split.valid.table), _targets(split.valid.label)
+        return EncodedRows(self._encoder, config.team_size, features, self._backend)
 
-        rng = np.random.default_rng(params.seed)
-        widths = (self._encoder.width, *config.hidden_widths, n_outputs)
-        start = stacked([Perceptron().new(widths, "silu", rng) for _ in range(n_members)], CPU)
-        descent = Descent(start, Limits(), config.weight_decay, dtype, Peers())
-        dropout = torch.tensor([member.dropout for member in config.members])[:, None, None]
-        masks = (torch.rand(n_members, 4 * config.batch_size, widths[0]) > dropout) / (1 - dropout)
-        masks, offsets = masks.to(dtype), torch.arange(n_members)[:, None] * n_rows
-        n_steps, best = round(config.n_steps * config.max_rounds), np.inf
-        rates = Schedule(n_steps, config.batch_size, config.rate).rates().tolist()
-        for step, rate in enumerate(rates):
-            rows = torch.from_numpy(rng.integers(n_rows, size=(n_members, config.batch_size)))
-            mask = masks.narrow(1, int(rng.integers(3 * config.batch_size)), config.batch_size)
-            batch_targets = targets.take(rows.flatten())
+    def _descent(self, members: range, team: RoundConfig, rng: np.random.Generator) -> Descent:
+        starts = []
+        for member in members:
+            origins, is_piece = self._encoder.origins(member), self._encoder.is_piece(member)
+            widths = (len(origins), *team.hidden_widths, len(self._start))
+            shape = NetworkShape(widths, "silu", origins, is_piece, np.zeros_like(is_piece))
+            starts.append(team.learner.new(shape, rng))
+        sparsity = torch.tensor([each.sparsity for each in team.members])[:, None, None]
+        limits = team.learner.limits(team.weight_decay, sparsity)
+        return Descent(stacked(starts, CPU), limits, self._backend.fitting_dtype)
 
-            def slope(
-                outputs: torch.Tensor, batch_targets: Targets = batch_targets
-            ) -> torch.Tensor:
-                scores = self._start + self._unit * outputs.flatten(0, 1).double()
-                return (
-                    objective.derivatives(scores, batch_targets)[0].view(outputs.shape) / self._unit
-                )
-
-            descent.differentiate(take(inputs, rows + offsets).mul_(mask), slope)
+    def _fit(self, rows: EncodedRows, members: range, team: RoundConfig) -> Networks:
+        rng = np.random.default_rng([self._params.seed, members[0]])
+        descent, n_heads = self._descent(members, team, rng), team.learner.n_heads
+        size = math.ceil(team.batch_size / n_heads) * n_heads
+        n_steps = round(EFFORT * team.n_steps * team.max_rounds)
+        # A step's dropout is a window of one long draw.
+        dropout = np.array([each.dropout for each in team.members])[:, None, None]
+        is_kept = rng.random((len(members), 4 * size, descent.network.widths[0])) >= dropout
+        masks = torch.from_numpy(is_kept / (1 - dropout)).to(self._backend.fitting_dtype)
+        moments = []
+        for step, rate in enumerate(Schedule(n_steps, size, team.rate).rates().tolist()):
+            batch = torch.from_numpy(rng.integers(rows.n_rows, size=(1, len(members), size)))
+            mask = masks.narrow(1, int(rng.integers(3 * size)), size)
+            slope = partial(self._slope, self._targets.take(batch.flatten()))
+            descent.differentiate(rows.batches(members, batch)[0].mul_(mask), slope)
             descent.update(rate)
             if (n_steps - 1 - step) % (n_steps // N_CHECKS) == 0:
-                scores = self._scores(descent.network, valid_inputs)
-                if (loss := float(objective.loss(scores, valid_targets).sum())) < best:
-                    best, self._network = loss, descent.network.map(torch.clone)
+                networks = unstacked(descent.network, len(members))
+                moments.append({m: each.dense() for m, each in zip(members, networks, strict=True)})
+        return min(moments, key=self._valid_loss)
 
-    def _inputs(self, table: pd.DataFrame) -> torch.Tensor:
-        cells = TableCells(self._schema.read(table), slice(None))
-        return self._expanded(read_features(self._encoder.blocks, cells))
+    def _slope(self, targets: Targets, outputs: torch.Tensor) -> torch.Tensor:
+        scores = self._start + self._unit * outputs.flatten(0, 1).double()
+        gradient = self._objective.derivatives(scores, targets)[0]
+        return gradient.view(outputs.shape) / (self._unit * outputs.shape[1])
 
-    def _expanded(self, features: np.ndarray) -> torch.Tensor:
-        return torch.tensor(
-            np.stack([each.transform(features) for each in self._encoder.expansions])
-        )
+    def _inputs(self, table: pd.DataFrame, members: Iterable[int]) -> Inputs:
+        features = read_all(self._encoder.blocks, self._schema.read(table))[1][:]
+        return {member: self._encoder.expansions[member].transform(features) for member in members}
 
-    def _scores(self, network: Network, inputs: torch.Tensor) -> torch.Tensor:
-        return self._start + self._unit * network.dense().forward(inputs)[0].double().mean(0)
+    def _scores(self, networks: Networks, inputs: Inputs) -> torch.Tensor:
+        outputs = [each.forward(inputs[member])[0].mean(0) for member, each in networks.items()]
+        return self._start + self._unit * torch.from_numpy(np.mean(outputs, 0, np.float64))
+
+    def _valid_loss(self, networks: Networks) -> float:
+        scores = self._scores(networks, self._valid_inputs)
+        return float(self._objective.loss(scores, self._valid_targets).sum())
 
 
-def _targets(label: np.ndarray) -> Targets:
-    return Targets(torch.tensor(label).double()[:, None], torch.ones(len(label)).double())
+def _targets(part: Part) -> Targets:
+    label = torch.tensor(part.label).double()
+    return Targets(label[:, None], torch.ones_like(label))

@@ -23,7 +23,7 @@ def for_trees(fold: Fold, keep_originals: bool) -> Fold:
     if not train.texts and not train.vectors:
         return fold
     start = time.perf_counter()
-    encoders = {name: _text_encoder(train.features[name]) for name in train.texts}
+    encoders = {name: text_encoder(train.features[name]) for name in train.texts}
     encoders |= dict.fromkeys(train.vectors, _components)
 
     def prepared(part: Part) -> Part:
@@ -50,7 +50,7 @@ def _components(cells: pd.Series) -> np.ndarray:
     return np.stack(cells.to_list())
 
 
-def _text_encoder(cells: pd.Series) -> Encoder:
+def text_encoder(cells: pd.Series) -> Encoder:
     """TF-IDF of words and their pairs, or of letter groups, reduced by SVD."""
     cells = cells.fillna("")
     analyzer, lengths = (
