@@ -14,7 +14,7 @@ from nnboost._model.mixture import Mixture
 #: A team's next round is this much longer if its full step was taken.
 _GROWTH = 1.3
 #: Rounds that no holdout judges stop growing at this effort, and none grow beyond the other.
-_MOST_BLIND_EFFORT, _MOST_EFFORT = 2.0, 16.0
+_MOST_BLIND_EFFORT, _MOST_EFFORT = 2.0, 10.0
 #: The reserves start if, after this many rounds, a round still removes this share of the loss.
 _TRIAL_ROUNDS, _WORTH_RESERVES = 5, 0.02
 #: They need this many rounds to catch up, in which they do not count as stalled.
@@ -65,9 +65,10 @@ def next_efforts(
         if verdict.share == 0:
             stalls[team] += 2
         elif verdict.progress is not None and not _is_catching_up(model, team):
-            # What a team gains counts only as far as the mixture has a use for it.
+            # What a team gains counts only as far as the mixture has a use for it, and a
+            # longer round must gain more.
             use = min(mixture.weights[team] * np.count_nonzero(effort), 1)
-            stalls[team] += verdict.progress * use < config.least_progress
+            stalls[team] += verdict.progress * use < config.least_progress * mixture.effort[team]
     age = model.n_rounds + 1 - model.course_start
     progress = sum(each.progress or 0 for each in verdicts.values())
     is_time = _TRIAL_ROUNDS <= age <= config.max_rounds - _CATCHING_UP - 1

@@ -33,7 +33,7 @@ _HEADS = Recipe(
 )
 _PLAIN = Recipe(
     Perceptron(),
-    (MEMBERS[0], MEMBERS[4]),
+    (MEMBERS[1], MEMBERS[4]),
     hidden_size=96,
     batch_size=384,
     epochs=1.5,
@@ -42,7 +42,7 @@ _PLAIN = Recipe(
     shrinkage=0.5,
     relearned=0.7,
 )
-_MORE_PLAIN = replace(_PLAIN, members=(MEMBERS[1], MEMBERS[2]))
+_MORE_PLAIN = replace(_PLAIN, members=(MEMBERS[0], MEMBERS[2]))
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ class Lineup:
     reserves: tuple[Recipe, ...]
     team_size: int
     n_rounds: int
-    #: A team's round is progress if it removes this share of the holdouts' loss.
+    #: A team's round is progress if it removes this share of the holdouts' loss, times its effort.
     least_progress: float
 
 
 LINEUPS = {
-    "fast": Lineup((_HEADS,), (), 2, 6, 0.004),
-    "default": Lineup((_HEADS,), (_PLAIN, _MORE_PLAIN), 2, 11, 0.001),
-    "best": Lineup((_HEADS, _PLAIN, _MORE_PLAIN), (), 4, 13, 0.0005),
+    "fast": Lineup((_HEADS,), (), 2, 6, 0.003),
+    "default": Lineup((_HEADS,), (_PLAIN,), 2, 11, 0.0006),
+    "best": Lineup((_HEADS, _PLAIN, _MORE_PLAIN), (), 4, 13, 0.0002),
 }
 #: Smaller tables need more folds to judge by, and can afford them. Below each size, teams double.
 _SMALL_ROWS = (4000, 400)
