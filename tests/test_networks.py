@@ -40,13 +40,19 @@ def random_batch(network, n_rows=40, seed=1):
     return inputs, weight, torch.randn(weight.shape, generator=generator)
 
 
+def by_definition(network, inputs):
+    """Map each head's own inputs, of shape (heads, rows, width), to its outputs."""
+    net = network.map(lambda t: t.repeat_interleave(len(network.scale) // len(t), 0))
+    values, activate = inputs * net.scale.mT, getattr(torch.nn.functional, net.activation)
+    for i, (weight, bias) in enumerate(zip(net.weights, net.biases, strict=True)):
+        values = (activate(values) if i else values) @ weight + bias
+    return values
+
+
 def squared_error(network, inputs, weight, weighted):
     """Each head of each network takes its own part of that network's batch."""
-    n_heads = len(network.scale)
-    by_head = network.map(lambda t: t.repeat_interleave(n_heads // len(t), 0))
-    outputs = (
-        by_head.dense().forward(inputs.view(n_heads, -1, inputs.shape[2]))[0].view(weight.shape)
-    )
+    parts = inputs.view(len(network.scale), -1, inputs.shape[2])
+    outputs = by_definition(network, parts).view(weight.shape)
     return (weight * (outputs - weighted / weight) ** 2).sum() / 2
 
 
@@ -90,14 +96,11 @@ def test_steps_are_those_of_torchs_adamw(either_path):
 
 
 @pytest.mark.parametrize("activation", ["silu", "relu"])
-def test_numpy_and_torch_run_the_same_perceptron(activation, either_path):
-    network = random_networks((16, 12, 12, 3), activation, count=1)
-    expected = inputs = random_batch(network)[0][0]
-    for i, (weight, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
-        expected = (
-            getattr(torch.nn.functional, activation)(expected) if i else expected * network.scale.mT
-        )
-        expected = expected @ weight + bias
+@pytest.mark.parametrize(("n_heads", "n_rows"), [(1, 40), (4, 40), (4, 5)])
+def test_numpy_and_torch_run_the_same_perceptron(activation, n_heads, n_rows, either_path):
+    network = random_networks((16, 12, 12, 3), activation, count=1, n_heads=n_heads)
+    inputs = random_batch(network, n_rows)[0][0]
+    expected = by_definition(network, inputs).mean(0, keepdim=True)
     dense = network.dense()
     np.testing.assert_allclose(dense.forward(inputs, scoring_layer)[0], expected, atol=1e-5)
     np.testing.assert_allclose(
@@ -122,8 +125,7 @@ def test_each_network_learns_its_own_target_from_its_own_rows(has_bfloat16, monk
     start = stacked([new(Perceptron(), (4, 32, 32, 1), "silu", rng) for _ in range(2)], CPU)
     descent = Descent(start, Limits(), Backend().fitting_dtype)
     fit(descent, targets, Schedule(200, 64, 0.02), [0, 0.01], Backend(), rng.spawn(2))
-    fitted = descent.network.dense()
-    errors = (fitted.forward(inputs[400:])[0] - truth[:, 400:]).square().mean((1, 2))
+    errors = (by_definition(descent.network, inputs[400:]) - truth[:, 400:]).square().mean((1, 2))
     assert (errors < 0.05 * truth.var((1, 2))).all()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nnboost
+from nnboost._boosting.additive.teams import TeamsConfig
 from nnboost._boosting.config import RoundConfig
 from nnboost._params import details, parse
 from nnboost._params.search_space import METHOD_SPACES, Range
@@ -119,10 +120,8 @@ def test_every_searched_parameter_acts_on_its_method_and_is_in_range(method):
 
 @pytest.mark.parametrize("method", METHOD_SPACES)
 def test_the_searched_ranges_hold_the_defaults(method):
-    recipe, space = (
-        RoundConfig.of(parse({"boosting": method}), 10_000, 1, False),
-        METHOD_SPACES[method],
-    )
+    kind, space = TeamsConfig if method == "gbnn" else RoundConfig, METHOD_SPACES[method]
+    recipe = kind.of(parse({"boosting": method}), 10_000, 1, False)
     defaults = {
         "optimizer_rate": recipe.rate,
         "weight_decay": recipe.weight_decay,
@@ -131,7 +130,7 @@ def test_the_searched_ranges_hold_the_defaults(method):
     }
     assert recipe.hidden_widths[0] in space["hidden_size"]
     for name in defaults.keys() & space.keys():
-        assert space[name].low < defaults[name] < space[name].high
+        assert space[name].low <= defaults[name] < space[name].high
 
 
 def pruning_callback(source, trial):

@@ -14,13 +14,11 @@ _ONEDNN_NAMES = {"silu": "swish", "relu": "relu", None: "none"}
 
 
 def scoring_layer(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str | None) -> Tensor:
-    """`plain_layer`. oneDNN fuses the activation, and on AMD its product is twice MKL's speed."""
+    """`plain_layer` for one network. oneDNN fuses the activation, and can be twice as fast."""
     if _FUSED_LAYER is None or inputs.device.type != "cpu":
         return plain_layer(inputs, weight, bias, activation)
-    each_inputs, name = inputs.expand(len(weight), -1, -1), _ONEDNN_NAMES[activation]
-    layers = zip(each_inputs, weight, bias, strict=True)
-    outputs = [_FUSED_LAYER(x, w.T, b[0], name, [], "") for x, w, b in layers]
-    return torch.stack(outputs) if len(outputs) > 1 else outputs[0][None]
+    name, rows = _ONEDNN_NAMES[activation], inputs.reshape(-1, inputs.shape[-1])
+    return _FUSED_LAYER(rows, weight[0].T, bias.flatten(), name, [], "")[None]
 
 
 def activation_backward(slope: Tensor, sums: Tensor, activation: str) -> Tensor:

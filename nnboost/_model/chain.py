@@ -56,9 +56,7 @@ class Step(Record):
 
     def stage(self, networks: Perceptrons | None = None) -> Stage:
         """The step ready to run. Give its network's dense form if that is at hand."""
-        networks = networks or self.network.dense()
-        xp, n_heads = namespace(self.gain), len(self.network.scale)
-        gain = xp.tile(self.gain / n_heads, (n_heads, 1, 1))
+        networks, gain = networks or self.network.dense(), self.gain[None, None]
         return Stage(networks, gain, self.keep, self.limit, self.is_stacked)
 
     def as_of(self, n_rounds: int) -> "Step":
@@ -126,7 +124,8 @@ def stack_features(inputs: Array, hidden: Array | None, width: int) -> Array:
 
 
 def _kind(step: Step) -> tuple[object, ...]:
-    return step.network.widths, step.network.activation, step.limit, step.is_stacked
+    network = step.network
+    return network.widths, len(network.scale), network.activation, step.limit, step.is_stacked
 
 
 def _merged(steps: Sequence[Step]) -> Stage:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from nnboost._utils.arrays import Array, Floats, Halves, floats, namespace, product, silu
+from nnboost._utils.arrays import Array, Floats, Halves, floats, is_few, namespace, silu
 from nnboost._utils.records import Record
 
 ACTIVATIONS = ("silu", "relu")
@@ -15,7 +15,7 @@ LayerFunction = Callable[[Array, Array, Array, str | None], Array]
 
 
 def plain_layer(inputs: Array, weight: Array, bias: Array, activation: str | None) -> Array:
-    sums = product(inputs, weight)
+    sums = inputs @ weight
     sums += bias
     if activation != "silu":
         return sums if activation is None else sums.clip(min=0)
@@ -23,7 +23,10 @@ def plain_layer(inputs: Array, weight: Array, bias: Array, activation: str | Non
 
 
 class Perceptrons(Record):
-    """Networks of one shape that read the same inputs. The first axis counts them."""
+    """Networks of one shape that read the same inputs. The first axis counts them.
+
+    A layer that is narrower than its inputs is shared: it runs on each head's part of them.
+    """
 
     weights: tuple[Floats, ...]  # each (networks, in, out)
     biases: tuple[Floats, ...]  # each (networks, 1, out)
@@ -38,16 +41,26 @@ class Perceptrons(Record):
 
     def forward(self, inputs: Array, layer: LayerFunction = plain_layer) -> tuple[Array, Array]:
         """Map (rows, inputs) to the outputs and the last hidden layer: (networks, rows, units)."""
-        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
-            inputs = layer(inputs, weight, bias, self.activation)
-        return layer(inputs, self.weights[-1], self.biases[-1], None), inputs
+        if not is_few(inputs):
+            return self._through(inputs, layer)
+        outputs, hidden = self._through(inputs[:, None, None], layer)
+        return outputs[:, :, 0].swapaxes(0, 1), hidden[:, :, 0].swapaxes(0, 1)
+
+    def _through(self, values: Array, layer: LayerFunction) -> tuple[Array, Array]:
+        activations = [self.activation] * (len(self.weights) - 1) + [None]
+        for weight, bias, activation in zip(self.weights, self.biases, activations, strict=True):
+            hidden = values
+            if hidden.shape[-1] != weight.shape[1]:
+                hidden = hidden.reshape(*hidden.shape[:-2], -1, weight.shape[1])
+            values = layer(hidden, weight, bias, activation)
+        return values, hidden
 
 
 class Network(Record):
     """A perceptron with a learned scale on each input, kept in half precision.
 
-    It may have several heads, whose mean is its output. An array whose first axis has length 1 is
-    shared between them.
+    It may have several heads, whose mean is its output. Each has its own scales, first biases
+    and last layer, and they share the rest.
     """
 
     scale: Halves  # (heads, inputs, 1)
@@ -73,11 +86,16 @@ class Network(Record):
         return self.map(lambda _: next(remaining))
 
     def dense(self) -> Perceptrons:
-        """The float32 form that runs, a network for each head with its scales folded in."""
-        xp, n_heads = namespace(self.scale), len(self.scale)
-        net = self.map(lambda each: xp.broadcast_to(floats(each), (n_heads, *each.shape[1:])))
-        weights = (net.weights[0] * net.scale, *net.weights[1:])
-        return Perceptrons(weights, net.biases, net.activation)
+        """The float32 form that runs, with the scales folded in and the heads side by side."""
+        xp, net, n_heads = namespace(self.scale), self.map(floats), len(self.scale)
+        first, *middle, last = net.weights
+        first_bias, *middle_biases, last_bias = net.biases
+        first = xp.permute_dims(first * net.scale, (1, 0, 2)).reshape(1, first.shape[1], -1)
+        weights = (first, *middle, last.reshape(1, -1, last.shape[2]) / n_heads)
+        last_bias = xp.mean(last_bias, axis=0, keepdims=True)
+        return Perceptrons(
+            weights, (first_bias.reshape(1, 1, -1), *middle_biases, last_bias), net.activation
+        )
 
     def is_finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.arrays)

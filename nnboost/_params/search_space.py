@@ -32,7 +32,14 @@ _NETWORK: Space = {
     "input_dropout": Range(0.0, 0.2),
 }
 METHOD_SPACES: Mapping[str, Space] = {
-    "gbnn": {**_NETWORK, "relearn_fraction": Range(0.0, 0.9)},
+    "gbnn": {
+        "learning_rate": Range(0.03, 0.3, log=True),
+        "hidden_size": (48, 64, 96, 128),
+        "optimizer_rate": Range(1e-2, 4e-2, log=True),
+        "weight_decay": Range(0.01, 0.3, log=True),
+        "input_dropout": Range(0.0, 0.1),
+        "relearn_fraction": Range(0.4, 0.9),
+    },
     "grownet": {**_NETWORK, "stacked_features": (True, False), "corrective_window": Range(1, 3)},
     "resfgb": {**_NETWORK, "head_l2": Range(1e-3, 1.0, log=True)},
 }

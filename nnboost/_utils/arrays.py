@@ -53,11 +53,13 @@ def squeezed(scores: Array) -> Array:
     return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
+def is_few(rows: Array) -> bool:
+    return isinstance(rows, np.ndarray) and 1 < len(rows) <= FEW_ROWS
+
+
 def product(rows: Array, matrix: Array) -> Array:
     """`rows @ matrix`."""
-    if isinstance(rows, np.ndarray) and 1 < rows.shape[-2] <= FEW_ROWS:
-        return (rows[..., None, :] @ matrix[..., None, :, :])[..., 0, :]
-    return rows @ matrix
+    return (rows[:, None] @ matrix)[:, 0] if is_few(rows) else rows @ matrix
 
 
 def take_columns(table: Array, columns: Array) -> Array:

@@ -71,7 +71,7 @@ class ChainCache:
         for rows, chunk in inputs.chunks(self._index):
             previous = None if after.hidden is None else pad_rows(after.hidden[rows]).to(device)
             outputs, hidden = stage.evaluate(chunk, previous, scoring_layer)
-            for table, result in zip(tables, (outputs.mean(0), hidden), strict=True):
+            for table, result in zip(tables, (outputs[0], hidden), strict=True):
                 if table is not None and result is not None:
                     table[rows] = result[: rows.stop - rows.start]
         return tables
