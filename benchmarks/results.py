@@ -52,6 +52,7 @@ def read(args: argparse.Namespace) -> pd.DataFrame:
         columns=["file", "rows", "threads", *PLACE, "contender", *figures],
     )
     chosen = {"rows": [args.rows], "seed": args.seeds, "kind": args.kinds, "set": args.sets}
+    chosen["contender"] = args.only and [REFERENCE, *args.only]
     for key, values in chosen.items():
         lines = lines[lines[key].isin(values)] if values else lines
     is_reference = lines["contender"] == REFERENCE
@@ -152,6 +153,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kinds", nargs="+", help="classic, business, small, ids, text or time")
     parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--rows", type=int, default=20_000, help="the most rows of a set")
+    parser.add_argument("--only", nargs="+", help="the contenders to report; default: all")
     parser.add_argument("--picture", type=Path, help="draw loss against fit time here")
 
 
