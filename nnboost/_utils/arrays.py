@@ -44,6 +44,8 @@ def to_numpy(array: Array) -> NDArray[Any]:
 
 
 def floats(array: Array) -> Array:
+    if isinstance(array, np.ndarray):  # for one row, numpy's functions cost twice its methods
+        return array.astype(np.float32, copy=False)
     xp = namespace(array)
     return xp.astype(array, xp.float32, copy=False)
 
@@ -63,6 +65,8 @@ def product(rows: Array, matrix: Array) -> Array:
 
 
 def take_columns(table: Array, columns: Array) -> Array:
+    if isinstance(table, np.ndarray):
+        return table.take(columns, 1)
     return namespace(table).take(table, columns, axis=1)
 
 

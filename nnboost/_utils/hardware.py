@@ -35,7 +35,8 @@ class Hardware:
         return cls(name if name == "cpu" else _find_device(name), n_threads)
 
     def suited_to(self, n_rows: int) -> Self:
-        return self if n_rows >= _LEAST_GPU_ROWS else replace(self, device="cpu")
+        is_suited = self.device == "cpu" or n_rows >= _LEAST_GPU_ROWS
+        return self if is_suited else replace(self, device="cpu")
 
     def run(self, work: Callable[[T], object], parts: Iterable[T]) -> None:
         """Do the work for each part, and on the CPU for several at once."""

@@ -66,6 +66,8 @@ class BoosterBase:
         """Apply `device` and `num_threads`, the only parameters that a finished model heeds."""
         if not params:
             return self._hardware
+        if params == {"num_threads": 1}:  # a server's call, in which parsing would show
+            return Hardware(self._hardware.device, 1)
         heeded = ("device", "num_threads", "verbosity")
         if ignored := [
             k for k, v in params.items() if main_name(k) not in heeded and v is not None
