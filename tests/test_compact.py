@@ -171,7 +171,7 @@ def test_labels_are_needed_only_where_the_loss_depends_on_them(full):
         (X, 0.01, "takes a Dataset, not DataFrame"),
         (nnboost.Dataset(X, Y), -0.1, "tolerance must be"),
         (nnboost.Dataset(X, Y), np.nan, "tolerance must be"),
-        (nnboost.Dataset(X[:7], Y[:7]), 0.01, "at least 8 rows, and has 7"),
+        (nnboost.Dataset(X[:63], Y[:63]), 0.01, "at least 64 rows, and has 63"),
         (nnboost.Dataset(X.drop(columns="size"), Y), 0.01, "lacks columns"),
     ],
 )

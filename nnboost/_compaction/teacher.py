@@ -24,8 +24,8 @@ from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
 
-#: Of a larger table, a sample of about this many rows is used.
-_MOST_ROWS = 500_000
+#: Fewer rows leave too few to judge by. Of more, a sample is used.
+_LEAST_ROWS, _MOST_ROWS = 64, 500_000
 #: One row or query in so many is kept from the student, to judge it by.
 _HELD_ONE_IN = 8
 #: Every score weighs at least this share of the usual, so that none can stray far.
@@ -92,10 +92,11 @@ def _split(targets: Targets, rng: np.random.Generator) -> tuple[Positions, NDArr
     weight = targets.weight.numpy()
     unit = np.arange(len(weight)) if targets.query is None else targets.query.numpy()
     units = rng.permutation(np.unique(unit[weight > 0]))
+    if (n_rows := np.count_nonzero(weight)) < _LEAST_ROWS:
+        raise NNBoostError(f"compact needs at least {_LEAST_ROWS} rows, and has {n_rows}")
     if len(units) < _HELD_ONE_IN:
-        kind = "rows" if targets.query is None else "queries"
-        raise NNBoostError(f"compact needs at least {_HELD_ONE_IN} {kind}, and has {len(units)}")
-    units = units[: max(len(units) * _MOST_ROWS // np.count_nonzero(weight), _HELD_ONE_IN)]
+        raise NNBoostError(f"compact needs at least {_HELD_ONE_IN} queries, and has {len(units)}")
+    units = units[: max(len(units) * _MOST_ROWS // n_rows, _HELD_ONE_IN)]
     used = np.flatnonzero(np.isin(unit, units))
     return used, np.isin(unit[used], units[::_HELD_ONE_IN])
 
