@@ -28,7 +28,7 @@ class Form(NamedTuple):
     reach: float = math.inf
 
 
-FORMS = (Form(16, 1, 300), Form(48, 2, 800), Form(96, 4, 2000, 6), Form(96, 7, 2400, 2))
+FORMS = (Form(16, 1, 300), Form(48, 2, 800), Form(96, 4, 2000, 8), Form(96, 8, 4500, 3))
 #: The work follows the number of rows between these bounds.
 _FEW_ROWS, _USUAL_ROWS, _MANY_ROWS = 3_000, 12_000, 120_000
 _STEPS_POWER = 0.4
