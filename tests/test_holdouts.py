@@ -53,17 +53,35 @@ def test_copies_stay_together_unless_the_holdout_is_random(jitter):
     rng = np.random.default_rng(1)
     ids = rng.permutation(np.r_[np.arange(400), np.arange(40).repeat(4)])
     table = ROWS[ids] + jitter * rng.normal(size=(len(ids), 5))
-    assert keeps_together(draw(table), ids)
-    assert not keeps_together(draw(table, kind="random"), ids)
+    assert keeps_together(draw(table, ids % 7), ids)
+    assert not keeps_together(draw(table, ids % 7, kind="random"), ids)
+
+
+def test_repeated_measurements_are_not_copies():
+    ids = np.arange(400) % 50
+    assert draw(ROWS[ids], ids % 5 + ROWS[:, 0]).groups is None
+
+
+@pytest.mark.parametrize("ids", [np.arange(400) % 10, np.arange(400).clip(max=200)])
+def test_a_common_row_is_in_every_fold(ids):
+    assert len(set(draw(ROWS[ids], ids).folds[ids == ids[-1]])) == N_FOLDS
 
 
 def test_rows_that_are_alike_by_chance_are_not_copies():
-    assert draw(ROWS > 0).groups is None
+    assert draw(ROWS > 0, ROWS[:, 0] > 0).groups is None
 
 
 def test_the_runs_of_one_entity_stay_together():
     ids = np.random.default_rng(1).permutation(100).repeat(4)
     assert keeps_together(draw(np.column_stack([ROWS, ids])), ids)
+
+
+@pytest.mark.parametrize("kind", ["category", int])
+def test_a_table_sorted_by_its_shops_holds_out_whole_ones_only_if_each_has_one_label(kind):
+    shops, noise = np.arange(80).repeat(20), np.random.default_rng(1).normal(size=(2, 1600))
+    table = pd.DataFrame({"shop": shops, "x": noise[0]}).astype({"shop": kind})
+    assert keeps_together(draw(table, shops % 7), shops)
+    assert not keeps_together(draw(table, shops % 7 + noise[1]), shops)
 
 
 def test_given_groups_stay_together_if_there_are_enough():

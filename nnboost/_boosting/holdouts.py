@@ -87,9 +87,10 @@ class Holdouts:
                 periods = _periods(counts[::order], min(_N_PERIODS, n_rows))[::order]
                 folds = (periods % N_FOLDS).astype(np.int8)
                 return replace(result, folds=folds, groups=periods, looks_ahead=True)
+            labels = targets.label.numpy(force=True)
             # An entity's runs stay together here, but not where its levels' means are made.
-            result = replace(result, groups=related_rows.copies(rows.columns))
-            related = related_rows.runs(rows.columns)
+            result = replace(result, groups=related_rows.copies(rows.columns, labels))
+            related = related_rows.runs(rows.columns, labels)
             if (related := result.groups if related is None else related) is not None:
                 unit, firsts = related, _firsts(related)
                 strata, hashes = strata[firsts], None if hashes is None else hashes[firsts]

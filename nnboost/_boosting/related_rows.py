@@ -15,6 +15,7 @@ from nnboost._utils.arrays import chunks, soft_clip
 from nnboost._utils.streams import random_stream
 
 Groups = NDArray[np.int64]
+Labels = NDArray[np.float64]
 
 #: Rows are compared on up to this many columns of each kind, projected onto a few directions.
 _MOST_COLUMNS, _N_DIRECTIONS, _SCALE_ROWS = 48, 8, 4096
@@ -22,22 +23,34 @@ _MOST_COLUMNS, _N_DIRECTIONS, _SCALE_ROWS = 48, 8, 4096
 _NEAR, _MOST_SEARCHED_ROWS = 0.03, 200_000
 #: Copies count if they are this many times as common as chance would make them, and not rare.
 _OVER_CHANCE, _LEAST_SHARE = 4.0, 0.02
+#: Labels are one if they lie within this many deviations. A group's rows share theirs if they
+#: differ at most this share as often as any two rows do.
+_SAME_LABEL, _DIFFERING_SHARE = 0.03, 0.1
+#: Whole numbers name levels, as a category does, if their runs are this long.
+_ROWS_PER_LEVEL = 16
+#: A group is a common kind of row if it has more than this share of the rows, or of the repeats.
+_MOST_OF_ROWS, _MOST_OF_REPEATS = 1 / 16, 1 / 4
 _FEWEST_RUNS, _CHUNK_ROWS, _GOLDEN_RATIO = 64, 1 << 15, (1 + 5**0.5) / 2
 
 
-def copies(table: Columns) -> Groups | None:
+def copies(table: Columns, labels: Labels) -> Groups | None:
     """A number for each row that its exact and near copies share, or None if there are few."""
-    groups = _near(_points(table, shuffles=False))
+    groups = _without_common(_near(_points(table, shuffles=False)))
     n_repeats = len(groups) - groups.max() - 1
-    if n_repeats < _LEAST_SHARE * len(groups):
+    # Repeated measurements each have a label of their own, and later rows will repeat them too.
+    if n_repeats < _LEAST_SHARE * len(groups) or not _share_labels(groups, labels):
         return None
     # Few columns, or few values, make rows alike by chance. New rows will then be alike too.
     by_chance = len(groups) - _near(_points(table, shuffles=True)).max() - 1
     return groups if n_repeats > _OVER_CHANCE * by_chance else None
 
 
-def runs(table: Columns) -> Groups | None:
-    """A number for each run of rows of one entity: of one value, which no other run has."""
+def runs(table: Columns, labels: Labels) -> Groups | None:
+    """A number for each run of rows of one entity: of one value, which no other run has.
+
+    A table that is merely sorted by a column of levels, such as shops, has none. Holdouts of whole
+    shops would never reward a shop's own effect.
+    """
     if table.is_sparse or table.n_rows < 2 * _FEWEST_RUNS:
         return None
     first = slice(_SCALE_ROWS)
@@ -51,7 +64,11 @@ def runs(table: Columns) -> Groups | None:
             whole = _column(table, place)
             groups = np.r_[0, (whole[1:] != whole[:-1]).cumsum()]
             if groups[-1] >= _FEWEST_RUNS:
-                return groups
+                groups = _without_common(groups)
+                is_level = place < codes.shape[1] or (
+                    len(values) >= _ROWS_PER_LEVEL * n_runs and (values == values.round()).all()
+                )
+                return groups if not is_level or _share_labels(groups, labels) else None
     return None
 
 
@@ -63,6 +80,25 @@ def time_order(table: Columns) -> int:
         if max(forward, back) >= max(16, 20 * min(forward, back)):
             return 1 if forward > back else -1
     return 0
+
+
+def _without_common(groups: Groups) -> Groups:
+    """Part the groups that would fill a fold. Later rows will be like theirs too."""
+    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    most = min(_MOST_OF_ROWS * len(groups), _MOST_OF_REPEATS * (len(groups) - len(sizes)))
+    leaders = np.where(sizes[groups] > most, np.arange(len(groups)), firsts[groups])
+    return np.unique(leaders, return_inverse=True)[1]
+
+
+def _share_labels(groups: Groups, labels: Labels) -> bool:
+    firsts = np.unique(groups, return_index=True)[1][groups]
+    repeats = np.flatnonzero(firsts != np.arange(len(groups)))
+    strangers = random_stream(0, "strangers").permutation(len(groups))
+    within, between = (
+        (abs(labels[repeats] - labels[others[repeats]]) > _SAME_LABEL * labels.std(0)).sum()
+        for others in (firsts, strangers)
+    )
+    return bool(within <= _DIFFERING_SHARE * between)
 
 
 def _some(columns: Sequence[int]) -> NDArray[np.int64]:
