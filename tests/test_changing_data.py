@@ -27,6 +27,7 @@ def rows(change, is_new, seed=0):
         "empty, then numbers": (np.full(400, np.nan), signal + 5.0),
         "empty, then labels": ([None] * 400, names[signal]),
         "empty, then dates": ([None] * 400, [f"13/0{i + 1}/2024" for i in signal]),
+        "vectors": (list(np.zeros((400, 2))), list(np.eye(3)[signal, 1:])),
         "order": (
             pd.Categorical(rng.choice(["poor", "fine"], 400), ["poor", "fine"], ordered=True),
             pd.Categorical.from_codes(signal, grades, ordered=True),
@@ -56,6 +57,7 @@ def going_on(route, old, new):
         *(("update", change) for change in ("levels", "range", "constant", "empty, then numbers")),
         *(("init_model", change) for change in ("levels", "range", "order", "empty, then dates")),
         *((route, "empty, then labels") for route in ("init_model", "update", "refit")),
+        ("update", "vectors"),
         ("refit", "levels"),
     ],
 )

@@ -15,6 +15,8 @@ from nnboost.dataset import Dataset
 
 #: Of rows like the old ones, no more than this share and this many lie outside their range.
 _STRAY_SHARE, _STRAY_ROWS = 0.02, 8
+#: A vector's entry has left its range if it is usually this many of the old deviations away.
+_STRAY_DEVIATIONS = 3
 
 
 def networks_schema(schema: Schema, terms: tuple[Term, ...]) -> Schema:
@@ -69,4 +71,6 @@ def leaves_range(new: Summary, old: Summary) -> bool:
         is_outside = np.where(np.isnan(values), gaps == 0, ~((low <= values) & (values <= high)))
         if is_far.any() or is_outside.mean() > min(chance, 0.5):
             return True
-    return False
+    centre = old.vectors.mean(0, np.float64)
+    now, before = (np.linalg.norm(each.vectors - centre, axis=0) for each in (new, old))
+    return bool((now > _STRAY_DEVIATIONS * before).any())
