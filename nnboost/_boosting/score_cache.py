@@ -9,7 +9,7 @@ from nnboost._data.columns import Columns
 from nnboost._encoding.features import read_all
 from nnboost._learners.backend import Backend
 from nnboost._learners.inputs import EncodedRows
-from nnboost._model.ensemble import Ensemble, Member
+from nnboost._model.ensemble import Ensemble
 
 
 class MemberCache(Protocol):
@@ -31,12 +31,13 @@ class ScoreCache:
         self._columns, self._kind, self._backend = columns, kind, backend
         self._inputs: EncodedRows | None = None
         self._caches: list[MemberCache] = []
-        self._latest: tuple[tuple[Member, ...], Tensor] | None = None
+        self._latest: tuple[object, Tensor] | None = None
 
     def scores(self, model: Ensemble) -> Tensor:
-        """The model's scores, as the very same tensor for as long as its members stay."""
-        if self._latest is None or self._latest[0] != model.members:
-            self._latest = model.members, self._evaluate(model)
+        """The model's scores, as the very same tensor for as long as they stay."""
+        parts = model.members, model.mixtures
+        if self._latest is None or self._latest[0] != parts:
+            self._latest = parts, self._evaluate(model)
         return self._latest[1]
 
     def _evaluate(self, model: Ensemble) -> Tensor:
