@@ -210,13 +210,12 @@ def test_feval_finds_what_the_user_hung_on_lightgbms_dataset():
 
 
 def test_validation_scores_follow_a_round_that_only_mixes_the_teams_anew():
-    x = np.random.default_rng(0).normal(size=(300, 3))
-    y = x[:, 0] + np.random.default_rng(1).exponential(2, 300)
-    params = {"metric": "l2", "hidden_size": 16, "num_members": 2, "verbosity": -1}
-    booster = nnboost.Booster(params, nnboost.Dataset(x, y))
-    booster.add_valid(nnboost.Dataset(x[:50], y[:50]), "valid")
-    while not booster.update():
-        booster.eval_valid()
-    booster.reset_parameter({"objective": "l1", "lambda_l1": 1e9}).update()
-    expected = np.mean((booster.predict(x[:50]) - y[:50]) ** 2)
-    assert booster.eval_valid()[0][2] == pytest.approx(expected, rel=1e-5)
+    booster = nnboost.Booster(small(metric="l2"), dataset())
+    booster.add_valid(nnboost.Dataset(FRAME, LABEL), "valid")
+    for _ in range(4):
+        booster.update()
+    before = booster.eval_valid()[0][2]
+    # No network learns under this penalty, but the intercept moves to the quantile.
+    booster.reset_parameter({"objective": "quantile", "alpha": 0.9, "lambda_l1": 1e9}).update()
+    assert booster.eval_valid()[0][2] == pytest.approx(error_of(booster), rel=1e-5)
+    assert error_of(booster) > 1.05 * before
