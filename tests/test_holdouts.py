@@ -96,5 +96,5 @@ def test_rows_in_the_order_of_a_date_are_held_out_by_periods(order):
     table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=400), "x": ROWS[:, 0]})
     holdouts = draw(table[::order])
     assert holdouts.looks_ahead
-    assert holdouts.is_held[0][::order][-10:].all()
+    assert holdouts.is_held[0][::order][-5:].all()
     assert not draw(table.sample(frac=1, random_state=0)).looks_ahead

@@ -74,7 +74,8 @@ def test_strings_numpy_values_and_none_are_understood():
         ({"mc": [2, 0]}, "mc="),
         ({"mc": "up,down"}, "mc="),
         ({"monotone_constraints": [1], "boosting": "grownet"}, "cannot honour monotone"),
-        ({"interaction_constraints": [[0, 1]]}, "interaction_constraints=.*cannot honour"),
+        ({"interaction_constraints": [[0, 1]], "boosting": "grownet"}, "cannot honour interaction"),
+        ({"interaction_constraints": [0, 1]}, "interaction_constraints=.*not valid"),
     ],
 )
 def test_a_bad_value_is_named(params, message):

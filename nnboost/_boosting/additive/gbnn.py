@@ -69,6 +69,8 @@ class GBNNTrainer(AdditiveTrainer):
         if jury and is_fair:
             teams = torch.stack([self._held_scores(model, team, jury) for team in started])
             weights[started] = jury.best_weights(teams, weights[started])
+        elif old.weights.sum() > 0.5:  # lighter ones would keep the teams from learning the rows
+            weights = old.weights
         mixture = replace(old, weights=weights, added=model.n_rounds + 1)
         mixture = next_efforts(model, mixture, verdicts, config, may_call_reserves=is_fair)
         if not config.limit:

@@ -64,7 +64,7 @@ class Jury:
         size, curvature = self._peers.total(
             torch.stack([now.gradient.abs().sum(0), now.curvature.sum(0)])
         )
-        return max(float((size**2 / curvature.clamp(min=1e-300)).sum()), 1e-300)
+        return max(float((size * (size / curvature.clamp(min=1e-300))).sum()), 1e-300)
 
     def best_weights(self, teams: Tensor, weights: NDArray[np.float64]) -> NDArray[np.float64]:
         """Weights of zero or more for the scores (teams, rows, outputs), from a first guess."""
@@ -80,9 +80,9 @@ class Jury:
             )
             moves = teams - (level[1:] / level[0].clamp(min=1e-300))[:, None]
             flat, bent = moves.flatten(1), (moves * now.curvature).flatten(1)
-            sums = [flat @ now.gradient.flatten(), bent @ flat.T, now.gradient.square().sum()]
-            slope, curvature, noise = (self._peers.total(each).numpy(force=True) for each in sums)
-            penalty = prior * noise / max(float(level[0].sum()), 1e-300)
+            sums = [flat @ now.gradient.flatten(), bent @ flat.T]
+            slope, curvature = (self._peers.total(each).numpy(force=True) for each in sums)
+            penalty = prior * self._chance(now)
             matrix = curvature + penalty
             if not (np.isfinite(matrix).all() and matrix.trace() > 1e-290):
                 break
@@ -100,11 +100,16 @@ class Jury:
 
     def _credence(self, scores: Tensor) -> float:
         """James and Stein's factor: zero for scores that gain no more than chance might."""
-        start = self.derivatives(0 * scores)
-        sums = torch.stack([start.gradient.square().sum(), start.curvature.sum()])
-        energy, curvature = self._peers.total(sums).tolist()
-        chance, (gain,) = energy / max(curvature, 1e-300), self.gains(0 * scores, [scores])
+        chance, (gain,) = (
+            self._chance(self.derivatives(0 * scores)),
+            self.gains(0 * scores, [scores]),
+        )
         return 1 - chance / gain if gain > chance else 0.0
+
+    def _chance(self, now: Derivatives) -> float:
+        """Σg²/Σh: twice what fitting one weight to noise would gain."""
+        curvature = self._peers.total(now.curvature.sum()).clamp(min=1e-300)
+        return float(self._peers.total((now.gradient * (now.gradient / curvature)).sum()))
 
 
 def _mixed(teams: Tensor, weights: NDArray[np.float64]) -> Tensor:

@@ -33,7 +33,7 @@ _HEADS = Recipe(
 )
 _PLAIN = Recipe(
     Perceptron(),
-    (MEMBERS[1], MEMBERS[4]),
+    (MEMBERS[1], MEMBERS[2]),
     hidden_size=96,
     batch_size=384,
     epochs=1.5,
@@ -42,7 +42,7 @@ _PLAIN = Recipe(
     shrinkage=0.5,
     relearned=0.7,
 )
-_MORE_PLAIN = replace(_PLAIN, members=(MEMBERS[0], MEMBERS[2]))
+_MORE_PLAIN = replace(_PLAIN, members=(MEMBERS[0], MEMBERS[4]))
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Lineup:
 
 LINEUPS = {
     "fast": Lineup((_HEADS,), (), 2, 6, 0.003),
-    "default": Lineup((_HEADS,), (_PLAIN,), 2, 11, 0.0006),
+    "default": Lineup((_HEADS,), (_PLAIN, _MORE_PLAIN), 2, 11, 0.0006),
     "best": Lineup((_HEADS, _PLAIN, _MORE_PLAIN), (), 4, 13, 0.0002),
 }
 #: Smaller tables need more folds to judge by, and can afford them. Below each size, teams double.
