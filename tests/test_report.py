@@ -63,6 +63,7 @@ def test_the_page_in_a_browser(page):
         assert NAME in browser.texts("#importance th")
         assert f"{NAME} × town" in browser.texts("#interactions th")
         assert any(label.startswith(LEVEL) for label in browser.texts("#effects th"))
+        assert browser.texts("#words th")[0].split()[0] == "garden"
         assert browser.texts("#accuracy h3") == ["Residuals", "Lift"]
         assert browser.texts("#drift tbody th")[0] == "sold"
         kinds = browser.texts("#columns td:nth-child(2)")

@@ -13,7 +13,6 @@ from nnboost._data.conventions import Conventions
 from nnboost._data.schema import Schema, default_names
 from nnboost._explain.effects import Effect
 from nnboost._explain.explainer import Explainer
-from nnboost._explain.interactions import Interactions
 from nnboost._model.summary import Summary
 from nnboost._utils.peers import Peers
 
@@ -55,7 +54,7 @@ def by_definition(formula, rows, background):
 
 
 def matrices_of(explainer, table):
-    pairs = Interactions(explainer)
+    pairs = explainer.interactions
     return np.concatenate([pairs.spread(*block[1:])[..., 0] for block in explainer.blocks(table)])
 
 
@@ -121,6 +120,21 @@ def test_the_one_interaction_among_many_columns_is_found(rng, n_columns):
     assert np.corrcoef(matrices[:, 4, 17], cells[:20, 4] * cells[:20, 17])[0, 1] > 0.95
     matrices[:, 4, 17] = 0
     np.testing.assert_allclose(np.triu(matrices, 1), 0, atol=1e-9)
+
+
+def test_after_the_first_call_a_row_of_interactions_costs_few_scores(rng):
+    n_scored = []
+
+    def formula(x):
+        n_scored.append(len(x))
+        return np.tanh(x.sum(axis=1))
+
+    cells = rng.normal(size=(60, 20))
+    explainer = explainer_of(formula, table_of(cells))
+    matrices_of(explainer, table_of(cells[:1]))
+    n_scored.clear()
+    matrices_of(explainer, table_of(cells[:5]))
+    assert sum(n_scored) <= 5 * 350
 
 
 @pytest.mark.parametrize("n_columns", [1, 7, 64, 65, 128, 700])

@@ -8,7 +8,7 @@ measured once, as the column's mean attribution over the whole background, and m
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,9 @@ from nnboost._model.summary import Summary
 from nnboost._utils.arrays import chunks
 from nnboost._utils.streams import random_stream
 from nnboost.errors import NNBoostError
+
+if TYPE_CHECKING:
+    from nnboost._explain.interactions import Interactions
 
 #: The scores that one row's values may cost, and the most that exact ones may.
 _BUDGET, _EXACT_BUDGET = 192, 4096
@@ -65,6 +68,13 @@ class Explainer:
     def bias(self) -> Floats:
         """(outputs,): what a row's values start from."""
         return self.score(self.anchors).mean(axis=0) + self._offsets.sum(axis=0)
+
+    @cached_property
+    def interactions(self) -> "Interactions":
+        """Kept, since choosing and centring the pairs costs as much as hundreds of rows."""
+        from nnboost._explain.interactions import Interactions
+
+        return Interactions(self)
 
     def blocks(self, columns: Columns) -> Iterator[tuple[slice, PatchedRows, Floats]]:
         """Some rows at a time: their places, their cells, and values (rows, columns, outputs)."""

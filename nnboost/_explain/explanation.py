@@ -9,7 +9,6 @@ from tqdm import tqdm
 from nnboost._data.views import TableColumns
 from nnboost._explain.cells import as_given
 from nnboost._explain.explainer import Explainer
-from nnboost._explain.interactions import Interactions
 from nnboost._explain.shapley import Floats
 from nnboost._pages.formats import printable
 from nnboost._utils import logs
@@ -29,11 +28,11 @@ def explanation(explainer: Explainer, columns: TableColumns, interactions: bool)
             f"An explanation of shape {shape} is past the limit of {_MOST_VALUES:,} values. "
             "Explain fewer rows at a time"
         )
-    values, pairs = np.empty(shape), Interactions(explainer)
+    values = np.empty(shape)
     is_quiet = not logs.is_watched()
     with tqdm(total=len(values), unit="row", delay=_QUIET_SECONDS, disable=is_quiet) as bar:
         for part, rows, block in explainer.blocks(columns):
-            values[part] = pairs.spread(rows, block) if interactions else block
+            values[part] = explainer.interactions.spread(rows, block) if interactions else block
             bar.update(rows.n_rows)
     base_values = np.tile(explainer.bias, (len(values), 1))
     if shape[-1] == 1:

@@ -12,9 +12,11 @@ from nnboost._explain.shapley import Floats
 
 Pair = tuple[int, int]
 
-#: Interactions are measured for this many pairs, the strongest among this many columns.
-_MOST_PAIRS, _MOST_PAIRED_COLUMNS = 66, 24
-_WIDE_ANCHORS, _SAMPLE_ROWS = 4, 96
+#: Up to this many columns, every pair is measured.
+_FEW_COLUMNS = 12
+#: Past that, this many pairs are: the strongest among this many columns.
+_MOST_PAIRS, _MOST_PAIRED_COLUMNS = 24, 24
+_WIDE_ANCHORS, _SAMPLE_ROWS, _SCREENING_ROWS = 4, 96, 48
 
 
 class Interactions:
@@ -31,9 +33,10 @@ class Interactions:
         if len(columns) > _MOST_PAIRED_COLUMNS:
             columns = np.argsort(-explainer.sizes().sum(axis=1), kind="stable")
         pairs = list(combinations(sorted(columns[:_MOST_PAIRED_COLUMNS].tolist()), 2))
-        if len(pairs) <= _MOST_PAIRS:
+        if len(columns) <= _FEW_COLUMNS:
             return pairs
-        sizes = abs(self._plan_for(pairs, explainer.strata(2)).run(self._sample)).sum(axis=(0, 2))
+        rows = self._sample.take(sample_of_rows(self._sample.n_rows, _SCREENING_ROWS))
+        sizes = abs(self._plan_for(pairs, explainer.strata(2)).run(rows)).sum(axis=(0, 2))
         return [pairs[i] for i in np.argsort(-sizes, kind="stable")[:_MOST_PAIRS]]
 
     def sizes(self) -> dict[Pair, float]:

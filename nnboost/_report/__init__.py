@@ -15,7 +15,6 @@ from nnboost._explain.cells import as_given, kind_of
 from nnboost._explain.drift import drift
 from nnboost._explain.effects import Effect, word_effects
 from nnboost._explain.explainer import Explainer, sample_of_rows
-from nnboost._explain.interactions import Interactions
 from nnboost._explain.shapley import Floats, Integers
 from nnboost._model.file import saved_params
 from nnboost._model.predictor import Predictor
@@ -157,7 +156,7 @@ class Report:
         """The strongest interactions and their sizes, or None for too wide a model."""
         if len(self.schema.names) > _WIDEST_PAIRED:
             return None
-        names, sizes = self.schema.names, Interactions(self._explainer).sizes()
+        names, sizes = self.schema.names, self._explainer.interactions.sizes()
         ranked = sorted(sizes.items(), key=lambda item: -item[1])[:_MOST_BARS]
         return [
             (f"{names[i]} × {names[j]}", size)

@@ -46,10 +46,13 @@ class Hardware:
             with full_precision(torch.device(self.device).type):
                 list(map(work, parts))
             return
+        parts = list(parts)
+        if len(parts) == 1 and BLAS_THREADS.rests_at(1):  # setting it would show in one row's time
+            work(parts[0])
+            return
         # BLAS's own threads would share only the products. Ours end with the call, so a process
         # can still fork.
         with BLAS_THREADS.set_to(1) as usual:
-            parts = list(parts)
             n_threads = min(self.n_threads if self.n_threads > 0 else usual, len(parts))
             if n_threads <= 1:
                 list(map(work, parts))
@@ -77,6 +80,10 @@ class SharedSetting(Generic[T]):
         self._per_thread = per_thread
         self._original: T
         _at_fork(after_in_child=self._forget_other_threads)
+
+    def rests_at(self, value: T) -> bool:
+        """Whether this is the process's own value, and not one that a caller has set."""
+        return not self._callers and self._read() == value
 
     @contextmanager
     def set_to(self, value: T) -> Iterator[T]:
