@@ -185,6 +185,7 @@ def test_layers_improve_on_the_first_head_for_other_objectives(params, label, fo
     group = [10] * 24 if "rank" in params["objective"] else None
     data, record = nnboost.Dataset(FRAME, label, group=group), {}
     params = small(boosting="resfgb", formulation=formulation, head_rounds=0, **params)
+    params["holdout"] = "none"  # or 30 held rows would decide whether there are layers at all
     nnboost.train(params, data, 6, valid_sets=[data], callbacks=[nnboost.record_evaluation(record)])
     name, curve = list(record["training"].items())[-1]
     assert curve[-1] > curve[0] if name.startswith("ndcg") else curve[-1] < curve[0]

@@ -31,6 +31,14 @@ _HEADS = Recipe(
     shrinkage=0.65,
     relearned=0.8,
 )
+_FEWER_HEADS = replace(
+    _HEADS,
+    learner=SharedHeads(2),
+    members=(MemberConfig(Style(bins=16, max_ramps=64, thresholds=24, focus=0.4), dropout=0.0),),
+    epochs=1.5,
+    rate=0.03,
+    shrinkage=0.75,
+)
 _PLAIN = Recipe(
     Perceptron(),
     (MEMBERS[1], MEMBERS[2]),
@@ -57,7 +65,7 @@ class Lineup:
 
 
 LINEUPS = {
-    "fast": Lineup((_HEADS,), (), 2, 6, 0.003),
+    "fast": Lineup((_FEWER_HEADS,), (), 1, 6, 0.002),
     "default": Lineup((_HEADS,), (_PLAIN, _MORE_PLAIN), 2, 11, 0.0006),
     "best": Lineup((_HEADS, _PLAIN, _MORE_PLAIN), (), 4, 13, 0.0002),
 }
@@ -127,7 +135,7 @@ def _lineup(params: Params, n_rows: int, n_outputs: int) -> Lineup:
     if n_rows < _SMALL_ROWS[-1]:
         lineup = replace(lineup, reserves=())
     if n_rows >= VERY_MANY_ROWS:  # there is less noise to average away
-        lineup, size = replace(lineup, reserves=lineup.reserves[:1]), size // 2
+        lineup, size = replace(lineup, reserves=lineup.reserves[:1]), max(size // 2, 1)
     if size * len(lineup.starters + lineup.reserves) * n_rows * n_outputs > MAX_SCORES:
         return replace(lineup, starters=(_PLAIN,), reserves=(), team_size=1)
     return replace(lineup, team_size=size)
