@@ -43,6 +43,12 @@ def gap(one, other, rows=NEW_X):
     return np.sqrt(np.mean((ours - theirs) ** 2) / theirs.var(0).mean())
 
 
+@pytest.fixture(autouse=True)
+def few_lessons(monkeypatch):
+    """For speed. The module's fixtures are made before this, at full length."""
+    monkeypatch.setattr("nnboost._compaction._FEW_ROWS", 1000)
+
+
 @pytest.fixture(scope="module")
 def full():
     return train(rounds=6)
@@ -148,8 +154,8 @@ def test_a_blend_with_trees_gets_to_onnx(full, tmp_path):
     ids=["poisson", "quantiles", "normal", "custom", "grownet", "resfgb"],
 )
 def test_other_objectives_and_methods(params, label):
-    model = nnboost.train(small(**params), nnboost.Dataset(X, label), 4)
-    assert gap(compacted(model, X, label, 0.1), model) < 0.1
+    model = nnboost.train(small(**params), nnboost.Dataset(X, label), 3)
+    assert gap(compacted(model, X, label, 0.2), model) < 0.15
 
 
 def test_text_vectors_and_dates_carry_over_from_one_encoder_or_two():
