@@ -185,13 +185,15 @@ def test_with_no_holdout_no_score_is_printed(run):
     assert run(f"train houses.csv -t price -p holdout=none {SMALL}") == ""
 
 
-def test_init_model_goes_on_with_the_models_target_classes_and_parameters(run, houses):
+def test_init_model_goes_on_with_the_models_target_classes_and_parameters(run, houses, capsys):
     graded = houses.assign(price=pd.qcut(houses["price"], 3, ["low", "mid", "top"]), id=range(200))
     graded.to_csv("all.csv", index=False)
     later = graded[graded.zone == "007"][["price", "zone", "id", "area"]]
     later[later.price != "low"].to_csv("later.csv", index=False)
     run(f"train all.csv -t price --drop id -o first {SMALL}")
-    run("train later.csv --init-model first --rounds 2 --threads 1 -o second")
+    command = "train later.csv --init-model first --rounds 2 --threads 1 -o second"
+    assert main(command.split()) == 0
+    assert "2 features" in capsys.readouterr().err
     first, second = (nnboost.Booster(model_file=name) for name in ("first", "second"))
     assert (second.current_iteration(), second.params["hidden_size"]) == (5, 16)
     np.testing.assert_allclose(second.predict(houses, num_iteration=3), first.predict(houses))

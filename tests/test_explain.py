@@ -9,7 +9,7 @@ from scipy import sparse
 from small_tasks import flats
 
 import nnboost
-from nnboost._explain import explanation
+from nnboost._explain import explainer, explanation
 from nnboost._utils import logs
 
 SMALL = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
@@ -202,9 +202,11 @@ def test_a_classifier_explains_each_class(shap, table):
 def test_long_work_shows_progress_and_too_much_is_refused(shap, raw, monkeypatch, capsys):
     booster, rows = raw
     monkeypatch.setattr(logs, "is_watched", lambda: True)
-    monkeypatch.setattr(explanation, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(explainer, "_QUIET_SECONDS", 0)
     booster.explain(rows)
     assert "30/30" in capsys.readouterr().err
+    booster.predict(rows[:5], pred_contrib=True)
+    assert "5/5" in capsys.readouterr().err
     monkeypatch.setattr(explanation, "_MOST_VALUES", 500)
     with pytest.raises(nnboost.NNBoostError, match="fewer rows"):
         booster.explain(rows, interactions=True)

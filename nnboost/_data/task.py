@@ -53,10 +53,11 @@ class Task:
         kinds = zip(self.features.dtypes.items(), Frame(self.features).kinds, strict=True)
         return [name for (name, t), kind in kinds if t.kind in "OSU" and kind is not Kind.VECTOR]
 
-    def describe(self) -> str:
+    def describe(self, n_features: int) -> str:
         words = {"binary": "binary classification", "multiclass": f"{len(self.classes)} classes"}
-        n_rows, n_features = self.features.shape
-        return f"{n_rows:,} rows, {n_features:,} features, {words.get(self.kind, self.kind)}"
+        return (
+            f"{len(self.label):,} rows, {n_features:,} features, {words.get(self.kind, self.kind)}"
+        )
 
 
 def make_task(

@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from tqdm import tqdm
 
 from nnboost._data.columns import Columns
 from nnboost._data.patched_rows import PatchedRows
 from nnboost._explain.mixtures import Plan, all_walks, walks
 from nnboost._explain.shapley import Floats, Integers, Score, shapley_values
 from nnboost._model.summary import Summary
+from nnboost._utils import logs
 from nnboost._utils.arrays import chunks
 from nnboost._utils.streams import random_stream
 from nnboost.errors import NNBoostError
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 #: The scores that one row's values may cost, and the most that exact ones may.
 _BUDGET, _EXACT_BUDGET = 192, 4096
 _MOST_ANCHORS, MOST_BACKGROUND = 16, 512
-_BLOCK_ROWS = 64
+_BLOCK_ROWS, _QUIET_SECONDS = 64, 2
 #: Fewer rows take another path through a model, which differs in the last digits.
 _FEWEST_ROWS = 36
 #: "split" importances are whole numbers that add up to about this.
@@ -78,12 +80,15 @@ class Explainer:
 
     def blocks(self, columns: Columns) -> Iterator[tuple[slice, PatchedRows, Floats]]:
         """Some rows at a time: their places, their cells, and values (rows, columns, outputs)."""
-        for part in chunks(columns.n_rows, _BLOCK_ROWS):
-            rows = self.anchors.read(columns, np.arange(part.start, part.stop))
-            values = np.zeros((rows.n_rows, *self._offsets.shape))
-            row, column, shares = self._shares(rows)
-            values[row, column] = shares
-            yield part, rows, values - self._offsets
+        is_quiet = not logs.is_watched()
+        with tqdm(total=columns.n_rows, unit="row", delay=_QUIET_SECONDS, disable=is_quiet) as bar:
+            for part in chunks(columns.n_rows, _BLOCK_ROWS):
+                rows = self.anchors.read(columns, np.arange(part.start, part.stop))
+                values = np.zeros((rows.n_rows, *self._offsets.shape))
+                row, column, shares = self._shares(rows)
+                values[row, column] = shares
+                yield part, rows, values - self._offsets
+                bar.update(rows.n_rows)
 
     def contributions(self, columns: Columns, like: Any = None) -> Any:
         """Each column's part in each raw score, then the bias, as LightGBM lays them.

@@ -4,19 +4,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from nnboost._data.views import TableColumns
 from nnboost._explain.cells import as_given
 from nnboost._explain.explainer import Explainer
 from nnboost._explain.shapley import Floats
 from nnboost._pages.formats import printable
-from nnboost._utils import logs
 from nnboost.errors import NNBoostError, import_extra
 
 _MOST_VALUES = 2**29
 _LONGEST_LABEL = 40
-_QUIET_SECONDS = 2
 _YEAR = 365.2425 * 86_400
 
 
@@ -29,11 +26,8 @@ def explanation(explainer: Explainer, columns: TableColumns, interactions: bool)
             "Explain fewer rows at a time"
         )
     values = np.empty(shape)
-    is_quiet = not logs.is_watched()
-    with tqdm(total=len(values), unit="row", delay=_QUIET_SECONDS, disable=is_quiet) as bar:
-        for part, rows, block in explainer.blocks(columns):
-            values[part] = explainer.interactions.spread(rows, block) if interactions else block
-            bar.update(rows.n_rows)
+    for part, rows, block in explainer.blocks(columns):
+        values[part] = explainer.interactions.spread(rows, block) if interactions else block
     base_values = np.tile(explainer.bias, (len(values), 1))
     if shape[-1] == 1:
         values, base_values = values[..., 0], base_values[:, 0]

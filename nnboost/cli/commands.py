@@ -34,7 +34,7 @@ def train(args: Namespace) -> None:
             init_model=start,
             keep_training_booster=not run.valid_sets,
         )
-    _describe(run.task, args)
+    _describe(run.task, args, booster.num_feature())  # an init model reads only its own
     _save(booster, args, run.notes)
     if run.valid_sets:
         _print_scores("Validation", booster.best_score.get("valid", {}))
@@ -47,7 +47,7 @@ def train(args: Namespace) -> None:
 def tune(args: Namespace) -> None:
     _check_output(args.out, [args.data, args.valid, args.storage and Path(args.storage)])
     run = Training.of(args)
-    _describe(run.task, args)
+    _describe(run.task, args, run.task.features.shape[1])
     search = _options(args, "timeout", "storage", "study_name")
     search |= {"n_trials": args.trials, "nfold": args.folds}
     n_rounds = args.rounds or 1000
@@ -128,9 +128,9 @@ def _options(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names}
 
 
-def _describe(task: Task, args: Namespace) -> None:
+def _describe(task: Task, args: Namespace, n_features: int) -> None:
     hint = " (--task overrides this)" if args.task is None and task.group is None else ""
-    _tell(args, f"{args.data}: {task.describe()}{hint}")
+    _tell(args, f"{args.data}: {task.describe(n_features)}{hint}")
 
 
 def _print_scores(kind: str, scores: dict[str, float]) -> None:
