@@ -12,6 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import nnboost
+from nnboost._boosting.config import RoundConfig
+from nnboost._params import Params
 
 
 class LargestTensor(TorchDispatchMode):
@@ -112,6 +114,34 @@ def test_what_cannot_fit_is_refused_before_it_is_allocated(
         nnboost.train(small(boosting=boosting) | params, train_set, 1)
     assert largest.n_bytes < 10e6
     assert time.process_time() - start < 10
+
+
+@pytest.mark.parametrize("preset", ["fast", "default", "best"])
+@pytest.mark.parametrize("n_rows", [20_000, 200_000, 700_000, 2_000_000])
+def test_grownet_keeps_its_stacked_layers_within_a_bound(preset, n_rows):
+    def config(**params):
+        return RoundConfig.of(Params(boosting="grownet", preset=preset, **params), n_rows, 1, False)
+
+    n_tables = 2 * len(config().members) + 3
+    assert n_rows * n_tables * config().hidden_widths[-1] * 4 <= 0.64e9
+    assert (len(set(config().hidden_widths)) == 1) == (n_rows == 20_000)
+    assert config(hidden_size=100).hidden_widths == (100, 100)
+    assert len(config(num_members=5).members) == 5
+
+
+def test_grownet_goes_on_from_layers_of_another_width(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(400, 3))
+    y = x[:, 0] * x[:, 1]
+    params = {"boosting": "grownet", "num_members": 1, "holdout": "none", "verbosity": -1}
+    train_set = nnboost.Dataset(x, y)
+    wide = nnboost.train(params, train_set, 1)
+    monkeypatch.setattr("nnboost._boosting.config.MAX_STACKED_BYTES", 0)
+    narrow = nnboost.train(
+        params, train_set, 2, [train_set], init_model=wide, keep_training_booster=True
+    )
+    error = np.mean((narrow.predict(x) - y) ** 2)
+    assert error < np.mean((wide.predict(x) - y) ** 2)
+    assert narrow.eval_train()[0][2] == pytest.approx(error, rel=1e-4)
 
 
 @pytest.mark.parametrize("boosting", METHODS)

@@ -39,7 +39,7 @@ def require_room(
         table_bytes,
         Backend(),
         f"The scores and hidden layers of all rows, for {networks},",
-        f"Lower num_members, num_class or hidden_size, {_SHARE_OUT}",
+        f"Lower num_members, num_class or hidden_size, give resfgb encoding='plain', {_SHARE_OUT}",
     )
     _require(
         table_bytes + n_networks * n_steps * batch_size * _BYTES_PER_DRAW // backend.peers.size,

@@ -82,6 +82,10 @@ PRESETS = {
 }
 #: Scores for more rows × outputs × members than this crowd memory, so fewer members are used.
 MAX_SCORES = 60_000_000
+#: GrowNet keeps its last hidden layers for all rows. They narrow to stay within this many bytes.
+MAX_STACKED_BYTES = 640_000_000
+#: Below the first count of such units, members go instead. No layer has fewer than the second.
+_FEW_UNITS, _FEWEST_UNITS = 32, 16
 USUAL_ROWS, VERY_MANY_ROWS = 16_000, 120_000
 
 
@@ -133,6 +137,8 @@ class RoundConfig:
         is_endless = config.limit or (params.boosting == "grownet" and params.holdout == "none")
         max_rounds = preset.n_rounds * max(preset.shrinkage / config.shrinkage, 1)
         config = replace(config, max_rounds=math.inf if is_endless else max_rounds)
+        if config.is_stacked and params.hidden_size is None and params.num_layers != 1:
+            config = config._narrowed(n_rows, n_outputs, params.num_members is None)
         return config.after_a_fit() if follows_a_fit else config
 
     @classmethod
@@ -184,6 +190,16 @@ class RoundConfig:
         """On top of a fitted model, what is left is mostly noise, and no holdout can tell."""
         return replace(self, shrinkage=self.shrinkage / 2, max_rounds=self.max_rounds / 3)
 
+    def _narrowed(self, n_rows: int, n_outputs: int, may_drop_members: bool) -> Self:
+        def room(n_members: int) -> int:
+            return MAX_STACKED_BYTES // (n_rows * _bytes_per_stacked_unit(n_members)) // 8 * 8
+
+        members, (*earlier, last) = self.members, self.hidden_widths
+        while may_drop_members and len(members) > 1 and room(len(members)) < _FEW_UNITS:
+            members = members[:-1]
+        last = min(last, max(room(len(members)), _FEWEST_UNITS, 2 * n_outputs))
+        return replace(self, members=members, hidden_widths=(*earlier, last))
+
     @property
     def team_size(self) -> int:
         return len(self.members)
@@ -193,8 +209,13 @@ class RoundConfig:
 
     def bytes_per_row(self, width: int, n_outputs: int) -> int:
         """Each member's scores, targets and hidden layers, and one member's derivatives."""
-        each = 16 * n_outputs + 12 * self.hidden_widths[-1] * self.is_stacked
-        return len(self.members) * each + 32 * n_outputs
+        n_members, n_units = len(self.members), self.hidden_widths[-1] * self.is_stacked
+        return (16 * n_members + 32) * n_outputs + n_units * _bytes_per_stacked_unit(n_members)
+
+
+def _bytes_per_stacked_unit(n_members: int) -> int:
+    """Each member keeps two float32 layers, and one member's corrective step needs three more."""
+    return 4 * (2 * n_members + 3)
 
 
 def _given(value: T | None, default: T) -> T:
