@@ -10,7 +10,7 @@ from nnboost._export.function import BinLookup, ExportedFunction, SchemaRules, s
 from nnboost._export.torch_module import RecordModule
 from nnboost._model.chain import Chain, Step
 from nnboost._model.ensemble import Ensemble
-from nnboost._model.format_1 import Part, read_encoder
+from nnboost._model.format_1 import Fragment, read_encoder
 from nnboost._model.link import Link
 from nnboost._model.network import Network
 from nnboost._model.tower import Head, Layer, Tower, Units
@@ -79,7 +79,7 @@ def _ensemble(old: Any) -> Ensemble:
         arrays[f"{owner}.{'.0.'.join(path)}"] = getattr(old.encoder, name)
     reader: dict[str, Any] = {name: [{}] for name in ("numbers", "levels", "remainder")}
     header = {"reader": [reader], "expansions": [{}] * n_members, "directions": ()}
-    return Ensemble(old.start, read_encoder(Part(header, arrays, "")), tuple(members))
+    return Ensemble(old.start, read_encoder(Fragment(header, arrays, "")), tuple(members))
 
 
 def _chain(old: Any) -> Chain:

@@ -26,7 +26,7 @@ from nnboost._model.tower import Head, Layer, Tower, Units
 
 
 @dataclass(frozen=True)
-class Part:
+class Fragment:
     """Some JSON, and the arrays whose names start with `prefix`."""
 
     header: dict[str, Any]
@@ -38,14 +38,14 @@ class Part:
         found = (self.header.get(n, self.arrays.get(self.prefix + n)) for n in names.split())
         return list(found)
 
-    def parts(self, name: str) -> list["Part"]:
+    def parts(self, name: str) -> list["Fragment"]:
         headers = enumerate(self.header.get(name, ()))
-        return [Part(each, self.arrays, f"{self.prefix}{name}.{i}.") for i, each in headers]
+        return [Fragment(each, self.arrays, f"{self.prefix}{name}.{i}.") for i, each in headers]
 
 
 def read_ensemble(header: dict[str, Any], arrays: Mapping[str, Any], prefix: str) -> Ensemble:
     """A term's model. Nothing is checked yet."""
-    model = Part(header, arrays, prefix)
+    model = Fragment(header, arrays, prefix)
     units = [Units(*part.get("score curvature is_paper")) for part in model.parts("units")]
     chains = [Chain(tuple(map(_step, part.parts("learners")))) for part in model.parts("chains")]
     towers = [_tower(part, units[0]) for part in model.parts("towers")]
@@ -54,11 +54,11 @@ def read_ensemble(header: dict[str, Any], arrays: Mapping[str, Any], prefix: str
     return Ensemble(start, encoder, (*chains, *towers), *rounds)
 
 
-def _step(part: Part) -> Step:
+def _step(part: Fragment) -> Step:
     return Step(_network(part), *part.get("gain keep added revised limit is_stacked share"))
 
 
-def _tower(part: Part, units: Units) -> Tower:
+def _tower(part: Fragment, units: Units) -> Tower:
     layers = tuple(
         Layer(_network(each), *each.get("matrix added")) for each in part.parts("layers")
     )
@@ -67,7 +67,7 @@ def _tower(part: Part, units: Units) -> Tower:
     )
 
 
-def _network(part: Part) -> Network:
+def _network(part: Fragment) -> Network:
     widths, values, activation = part.get("widths values activation")
     shapes = [(widths[0], 1), *pairwise(widths), *((1, width) for width in widths[1:])]
     flat = np.split(values, np.cumsum(np.prod(shapes, 1))[:-1])
@@ -77,7 +77,7 @@ def _network(part: Part) -> Network:
     )
 
 
-def read_encoder(part: Part) -> Encoder:
+def read_encoder(part: Fragment) -> Encoder:
     (reader,) = part.parts("reader")
     (numbers,), (levels,), (rest,) = map(reader.parts, ("numbers", "levels", "remainder"))
     numeric, categorical, n_levels = reader.get("numeric categorical n_levels")
@@ -99,7 +99,7 @@ def read_encoder(part: Part) -> Encoder:
     )
 
 
-def _expansion(part: Part) -> Expansion:
+def _expansion(part: Fragment) -> Expansion:
     ramps, (frequency, phase) = Ramps(*part.get("ramped low slope")), part.get("frequency phase")
     carriers = ramps.map(lambda array: array[: len(frequency)])
     waves = Waves(np.full(len(phase), -1), carriers, frequency, phase)
