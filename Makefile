@@ -3,14 +3,18 @@ BIN := .venv/bin
 # PyPI's torch for Linux brings gigabytes of CUDA. See the README for the small CPU build.
 TORCH ?= torch==2.13.0
 
-.PHONY: gpu-check test browser demo docs
+.PHONY: gpu-check test lint pytest browser demo docs
 
-test: .venv/.dev
+test: lint pytest
+
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build --strict
+
+pytest: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadgroup
 
 # For the tests of the reports, which are skipped without it. This is Debian's way, and needs root.
@@ -33,6 +37,6 @@ $(BIN)/python:
 
 # The stamp is named after the extra that it installs.
 .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet $(TORCH)
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile $(TORCH)
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	touch $@
