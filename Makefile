@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # PyPI's torch for Linux brings gigabytes of CUDA. See the README for the small CPU build.
 TORCH ?= torch==2.13.0
+# Installing compiles nothing, so Python must keep the modules that it compiles on first use.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: gpu-check test lint pytest browser demo docs
 

@@ -70,6 +70,19 @@ def learn(boosting, objective, rank=None):
     return booster.model_to_string(), curve
 
 
+def dealt(is_sorted, rank=None):
+    """The squared error and the sums exchanged, if ranks get alternate rows or sorted halves."""
+    x = np.random.default_rng(0).normal(size=(6000, 3))
+    y = x[:, 0] * x[:, 1] + x[:, 2] + np.random.default_rng(1).normal(size=6000)
+    halves = np.argsort(y[:3000]).reshape(2, -1) if is_sorted else np.arange(3000).reshape(-1, 2).T
+    rows = halves.ravel() if rank is None else halves[rank]
+    params = small(distributed=rank is not None, epochs_per_round=8)
+    train_set = nnboost.Dataset(x[rows], y[rows])
+    booster = nnboost.train(params, train_set, 3, keep_training_booster=True)
+    n_sums = 0 if rank is None else booster._active().backend.peers.traffic.n_sums
+    return np.mean((booster.predict(x[3000:]) - y[3000:]) ** 2), n_sums
+
+
 def quick(train_set, n_rounds=2, params=None, **arguments):
     params = small(distributed=True, epochs_per_round=2, **params or {})
     return nnboost.train(params, train_set, n_rounds, **arguments)
@@ -167,6 +180,8 @@ def main(folder):
         **{fault: partial(fail, fault) for fault in faults},
         **{pair: partial(learn, *pair) for pair in PAIRS},
         **{(m, "one row"): partial(one_row, m) for m in METHODS},
+        "alike": partial(dealt, False),
+        "sorted": partial(dealt, True),
         "stop early": stop_early,
         "unlike machines": unlike_machines,
         "wide": wide,

@@ -15,12 +15,12 @@ from nnboost._boosting.config import USUAL_WIDTH, RoundConfig
 from nnboost._boosting.holdouts import Holdouts
 from nnboost._boosting.level import gradient_size, level
 from nnboost._boosting.newton import Derivatives
-from nnboost._boosting.prepared import PreparedRows
+from nnboost._boosting.prepared import PreparedRows, ranks_are_alike
 from nnboost._boosting.rows import TrainingRows
 from nnboost._boosting.score_cache import MemberCache, ScoreCache
 from nnboost._data.columns import Columns
 from nnboost._encoding.encoder import Encoder
-from nnboost._encoding.features import BaseFeatures, read_all
+from nnboost._encoding.features import read_all
 from nnboost._encoding.fitting import fit_encoder
 from nnboost._encoding.target import EncodingTarget
 from nnboost._learners.backend import Backend
@@ -29,12 +29,7 @@ from nnboost._model.ensemble import Ensemble, Member
 from nnboost._objectives.base import Objective
 from nnboost._params import Params, details
 from nnboost._utils import logs
-from nnboost._utils.arrays import soft_clip
-from nnboost._utils.peers import Peers
 from nnboost.errors import NNBoostError
-
-#: Ranks are alike if, on this many rows each, their means differ by less than this many spreads.
-_COMPARED_ROWS, _ALIKE_SPREADS = 4096, 0.2
 
 
 class Trainer(ABC):
@@ -182,13 +177,10 @@ class Trainer(ABC):
 
         extra = self._require_room(config, encoder.width)
         inputs = EncodedRows(encoder, team_size, features, self._backend, extra)
-        device, are_alike = inputs.score_device, _are_alike(features, first, peers)
+        device, size = inputs.score_device, gradient_size(first, peers)
         self._caches = [self.cache_kind(inputs, i, model) for i in range(encoder.n_members)]
-        on_device = (
-            rows.targets.to(device),
-            base.to(device),
-            gradient_size(first, peers).to(device),
-        )
+        on_device = rows.targets.to(device), base.to(device), size.to(device)
+        are_alike = ranks_are_alike(features, first.gradient, peers)
         self._prepared = PreparedRows(inputs, *on_device, holdouts, are_alike)
         self._prepared_for = (encoder, params.holdout, params.seed)
         return model, self._prepared, shared and shared.to(device)
@@ -205,19 +197,6 @@ class Trainer(ABC):
             return model.start
         derivatives_at = partial(Derivatives.at, targets=rows.targets, objective=objective)
         return model.start + level(derivatives_at, self._base(model), peers).numpy()
-
-
-def _are_alike(features: BaseFeatures, first: Derivatives, peers: Peers) -> bool:
-    """Whether the ranks' features and gradients have about the same means."""
-    if peers.size == 1:
-        return True
-    rows = np.arange(0, len(features), 1 + len(features) // _COMPARED_ROWS)
-    values = np.hstack([soft_clip(features[rows]), first.gradient[rows].numpy()])
-    counts, means, variances = map(
-        np.array, zip(*peers.gather((len(rows), values.mean(0), values.var(0))), strict=True)
-    )
-    tolerance = (_ALIKE_SPREADS + 6 / counts.min() ** 0.5) * np.sqrt(variances.mean(0))
-    return bool(counts.min() >= _COMPARED_ROWS / 8 and (np.ptp(means, axis=0) <= tolerance).all())
 
 
 def _without_other_methods(params: Params) -> Params:
