@@ -71,7 +71,7 @@ def learn(boosting, objective, rank=None):
 
 
 def dealt(is_sorted, rank=None):
-    """The squared error and the sums exchanged, if ranks get alternate rows or sorted halves."""
+    """The squared error and the count of exchanges, if ranks get alternate rows or sorted halves."""
     x = np.random.default_rng(0).normal(size=(6000, 3))
     y = x[:, 0] * x[:, 1] + x[:, 2] + np.random.default_rng(1).normal(size=6000)
     halves = np.argsort(y[:3000]).reshape(2, -1) if is_sorted else np.arange(3000).reshape(-1, 2).T
@@ -79,8 +79,8 @@ def dealt(is_sorted, rank=None):
     params = small(distributed=rank is not None, epochs_per_round=8)
     train_set = nnboost.Dataset(x[rows], y[rows])
     booster = nnboost.train(params, train_set, 3, keep_training_booster=True)
-    n_sums = 0 if rank is None else booster._active().backend.peers.traffic.n_sums
-    return np.mean((booster.predict(x[3000:]) - y[3000:]) ** 2), n_sums
+    n_exchanges = 0 if rank is None else booster._active().backend.peers.traffic.n_exchanges
+    return np.mean((booster.predict(x[3000:]) - y[3000:]) ** 2), n_exchanges
 
 
 def quick(train_set, n_rounds=2, params=None, **arguments):

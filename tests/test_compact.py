@@ -261,3 +261,14 @@ def test_the_command_keeps_what_predict_needs(tmp_path, monkeypatch, capsys):
     assert "Compacted to one network" in printed.err
     ours, theirs = (pd.read_csv(name).prediction for name in ("small.csv", "full.csv"))
     assert (ours == theirs).mean() > 0.97
+
+
+def test_levels_of_one_row_do_not_flatter_the_estimate():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=2400), "key": pd.Categorical(np.arange(2400))})
+    label = np.sin(3 * frame.x) + rng.normal(0, 0.3, 2400)
+    seen = nnboost.Dataset(frame[:1200], label[:1200])
+    full = nnboost.train(small(), seen, 6)
+    compact = full.compact(seen, tolerance=0.5)
+    errors = [np.std(each.predict(frame[1200:]) - label[1200:]) for each in (full, compact)]
+    assert errors[1] / errors[0] - 1 < compact.added_loss + 0.02

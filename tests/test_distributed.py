@@ -72,7 +72,7 @@ def test_odd_shards_give_one_model(results, case):
 
 def test_ranks_whose_rows_are_alike_exchange_far_less_and_learn_as_well(results):
     (alike, few), (in_order, many) = results["alike"][0], results["sorted"][0]
-    assert few < many / 4
+    assert few < many / 2
     assert max(alike, in_order) < 1.04 * ranks.dealt(False)[0]
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nnboost._compaction.encoding import lean_encoder
 from nnboost._compaction.judge import Judge, Positions
-from nnboost._compaction.mixing import MixedRows, neighbours
+from nnboost._compaction.mixing import MixedRows, WithoutLoneLevels, neighbours
 from nnboost._compaction.student import Lessons
 from nnboost._encoding.features import read_all
 from nnboost._encoding.target import EncodingTarget
@@ -42,7 +42,8 @@ class Teacher:
         given = LabelledRows.read(dataset, predictor.schema, needs_label=False)
         #: The student's. It is that of the networks, if they read every column.
         self.schema = networks_schema(predictor.schema, predictor.model.terms)
-        self._columns, self.student_columns = given.columns, self.schema.read(dataset)
+        self._columns = WithoutLoneLevels(given.columns)
+        self.student_columns = WithoutLoneLevels(self.schema.read(dataset))
         self._used, is_held = _split(given.targets, rng)
         self._seen, self._held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
