@@ -71,7 +71,7 @@ def learn(boosting, objective, rank=None):
 
 
 def dealt(is_sorted, rank=None):
-    """The squared error and the count of exchanges, if ranks get alternate rows or sorted halves."""
+    """The error and the count of exchanges, if ranks get alternate rows or sorted halves."""
     x = np.random.default_rng(0).normal(size=(6000, 3))
     y = x[:, 0] * x[:, 1] + x[:, 2] + np.random.default_rng(1).normal(size=6000)
     halves = np.argsort(y[:3000]).reshape(2, -1) if is_sorted else np.arange(3000).reshape(-1, 2).T
