@@ -22,7 +22,7 @@ _CATCHING_UP = 3
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Ruling:
     """What the holdouts made of a team's round."""
 
     #: Of the full step.
@@ -52,25 +52,25 @@ def learning_teams(model: Ensemble, config: TeamsConfig) -> list[int]:
 def next_efforts(
     model: Ensemble,
     mixture: Mixture,
-    verdicts: dict[int, Verdict],
+    rulings: dict[int, Ruling],
     config: TeamsConfig,
     may_call_reserves: bool,
 ) -> Mixture:
     """The mixture of the round that has just been judged, with each team's next effort."""
     effort, stalls = mixture.effort.copy(), mixture.stalls.copy()
-    for team, verdict in verdicts.items():
-        most = _MOST_EFFORT if verdict.has_holdouts else _MOST_BLIND_EFFORT
-        if verdict.share == 1:
+    for team, ruling in rulings.items():
+        most = _MOST_EFFORT if ruling.has_holdouts else _MOST_BLIND_EFFORT
+        if ruling.share == 1:
             effort[team] = max(effort[team], min(effort[team] * _GROWTH, most))
-        if verdict.share == 0:
+        if ruling.share == 0:
             stalls[team] += 2
-        elif verdict.progress is not None and not _is_catching_up(model, team):
+        elif ruling.progress is not None and not _is_catching_up(model, team):
             # What a team gains counts only as far as the mixture has a use for it, and a
             # longer round must gain more.
             use = min(mixture.weights[team] * np.count_nonzero(effort), 1)
-            stalls[team] += verdict.progress * use < config.least_progress * mixture.effort[team]
+            stalls[team] += ruling.progress * use < config.least_progress * mixture.effort[team]
     age = model.n_rounds + 1 - model.course_start
-    progress = sum(each.progress or 0 for each in verdicts.values())
+    progress = sum(each.progress or 0 for each in rulings.values())
     is_time = _TRIAL_ROUNDS <= age <= config.max_rounds - _CATCHING_UP - 1
     if may_call_reserves and is_time and progress > _WORTH_RESERVES:
         effort[effort == 0] = effort.max()

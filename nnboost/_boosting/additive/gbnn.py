@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost._boosting.additive.cache import advanced
-from nnboost._boosting.additive.effort import Verdict, learning_teams, next_efforts, standing
+from nnboost._boosting.additive.effort import Ruling, learning_teams, next_efforts, standing
 from nnboost._boosting.additive.jury import Jury
 from nnboost._boosting.additive.round import Proposal
 from nnboost._boosting.additive.teams import TeamsConfig
@@ -47,7 +47,7 @@ class GBNNTrainer(AdditiveTrainer):
         config: TeamsConfig,
         objective: Objective,
     ) -> Ensemble:
-        old, verdicts = standing(model), {}
+        old, rulings = standing(model), {}
         started = np.flatnonzero(old.effort).tolist()
         jury = Jury(rows, objective, self._backend.peers) if rows.holdouts.exist else None
         for team in learning_teams(model, config):
@@ -57,10 +57,10 @@ class GBNNTrainer(AdditiveTrainer):
             own = replace(own, is_bold=model.n_rounds == _BOLD_ROUND and not old.weights.any())
             this_round = self._additive_round(model, first, rows, params, own, objective)
             proposals = list(this_round.propose(chains, shared))
-            verdicts[team] = Verdict(float(bool(proposals)), has_holdouts=False)
+            rulings[team] = Ruling(float(bool(proposals)), has_holdouts=False)
             if jury and proposals:
-                verdicts[team] = self._judge(model, started, team, proposals, jury)
-            model = self._stepped(model, proposals, verdicts[team].share)
+                rulings[team] = self._judge(model, started, team, proposals, jury)
+            model = self._stepped(model, proposals, rulings[team].share)
         self._warn_if_constant(model)
 
         weights = (old.effort > 0) / len(started)
@@ -72,7 +72,7 @@ class GBNNTrainer(AdditiveTrainer):
         elif old.weights.sum() > 0.5:  # lighter ones would keep the teams from learning the rows
             weights = old.weights
         mixture = replace(old, weights=weights, added=model.n_rounds + 1)
-        mixture = next_efforts(model, mixture, verdicts, config, may_call_reserves=is_fair)
+        mixture = next_efforts(model, mixture, rulings, config, may_call_reserves=is_fair)
         if not config.limit:
             mixture = replace(mixture, shift=self._shift(model, mixture, rows, objective, jury))
         if jury and objective.is_zero_at_best:
@@ -82,7 +82,7 @@ class GBNNTrainer(AdditiveTrainer):
 
     def _judge(
         self, model: Ensemble, started: list[int], team: int, proposals: list[Proposal], jury: Jury
-    ) -> Verdict:
+    ) -> Ruling:
         """The step that is best for the mean of all the teams that have started."""
         scores = {each: self._held_scores(model, each, jury) / len(started) for each in started}
         before = torch.stack(list(scores.values())).sum(0)
@@ -91,11 +91,11 @@ class GBNNTrainer(AdditiveTrainer):
         if not proposals[0].start.state.steps or (
             is_early and jury.gains(0 * before, [before])[0] < _PLATEAU_GAIN * jury.error(before)
         ):
-            return Verdict(1.0)
+            return Ruling(1.0)
         moved = (self._held_scores(model, team, jury, proposals, share) for share in _SHARES)
         candidates = [before - scores[team] + each / len(started) for each in moved]
         gains = [0.0, *jury.gains(before, candidates)]
-        return Verdict((0.0, *_SHARES)[np.argmax(gains)], max(gains) / jury.error(before))
+        return Ruling((0.0, *_SHARES)[np.argmax(gains)], max(gains) / jury.error(before))
 
     def _stepped(self, model: Ensemble, proposals: list[Proposal], share: float) -> Ensemble:
         members: list[Any] = list(model.members)
