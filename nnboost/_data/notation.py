@@ -141,7 +141,8 @@ class Survey:
         if forms == {"truth values"}:
             return "truth values"
         if self._are_most(lambda each: each.form == "dates"):
-            return "dates" if any(each.fits for each in present) else "words"
+            has_days = any(each.fits or each.style == "plain" for each in present)
+            return "dates" if has_days else "words"
         numbers = [each for each in present if each.form == "numbers" and each.fits]
         styles = {each.style for each in numbers}
         if not numbers or ("padded" in styles and styles <= {"padded", "digits", "zero"}):
@@ -175,7 +176,9 @@ class Survey:
         present = self._present()
         for spelling, tally in present.items():
             if not (_is_of(spelling, form) and spelling.fits):
-                raise DoubtError(tally, f"among {form}")
+                is_mangled = spelling.form == form == "dates" and spelling.style == "plain"
+                problem = "whose time or zone cannot be read" if is_mangled else f"among {form}"
+                raise DoubtError(tally, problem)
         choice = self._choice(form, marks - {""}, separator, trained or Notation())
         styles = {spelling.style for spelling in present}
         unit = self._unit(trained)

@@ -63,6 +63,7 @@ _DAYS = [
         rf"(?P<month>[a-z]{{3,9}})\.? (?P<day>\d\d?){_NTH},? {_YEAR}",
     )
 ]
+_MONTH = re.compile(r"(?:19|20)\d\d-\d\d")
 _TIME = re.compile(
     r"(?:,?[ T]\s*(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([ap]m)?)?"
     r"\s*(?:z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?(?: utc)?",
@@ -130,7 +131,7 @@ def has_measure(spelling: Spelling) -> bool:
 
 def _iso_seconds(cell: str) -> float | None:
     try:
-        instant = datetime.fromisoformat(cell)
+        instant = datetime.fromisoformat(f"{cell}-01" if _MONTH.fullmatch(cell) else cell)
     except ValueError:
         return None
     whole, rest = divmod(instant.replace(tzinfo=instant.tzinfo or UTC) - _EPOCH, _SECOND)
@@ -176,7 +177,7 @@ def _as_date(match: re.Match[str], first_year: int) -> Reading | None:
     if day is None or (clock is None and ":" not in time):
         return None
     if clock is None:
-        return Spelling("dates"), {}
+        return Spelling("dates", style="plain"), {}  # a real day, at a time that cannot be read
     spelling, midnights = day
     return spelling, {first: start + clock[0] + clock[1] for first, start in midnights.items()}
 
