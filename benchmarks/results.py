@@ -105,7 +105,7 @@ def draw(figures: pd.DataFrame, path: Path) -> None:
     ratios = loss_ratios(figures, [REFERENCE])
     seconds, figure = mean(figures["fit"], skipna=True), Figure((7.5, 4.5), layout="constrained")
     axes = figure.subplots()
-    losses, side = mean(ratios).dropna().sort_values(), 0
+    losses, side = mean(ratios).dropna().sort_values(), 1
     for name, loss in losses.items():
         label, colour = (LABELS[name], "#555") if name in LABELS else (f"nnboost {name}", "#1565c0")
         style = {"textcoords": "offset points", "color": colour, "fontsize": 9}

@@ -26,6 +26,8 @@ from nnboost._params import Params
 
 #: The shares of a full step between which a team chooses, besides none.
 _SHARES = (0.5, 1.0)
+#: A chain's second step may also be this small. Rare classes can make it overshoot far.
+_SMALL_SHARE = 0.15
 #: Below this share of the loss removed, a model is on a plateau, for up to so many rounds.
 _PLATEAU_GAIN, _PLATEAU_ROUNDS = 0.003, 7
 #: If this many rounds have found nothing at all, the networks start again more boldly.
@@ -92,10 +94,11 @@ class GBNNTrainer(AdditiveTrainer):
             is_early and jury.gains(0 * before, [before])[0] < _PLATEAU_GAIN * jury.error(before)
         ):
             return Ruling(1.0)
-        moved = (self._held_scores(model, team, jury, proposals, share) for share in _SHARES)
+        shares = (_SMALL_SHARE, *_SHARES) if len(proposals[0].start.state.steps) == 1 else _SHARES
+        moved = (self._held_scores(model, team, jury, proposals, share) for share in shares)
         candidates = [before - scores[team] + each / len(started) for each in moved]
         gains = [0.0, *jury.gains(before, candidates)]
-        return Ruling((0.0, *_SHARES)[np.argmax(gains)], max(gains) / jury.error(before))
+        return Ruling((0.0, *shares)[np.argmax(gains)], max(gains) / jury.error(before))
 
     def _stepped(self, model: Ensemble, proposals: list[Proposal], share: float) -> Ensemble:
         members: list[Any] = list(model.members)
