@@ -138,3 +138,12 @@ def test_columns_interact_only_within_their_groups(rng, groups):
     assert change("c").min() >= 0 < change("c").mean()
     np.testing.assert_allclose(change("a", "c"), change("a") + change("c"), atol=1e-5)
     assert np.std(change("a", "b") - change("a") - change("b")) > 0.1
+
+
+def test_an_overfitted_normal_distribution_still_covers_new_rows(rng):
+    x = rng.normal(size=(3000, 10))
+    y = np.sin(2 * x[:, :5]).sum(1) + 0.3 * rng.normal(size=3000)
+    booster = fit(x[:800], y[:800], objective="normal", num_members=2, epochs_per_round=12)
+    mean, log_deviation = booster.predict(x[800:], raw_score=True).T
+    is_inside = np.abs(y[800:] - mean) < 1.2816 * np.exp(log_deviation)
+    assert is_inside.mean() == pytest.approx(0.8, abs=0.08)

@@ -32,6 +32,7 @@ class Normal(Objective):
 
     name = "normal"
     default_metric = "crps"
+    needs_calibration = True  # a fit's own errors are smaller than those of new rows
     is_zero_at_best = False
     _learns = ("start", "spread")
 
