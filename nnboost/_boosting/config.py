@@ -109,6 +109,8 @@ class RoundConfig:
     max_rounds: float
     is_stacked: bool
     learner: Learner = Perceptron()  # noqa: RUF009 (stateless)
+    #: The strength of Muon, from 0 to 1.
+    muon: float = 0.0
     #: Whether networks start anew, and far from linear, to get off a plateau.
     is_bold: bool = False
     #: Nothing is held out of fewer rows than these, where one fold would say too little.

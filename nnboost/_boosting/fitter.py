@@ -55,7 +55,8 @@ class LearnerFitter:
         starts = {member: self._start(member, previous[member]) for member in members}
         start = stacked(list(starts.values()), self.backend.device)
         sparsity = start.scale.new_tensor([each.sparsity for each in settings])[:, None, None]
-        limits = self._constrained(config.learner.limits(config.weight_decay, sparsity), starts)
+        limits = config.learner.limits(config.weight_decay, sparsity)
+        limits = self._constrained(replace(limits, muon=config.muon), starts)
         descent = Descent(start, limits, self.backend.fitting_dtype)
 
         # Each rank takes its share of a batch.

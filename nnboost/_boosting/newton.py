@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -27,6 +27,7 @@ class Derivatives:
     gradient: Tensor
     curvature: Tensor
     damping: float = DAMPING
+    longest_step: float | None = None
 
     @classmethod
     def at(cls, scores: Tensor, targets: Targets, objective: Objective) -> Self:
@@ -41,7 +42,7 @@ class Derivatives:
         if objective.least_curvature:
             least = objective.least_curvature * targets.weight.mean() * (targets.weight > 0)
             curvature.clamp_(min=least[:, None])
-        return cls(scores, gradient, curvature, objective.damping)
+        return cls(scores, gradient, curvature, objective.damping, objective.longest_step)
 
     def take(self, rows: Tensor) -> Self:
         return self._map(lambda table: table[rows])
@@ -51,7 +52,7 @@ class Derivatives:
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         scores, gradient, curvature = map(change, (self.scores, self.gradient, self.curvature))
-        return type(self)(scores, gradient, curvature, self.damping)
+        return replace(self, scores=scores, gradient=gradient, curvature=curvature)
 
     def loss(self, scores: Tensor, targets: Targets, objective: Objective) -> Tensor:
         """The total loss at other scores, up to a constant."""
@@ -102,6 +103,8 @@ def write_targets(
                 else usual
             )
             target = -derivatives.gradient[rows] * seen
+            if derivatives.longest_step and params.second_order:
+                weight = weight.maximum(target.abs() / derivatives.longest_step)
             if params.lambda_l1:
                 target = target.sign() * (target.abs() - params.lambda_l1 * leaf_share[rows]).clamp(
                     min=0

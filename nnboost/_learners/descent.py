@@ -1,4 +1,4 @@
-"""One step of AdamW, with the backward pass written by hand.
+"""One step of the optimiser, with the backward pass written by hand.
 
 Steps on small networks are bound by dispatch, not arithmetic. So all members share each product,
 all parameters share one flat buffer, and autograd is left out.
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from nnboost._learners.fast_paths import activation_backward, adamw
+from nnboost._learners.muon import muon
 from nnboost._model.network import Network
 from nnboost._utils.peers import Peers
 
@@ -30,6 +31,8 @@ class Limits:
     learns: Tensor | None = None
     #: The least and the greatest value of every parameter.
     bounds: tuple[Network, Network] | None = None
+    #: The strength of Muon, up to 1, for the hidden layers' weights. At 0 AdamW moves them too.
+    muon: float = 0.0
 
 
 class Descent:
@@ -51,10 +54,15 @@ class Descent:
         self.gradient = _views(self._fast_slopes, start)
         self._moments = self._values.new_zeros(2, len(self._values))
         self._n_steps = self._values.new_zeros(())
-        n_scales = start.scale.numel()
+        shaped = (_views(each, start) for each in (self._values, self._slopes, self._moments[0]))
+        hidden = (each.weights[:-1] if limits.muon else () for each in shaped)
+        self._matrices = list(zip(*hidden, strict=True))
+        n_scales, n_hidden = start.scale.numel(), sum(each[0].numel() for each in self._matrices)
+        # A slope that cannot be followed must not turn Muon's step.
+        self._is_free = self._bounds and self._bounds[0] < self._bounds[1]
         self._groups = [
             [buffer[part] for buffer in (self._values, self._slopes, *self._moments)]
-            for part in (slice(n_scales), slice(n_scales, None))
+            for part in (slice(n_scales), slice(n_scales + n_hidden, None))
         ]
         self._project()
 
@@ -94,7 +102,12 @@ class Descent:
         self._slopes.copy_(self._fast_slopes)
         if peers:
             peers.total(self._slopes)
+        if self._is_free is not None:
+            self._slopes.mul_(self._is_free)
         self._n_steps += 1
+        for weight, slope, mean in self._matrices:
+            weight.mul_(1 - rate * limits.weight_decay)
+            muon(weight, slope, mean, rate, limits.muon, self._fast_values.dtype)
         adamw(scales, self._n_steps, rate * limits.scale_speedup, 0.0)
         adamw(others, self._n_steps, rate, limits.weight_decay)
         if limits.sparsity is not None:

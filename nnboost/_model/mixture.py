@@ -19,7 +19,7 @@ class Mixture(Record):
     shift: Doubles  # (outputs,)
     #: The length of each team's next round, in first rounds. It is zero until a team starts.
     effort: Doubles
-    #: The rounds in which each team has made no progress.
+    #: The rounds in which each team has made no progress, counted from −1 after much of it.
     stalls: Indices
     #: The round that fitted it, or 0 for the one that a model starts with.
     added: int

@@ -47,6 +47,8 @@ class Objective(ABC):
     needs_all_rows: bool = False
     #: The share of the mean h that a fit adds to every row's, or rare classes would blow −g/h up.
     damping: float = 0.05
+    #: A fit raises a row's h until −g/h is within this. A rare class would overshoot by far.
+    longest_step: float | None = None
     #: A floor on h, as a share of the mean weight, so that certainty does not grow without end.
     least_curvature: float = 0.0
     #: True where overfitting biases the scores, so that held-out rows must set their level.

@@ -15,8 +15,11 @@ from nnboost._model.mixture import Mixture
 _GROWTH = 1.3
 #: Rounds that no holdout judges stop growing at this effort, and none grow beyond the other.
 _MOST_BLIND_EFFORT, _MOST_EFFORT = 2.0, 10.0
-#: The reserves start if, after this many rounds, a round still removes this share of the loss.
-_TRIAL_ROUNDS, _WORTH_RESERVES = 5, 0.02
+#: A round that removes this share of the loss gains much. One that removes half of that, or less,
+#: with half a step is the team's last.
+_MUCH = 0.02
+#: The reserves start if, after this many rounds, a round still gains much.
+_TRIAL_ROUNDS = 5
 #: They need this many rounds to catch up, in which they do not count as stalled.
 _CATCHING_UP = 3
 
@@ -60,19 +63,24 @@ def next_efforts(
     effort, stalls = mixture.effort.copy(), mixture.stalls.copy()
     for team, ruling in rulings.items():
         most = _MOST_EFFORT if ruling.has_holdouts else _MOST_BLIND_EFFORT
-        if ruling.share == 1:
+        if ruling.share >= 1:
             effort[team] = max(effort[team], min(effort[team] * _GROWTH, most))
-        if ruling.share == 0:
+        progress = ruling.progress or 0
+        if ruling.share == 0 or (ruling.share == 0.5 and progress < _MUCH / 2):
             stalls[team] += 2
+        elif progress > _MUCH:
+            stalls[
+                team
+            ] = -1  # If the next step fails, it has more likely overshot than overfitted.
         elif ruling.progress is not None and not _is_catching_up(model, team):
             # What a team gains counts only as far as the mixture has a use for it, and a
             # longer round must gain more.
             use = min(mixture.weights[team] * np.count_nonzero(effort), 1)
-            stalls[team] += ruling.progress * use < config.least_progress * mixture.effort[team]
+            stalls[team] += progress * use < config.least_progress * mixture.effort[team]
     age = model.n_rounds + 1 - model.course_start
     progress = sum(each.progress or 0 for each in rulings.values())
     is_time = _TRIAL_ROUNDS <= age <= config.max_rounds - _CATCHING_UP - 1
-    if may_call_reserves and is_time and progress > _WORTH_RESERVES:
+    if may_call_reserves and is_time and progress > _MUCH:
         effort[effort == 0] = effort.max()
     return replace(mixture, effort=effort, stalls=stalls)
 

@@ -26,6 +26,9 @@ from nnboost._params import Params
 
 #: The shares of a full step between which a team chooses, besides none.
 _SHARES = (0.5, 1.0)
+#: Newton steps towards large margins fall short. This share is taken if it gains so many times as
+#: much as any other: a long step leaves less of the earlier networks to average with.
+_LONG_SHARE, _LONG_LEAD = 1.4, 1.2
 #: A chain's second step may also be this small. Rare classes can make it overshoot far.
 _SMALL_SHARE = 0.15
 #: Below this share of the loss removed, a model is on a plateau, for up to so many rounds.
@@ -95,10 +98,13 @@ class GBNNTrainer(AdditiveTrainer):
         ):
             return Ruling(1.0)
         shares = (_SMALL_SHARE, *_SHARES) if len(proposals[0].start.state.steps) == 1 else _SHARES
+        # Past the Newton step, the earlier networks could change sign and break a constraint.
+        shares += (_LONG_SHARE,) * (_LONG_SHARE * proposals[0].config.shrinkage <= 1)
         moved = (self._held_scores(model, team, jury, proposals, share) for share in shares)
         candidates = [before - scores[team] + each / len(started) for each in moved]
-        gains = [0.0, *jury.gains(before, candidates)]
-        return Ruling((0.0, *shares)[np.argmax(gains)], max(gains) / jury.error(before))
+        gains = {0.0: 0.0} | dict(zip(shares, jury.gains(before, candidates), strict=True))
+        best = max(gains, key=lambda share: gains[share] / (_LONG_LEAD if share > 1 else 1))
+        return Ruling(best, gains[best] / jury.error(before))
 
     def _stepped(self, model: Ensemble, proposals: list[Proposal], share: float) -> Ensemble:
         members: list[Any] = list(model.members)

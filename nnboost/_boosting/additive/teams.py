@@ -24,9 +24,10 @@ _HEADS = Recipe(
     SharedHeads(4),
     (MemberConfig(Style(bins=24, max_ramps=128, thresholds=16, focus=0.3), dropout=0.0),),
     hidden_size=64,
-    batch_size=512,
-    epochs=2.0,
-    rate=0.035,
+    batch_size=1024,
+    min_steps=10,
+    epochs=1.5,
+    rate=0.02,
     weight_decay=0.05,
     shrinkage=0.65,
     relearned=0.8,
@@ -35,22 +36,23 @@ _FEWER_HEADS = replace(
     _HEADS,
     learner=SharedHeads(2),
     members=(MemberConfig(Style(bins=16, max_ramps=64, thresholds=24, focus=0.4), dropout=0.0),),
-    epochs=1.5,
-    rate=0.03,
+    epochs=1.8,
+    rate=0.025,
     shrinkage=0.75,
 )
 _PLAIN = Recipe(
     Perceptron(),
-    (MEMBERS[1], MEMBERS[2]),
+    (MEMBERS[1], MEMBERS[2], MEMBERS[0], MEMBERS[4]),
     hidden_size=96,
-    batch_size=384,
+    batch_size=768,
+    min_steps=10,
     epochs=1.5,
-    rate=0.017,
+    rate=0.02,
     weight_decay=0.1,
-    shrinkage=0.5,
+    shrinkage=0.55,
     relearned=0.7,
 )
-_MORE_PLAIN = replace(_PLAIN, members=(MEMBERS[0], MEMBERS[4]))
+_MORE_PLAIN = replace(_PLAIN, members=(MEMBERS[4], MEMBERS[0], MEMBERS[5], MEMBERS[3]))
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,8 @@ class Lineup:
 
 
 LINEUPS = {
-    "fast": Lineup((_FEWER_HEADS,), (), 1, 6, 0.002),
-    "default": Lineup((_HEADS,), (_PLAIN, _MORE_PLAIN), 2, 11, 0.0006),
+    "fast": Lineup((_FEWER_HEADS,), (), 1, 7, 0.002),
+    "default": Lineup((_HEADS,), (_PLAIN,), 2, 12, 0.0006),
     "best": Lineup((_HEADS, _PLAIN, _MORE_PLAIN), (), 4, 13, 0.0002),
 }
 #: Smaller tables need more folds to judge by, and can afford them. Below each size, teams double.
@@ -75,6 +77,8 @@ _SMALL_ROWS = (4000, 400)
 _FEWEST_ROWS = 16
 #: A team stops after this many rounds without progress. A rejected step counts as two.
 _PATIENCE = 2
+#: Muon grows with the effort, up to this one. In full, it would fit noise from the first round.
+_FULL_MUON_EFFORT = 2.8
 
 
 @dataclass(frozen=True)
@@ -121,9 +125,8 @@ class TeamsConfig(RoundConfig):
         team = self.teams[index % len(self.teams)]
         if chain.steps and (n_heads := len(chain.steps[-1].network.scale)) != team.learner.n_heads:
             team = self.kinds[n_heads == 1]
-        return (
-            team if params.epochs_per_round else replace(team, n_steps=round(team.n_steps * effort))
-        )
+        n_steps = team.n_steps if params.epochs_per_round else round(team.n_steps * effort)
+        return replace(team, n_steps=n_steps, muon=min(effort / _FULL_MUON_EFFORT, 1))
 
 
 def _lineup(params: Params, n_rows: int, n_outputs: int) -> Lineup:
@@ -135,7 +138,7 @@ def _lineup(params: Params, n_rows: int, n_outputs: int) -> Lineup:
     if n_rows < _SMALL_ROWS[-1]:
         lineup = replace(lineup, reserves=())
     if n_rows >= VERY_MANY_ROWS:  # there is less noise to average away
-        lineup, size = replace(lineup, reserves=lineup.reserves[:1]), max(size // 2, 1)
+        size = max(size // 2, 1)
     if size * len(lineup.starters + lineup.reserves) * n_rows * n_outputs > MAX_SCORES:
         return replace(lineup, starters=(_PLAIN,), reserves=(), team_size=1)
     return replace(lineup, team_size=size)
