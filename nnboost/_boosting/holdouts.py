@@ -18,6 +18,8 @@ from nnboost._utils.peers import Peers
 from nnboost._utils.streams import random_stream
 
 N_FOLDS = 8
+#: From this many rows, queries or groups on, a quarter of a fold is enough to judge by.
+_PLENTY = 120_000
 #: With fewer queries or groups than these, a fold says too little to judge by.
 MIN_GROUPS = 16
 #: Rows in the order of time are cut into this many periods, which the folds take in turn.
@@ -139,5 +141,6 @@ def _dealt(
         own, strata = slice(first, first + len(hashes)), np.hstack(all_strata)
     folds, order = np.empty(len(strata), np.int8), np.argsort(strata[shuffled], kind="stable")
     # Counting down spares the first members the extreme labels, and a class of one row.
-    folds[shuffled[order]] = (N_FOLDS - 1 - np.arange(len(order))) % N_FOLDS
+    n_folds = N_FOLDS * (4 if len(order) >= _PLENTY else 1)
+    folds[shuffled[order]] = (n_folds - 1 - np.arange(len(order))) % n_folds
     return folds[own]

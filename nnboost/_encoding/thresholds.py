@@ -1,6 +1,7 @@
 """Which columns matter, and where along them the label changes, from boosted stumps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,17 +25,22 @@ class Distribution:
     values: Values
     counts: NDArray[np.int64]
 
+    @cached_property
+    def _filled(self) -> NDArray[np.float64]:
+        return self.counts.cumsum(dtype=float)
+
     def knots(self, n_bins: int) -> NDArray[np.int64]:
         """Positions of values that cut the column into about `n_bins` equally filled bins."""
         if len(self.values) <= n_bins + 1:
             return np.arange(len(self.values))
-        counts = self.counts.astype(float)
-        for _ in range(3):  # a very common value must not use up the bins of the others
-            counts = np.minimum(counts, counts.sum() / n_bins)
-        filled = counts.cumsum()
+        counts, filled, most = self.counts, self._filled, self.counts.max()
+        if most > filled[-1] / n_bins:  # a very common value must not use up the others' bins
+            for _ in range(3):
+                counts = np.minimum(counts, counts.sum() / n_bins)
+            filled = counts.cumsum()
         inner = np.searchsorted(filled, np.arange(1, n_bins) * (filled[-1] / n_bins))
         # Such a value, like a count of zero, also differs in kind from its nearest neighbours.
-        common = np.flatnonzero(self.counts > _COMMON_SHARE * self.counts.sum())
+        common = np.flatnonzero(self.counts > int(_COMMON_SHARE * self._filled[-1]))
         knots = np.r_[0, inner, common - 1, common, common + 1, len(filled) - 1]
         return np.unique(knots.clip(0, len(filled) - 1))
 

@@ -8,6 +8,7 @@ from typing import Self
 from nnboost._boosting.config import (
     MAX_SCORES,
     MEMBERS,
+    USUAL_ROWS,
     VERY_MANY_ROWS,
     MemberConfig,
     Recipe,
@@ -39,6 +40,11 @@ _FEWER_HEADS = replace(
     epochs=1.8,
     rate=0.025,
     shrinkage=0.75,
+)
+_HEADS_FOR_MANY_ROWS = replace(
+    _HEADS,
+    learner=SharedHeads(2),
+    members=(MemberConfig(Style(bins=24, max_ramps=96, thresholds=56, focus=0.4), dropout=0.0),),
 )
 _PLAIN = Recipe(
     Perceptron(),
@@ -110,7 +116,8 @@ class TeamsConfig(RoundConfig):
             teams=teams,
             kinds=(settings(_HEADS), settings(_PLAIN)),
             n_starters=len(lineup.starters),
-            least_progress=lineup.least_progress,
+            # More rows tell a smaller gain from chance.
+            least_progress=lineup.least_progress * min(USUAL_ROWS / n_rows, 1) ** 0.5,
         )
 
     @property
@@ -138,7 +145,8 @@ def _lineup(params: Params, n_rows: int, n_outputs: int) -> Lineup:
     if n_rows < _SMALL_ROWS[-1]:
         lineup = replace(lineup, reserves=())
     if n_rows >= VERY_MANY_ROWS:  # there is less noise to average away
-        size = max(size // 2, 1)
+        starters = tuple(_HEADS_FOR_MANY_ROWS if r is _HEADS else r for r in lineup.starters)
+        lineup, size = replace(lineup, starters=starters), max(size // 2, 1)
     if size * len(lineup.starters + lineup.reserves) * n_rows * n_outputs > MAX_SCORES:
         return replace(lineup, starters=(_PLAIN,), reserves=(), team_size=1)
     return replace(lineup, team_size=size)
