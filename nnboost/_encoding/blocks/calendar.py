@@ -4,14 +4,19 @@ from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnboost._encoding.block import Positions, Role, TrainingTable
 from nnboost._encoding.blocks.scaled import Scaled
+from nnboost._encoding.cells import TableCells
 from nnboost._utils.arrays import Array, namespace
 
 #: In seconds.
 PERIODS = (86_400.0, 604_800.0, 31_556_952.0)
+#: With fewer turns than these, a period is only the date under another name.
 _LEAST_TURNS = 0.5
+#: The label drifts if a line explains this share of how it varies between so many spans of time.
+_DRIFT_SHARE, _N_SPANS = 0.7, 8
 
 
 class Calendar(Scaled):
@@ -23,9 +28,7 @@ class Calendar(Scaled):
         blocks = cls._fit_to(data.direct[data.is_date], sample)
         if not (blocks and data.looks_ahead):
             return blocks
-        # A period that will not come round for a long time is only the date under another name.
-        span = np.fmax.reduce(sample) - np.fmin.reduce(sample)
-        repeats = (span > _LEAST_TURNS * np.array(PERIODS)[:, None]).ravel()
+        repeats = ((_turns(data) >= 1) | _is_season(data)).ravel()
         return [replace(each, low=each.low * repeats, high=each.high * repeats) for each in blocks]
 
     def origins(self) -> Positions:
@@ -44,5 +47,39 @@ class Trend(Scaled):
 
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
-        is_read = data.is_date & data.looks_ahead
+        if not (data.looks_ahead and data.is_date.any()):
+            return []
+        is_read = np.flatnonzero(data.is_date)[~_is_season(data).any(0)]
         return cls._fit_to(data.direct[is_read], data.sample[:, is_read])
+
+
+def _turns(data: TrainingTable) -> NDArray[np.float64]:
+    """Shape (periods, dates): how often each period comes round in the training rows."""
+    dates = data.sample[:, data.is_date]
+    return (np.fmax.reduce(dates) - np.fmin.reduce(dates)) / np.array(PERIODS)[:, None]
+
+
+def _is_season(data: TrainingTable) -> NDArray[np.bool_]:
+    """Shape (periods, dates): whether most of a first turn is read as a season, or else as a trend.
+
+    Either fits the training rows, but they foretell opposite things, so only one is read.
+    """
+    turns, columns = _turns(data), data.direct[data.is_date]
+    is_season = (turns > _LEAST_TURNS) & (turns < 1)
+    for place in np.flatnonzero(is_season.any(0)):
+        edges = np.nanquantile(
+            data.sample[:, data.is_date][:, place], np.arange(1, _N_SPANS) / _N_SPANS
+        )
+        dates = TableCells(data.table, slice(None)).numbers(columns[[place]])[:, 0]
+        spans = edges.searchsorted(dates)
+        amounts = (
+            np.column_stack([data.target.weight, data.target.weighted])
+            * np.isfinite(dates)[:, None]
+        )
+        weight, *sums = data.peers.total(
+            np.array([np.bincount(spans, a, _N_SPANS) for a in amounts.T])
+        )
+        means, line = sums / weight.clip(min=1), np.arange(_N_SPANS) - (_N_SPANS - 1) / 2
+        drift = np.square(means @ line).sum() / (line @ line)
+        is_season[:, place] &= drift < _DRIFT_SHARE * np.square(means).sum()
+    return is_season
