@@ -87,8 +87,8 @@ def figures(alone: Run, shared: Run, network: argparse.Namespace) -> dict[str, s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[5_000, 100_000, 500_000])
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 400_000])
+    parser.add_argument("--rounds", type=int, default=100, help="the learning ends sooner")
     parser.add_argument("--boosting", default="gbnn")
     parser.add_argument("--threads", type=int, default=1, help="for each rank, and for one alone")
     parser.add_argument("--gigabits", type=float, default=10, help="a second, for the estimates")

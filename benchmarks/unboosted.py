@@ -6,6 +6,7 @@ rows. The validation rows choose each team's best moment, and then the teams to 
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -36,6 +37,8 @@ from nnboost._params import parse
 N_CHECKS = 24
 #: Boosting's rounds grow while they pay, so a fit has twice the steps that first rounds would have.
 EFFORT = 2
+#: Muon's strength in rounds of that effort.
+MUON = 0.7
 
 #: Each member's network, and each member's inputs, by its number.
 Networks, Inputs = dict[int, Perceptrons], dict[int, np.ndarray]
@@ -100,7 +103,7 @@ class Unboosted:
             shape = NetworkShape(widths, "silu", origins, is_piece, np.zeros_like(is_piece))
             starts.append(team.learner.new(shape, rng))
         sparsity = torch.tensor([each.sparsity for each in team.members])[:, None, None]
-        limits = team.learner.limits(team.weight_decay, sparsity)
+        limits = replace(team.learner.limits(team.weight_decay, sparsity), muon=MUON)
         return Descent(stacked(starts, CPU), limits, self._backend.fitting_dtype)
 
     def _fit(self, rows: EncodedRows, members: range, team: RoundConfig) -> Networks:

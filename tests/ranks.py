@@ -76,7 +76,7 @@ def dealt(is_sorted, rank=None):
     y = x[:, 0] * x[:, 1] + x[:, 2] + np.random.default_rng(1).normal(size=6000)
     halves = np.argsort(y[:3000]).reshape(2, -1) if is_sorted else np.arange(3000).reshape(-1, 2).T
     rows = halves.ravel() if rank is None else halves[rank]
-    params = small(distributed=rank is not None, epochs_per_round=8)
+    params = small(distributed=rank is not None, epochs_per_round=8, batch_size=256)
     train_set = nnboost.Dataset(x[rows], y[rows])
     booster = nnboost.train(params, train_set, 3, keep_training_booster=True)
     n_exchanges = 0 if rank is None else booster._active().backend.peers.traffic.n_exchanges

@@ -42,6 +42,18 @@ def test_the_target_is_the_damped_newton_step_plus_the_relearned_score(chunk_val
     assert not pull[:10].any()
 
 
+def test_no_target_is_further_than_the_longest_step():
+    chance = np.geomspace(1e-6, 0.01, 50)[:, None]
+    g, h = chance - (np.arange(50) % 10 == 0)[:, None], chance * (1 - chance)
+    position = newton.Derivatives(*map(torch.from_numpy, (0 * g, g, h)), 0.0, longest_step=10.0)
+    weight, pull = torch.empty(2, 50, 1)
+    ones, relearned = torch.ones(50, dtype=torch.float64), (0.0, position.scores)
+    unit = newton.write_targets(
+        position, relearned, ones, ones > 0, parse({}), Peers(), weight, pull
+    )
+    np.testing.assert_allclose(pull / weight * unit, np.minimum(-g / h, 10), rtol=1e-5)
+
+
 def test_the_learning_ends_and_further_rounds_store_nothing():
     short, long = (nnboost.train(small(), dataset(), n_rounds) for n_rounds in (100, 3000))
     frame, _ = table(seed=1)
@@ -74,7 +86,7 @@ CHANGES = {
     "num_layers": 1,
     "encoding": "plain",
     "warm_start": False,
-    "relearn_fraction": 0.9,
+    "relearn_fraction": 0.2,
     "optimizer_rate": 0.003,
     "weight_decay": 1.0,
     "input_dropout": 0.4,
@@ -221,12 +233,12 @@ def test_networks_that_never_leave_zero_are_a_warning():
 @pytest.mark.parametrize(
     ("params", "n_rows", "width", "rate"),
     [
-        ({}, 10_000, 64, 0.035),
-        ({}, 400_000, 128, 0.0175),
-        ({"hidden_size": 160}, 10_000, 160, 0.014),
-        ({"hidden_size": 8}, 10_000, 8, 0.035),
+        ({}, 10_000, 64, 0.02),
+        ({}, 400_000, 128, 0.01),
+        ({"hidden_size": 160}, 10_000, 160, 0.008),
+        ({"hidden_size": 8}, 10_000, 8, 0.02),
         ({"boosting": "grownet"}, 400_000, 256, 0.005),
-        ({"optimizer_rate": 0.02}, 400_000, 128, 0.02),
+        ({"optimizer_rate": 0.03}, 400_000, 128, 0.03),
     ],
 )
 def test_wider_layers_get_a_lower_rate_unless_it_is_given(params, n_rows, width, rate):

@@ -51,7 +51,7 @@ def few_lessons(monkeypatch):
 
 @pytest.fixture(scope="module")
 def full():
-    return train(rounds=6)
+    return train(rounds=6, num_members=4)
 
 
 @pytest.fixture(scope="module")

@@ -36,6 +36,12 @@ def test_a_rare_class_is_shared_out():
     assert np.bincount(folds[: 2 * N_FOLDS]).tolist() == [2] * N_FOLDS
 
 
+def test_a_large_table_holds_out_less(monkeypatch):
+    assert draw().is_held.mean(1) == pytest.approx(1 / 8)
+    monkeypatch.setattr("nnboost._boosting.holdouts._PLENTY", len(ROWS))
+    assert draw().is_held.mean(1) == pytest.approx(1 / 32, abs=1 / len(ROWS))
+
+
 def test_blocks_are_contiguous_and_the_latest_is_used():
     holdouts = draw(kind="blocks")
     assert all((np.diff(np.flatnonzero(is_held)) == 1).all() for is_held in holdouts.is_held)

@@ -11,6 +11,7 @@ from nnboost._learners.descent import Descent, Limits
 from nnboost._learners.fast_paths import BETAS, scoring_layer
 from nnboost._learners.fitting import FitTargets, Schedule, fit, take
 from nnboost._learners.learner import NetworkShape, Perceptron, SharedHeads, stacked
+from nnboost._learners.muon import orthogonalised
 
 
 def new(learner, widths, activation, rng):
@@ -93,6 +94,26 @@ def test_steps_are_those_of_torchs_adamw(either_path):
         squared_error(leaves, *batch).backward()
         optimizer.step()
     torch.testing.assert_close(descent.network.arrays, leaves.arrays, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(30, 8), (8, 30), (5, 1)])
+@pytest.mark.parametrize("size", [1e-4, 1e4])
+def test_muon_keeps_the_singular_vectors_and_evens_out_their_values(shape, size):
+    random = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0)).double()
+    left, values, right = torch.linalg.svd(random, full_matrices=False)
+    values = size * torch.logspace(0, -2, values.shape[1]).double()
+    found = left.mT @ orthogonalised(left * values @ right, 4) @ right.mT
+    evened = found.diagonal(dim1=1, dim2=2)
+    torch.testing.assert_close(found, evened.diag_embed())
+    assert 0.65 < evened.min() <= evened.max() < 1.25
+
+
+def test_muon_leaves_a_network_without_slopes_where_it_is():
+    network = random_networks((6, 8, 8, 2))
+    descent = Descent(network, Limits(0.0, muon=1.0), torch.float32)
+    descent.differentiate(random_batch(network)[0], torch.zeros_like)
+    descent.update(0.01)
+    torch.testing.assert_close(descent.network.arrays, network.arrays)
 
 
 @pytest.mark.parametrize("activation", ["silu", "relu"])

@@ -122,8 +122,8 @@ def test_a_saved_or_pickled_dataset_trains_as_its_rows_do():
 
 def test_a_pickled_subset_of_an_array_trains_as_its_rows_do():
     rows = X[FEATURES[:2]].to_numpy()
-    expected = nnboost.train(SMALL, nnboost.Dataset(rows[:100], SALES["price"][:100]), 1)
-    found = nnboost.train(SMALL, unpickle("subset"), 1)
+    expected = nnboost.train(SMALL, nnboost.Dataset(rows[:100], SALES["price"][:100]), 3)
+    found = nnboost.train(SMALL, unpickle("subset"), 3)
     assert_as_released(found.predict(rows), expected.predict(rows))
 
 

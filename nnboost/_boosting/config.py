@@ -164,7 +164,7 @@ class RoundConfig:
             n_steps = math.ceil(params.epochs_per_round * n_rows / batch_size)
         hidden_size = params.hidden_size or recipe.hidden_size * (1 + (n_rows >= VERY_MANY_ROWS))
         width = max(hidden_size, UNITS_PER_GROUP * len(params.interaction_constraints))
-        # AdamW moves every weight by about its rate, so a unit with more inputs moves further.
+        # A step moves every weight by about the rate, so a unit with more inputs moves further.
         rate = recipe.rate * min(recipe.hidden_size / hidden_size, 1)
 
         # The power takes the default rate of 0.1 to the recipe's shrinkage, and leaves 1 at 1.

@@ -37,8 +37,8 @@ class LearningParams(Section):
         ge=0,
         le=1,
     )
-    optimizer_rate: float | None = row(None, "AdamW's peak rate within a round.", gt=0)
-    weight_decay: float | None = row(None, "AdamW's weight decay.", ge=0)
+    optimizer_rate: float | None = row(None, "The optimiser's peak rate within a round.", gt=0)
+    weight_decay: float | None = row(None, "The optimiser's weight decay.", ge=0)
     input_dropout: float | None = row(
         None, "The share of encoded inputs that each step drops.", ge=0, lt=1
     )

@@ -35,7 +35,7 @@ METHOD_SPACES: Mapping[str, Space] = {
     "gbnn": {
         "learning_rate": Range(0.03, 0.3, log=True),
         "hidden_size": (48, 64, 96, 128),
-        "optimizer_rate": Range(1e-2, 4e-2, log=True),
+        "optimizer_rate": Range(8e-3, 3e-2, log=True),
         "weight_decay": Range(0.01, 0.3, log=True),
         "input_dropout": Range(0.0, 0.1),
         "relearn_fraction": Range(0.4, 0.9),

@@ -69,9 +69,8 @@ def next_efforts(
         if ruling.share == 0 or (ruling.share == 0.5 and progress < _MUCH / 2):
             stalls[team] += 2
         elif progress > _MUCH:
-            stalls[
-                team
-            ] = -1  # If the next step fails, it has more likely overshot than overfitted.
+            # If the next step fails, it has more likely overshot than overfitted.
+            stalls[team] = -1
         elif ruling.progress is not None and not _is_catching_up(model, team):
             # What a team gains counts only as far as the mixture has a use for it, and a
             # longer round must gain more.
