@@ -97,9 +97,9 @@ class GBNNTrainer(AdditiveTrainer):
             is_early and jury.gains(0 * before, [before])[0] < _PLATEAU_GAIN * jury.error(before)
         ):
             return Ruling(1.0)
-        shares = (_SMALL_SHARE, *_SHARES) if len(proposals[0].start.state.steps) == 1 else _SHARES
+        shares = [_SMALL_SHARE] * (len(proposals[0].start.state.steps) == 1) + [*_SHARES]
         # Past the Newton step, the earlier networks could change sign and break a constraint.
-        shares += (_LONG_SHARE,) * (_LONG_SHARE * proposals[0].config.shrinkage <= 1)
+        shares += [_LONG_SHARE] * (_LONG_SHARE * proposals[0].config.shrinkage <= 1)
         moved = (self._held_scores(model, team, jury, proposals, share) for share in shares)
         candidates = [before - scores[team] + each / len(started) for each in moved]
         gains = {0.0: 0.0} | dict(zip(shares, jury.gains(before, candidates), strict=True))

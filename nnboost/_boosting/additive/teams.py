@@ -145,8 +145,8 @@ def _lineup(params: Params, n_rows: int, n_outputs: int) -> Lineup:
     if n_rows < _SMALL_ROWS[-1]:
         lineup = replace(lineup, reserves=())
     if n_rows >= VERY_MANY_ROWS:  # there is less noise to average away
-        starters = tuple(_HEADS_FOR_MANY_ROWS if r is _HEADS else r for r in lineup.starters)
-        lineup, size = replace(lineup, starters=starters), max(size // 2, 1)
+        leaner = tuple(_HEADS_FOR_MANY_ROWS if r is _HEADS else r for r in lineup.starters)
+        lineup, size = replace(lineup, starters=leaner), max(size // 2, 1)
     if size * len(lineup.starters + lineup.reserves) * n_rows * n_outputs > MAX_SCORES:
         return replace(lineup, starters=(_PLAIN,), reserves=(), team_size=1)
     return replace(lineup, team_size=size)
