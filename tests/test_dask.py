@@ -193,11 +193,12 @@ def test_sparse_rows_and_their_contributions(place):
         np.testing.assert_allclose(shares.compute().toarray().sum(1), raw[:, i], atol=1e-4)
 
 
-def test_two_fits_at_once_on_arrays_that_are_chunked_by_column(place):
-    table, labels = place(X).rechunk({1: 1}), place(Y)
+def test_two_fits_at_once_on_arrays_that_are_shuffled_and_chunked_by_column(place):
+    shuffled = place(np.c_[X, Y]).map_blocks(lambda rows: np.random.permutation(rows))
+    table, labels = shuffled[:, :2].rechunk({1: 1}), shuffled[:, 2]
     with ThreadPoolExecutor(2) as pool:
         fits = [pool.submit(DaskLGBMRegressor(**QUICK).fit, table, labels) for _ in range(2)]
-    assert all(fit.result().score(table, labels) > 0.05 for fit in fits)
+    assert all(fit.result().score(place(X), place(Y)) > 0.05 for fit in fits)
 
 
 def test_workers_that_are_threads_of_one_process_do_not_block_each_other():
@@ -225,20 +226,24 @@ def test_text_and_holdout_groups_with_a_word_that_one_worker_has(place):
     assert predicted[Y > 2].mean() > predicted[Y <= 2].mean() + 0.5
 
 
-def test_columns_of_parquet_files_that_are_not_yet_read(client, tmp_path):
+def test_labels_stay_with_rows_that_are_yet_to_be_read_and_shuffled(client, tmp_path):
     for i, part in enumerate(np.split(np.arange(len(Y)), 4)):
         FRAME.assign(y=Y).iloc[part].to_parquet(tmp_path / f"{i}.parquet")
     frame = dd.read_parquet(tmp_path)
-    model = DaskLGBMRegressor(**QUICK).fit(frame.drop(columns="y"), frame["y"])
+    shuffled = frame.map_partitions(lambda rows: rows.sample(frac=1))
+    table, labels = shuffled.drop(columns="y"), shuffled["y"]
+    model = DaskLGBMRegressor(**QUICK).fit(table, labels, eval_set=[(table, labels)])
     predicted = model.predict(frame).compute()
     np.testing.assert_allclose(predicted, model.to_local().predict(FRAME), atol=1e-5)
-    assert mean_squared_error(Y, predicted) < 0.95 * Y.var()
+    loss = mean_squared_error(Y, predicted)
+    assert model.best_score_["training"]["l2"] == pytest.approx(loss, rel=1e-4)
+    assert loss < 0.95 * Y.var()
 
 
 def test_bad_input_is_named(place):
     table, model = place(X), DaskLGBMRegressor(**QUICK)
-    with pytest.raises(TypeError, match="y must be a Dask array or frame, not ndarray"):
-        model.fit(table, Y)
+    with pytest.raises(TypeError, match="validation set 0's y must be a Dask array or frame"):
+        model.fit(table, place(Y), eval_set=[(table, Y)])
     for labels, message in [
         (place(pd.Series(Y), [], [0]), "2 partitions of X, but 1 of y"),
         (place(pd.Series(Y), [500]), "600 rows in X, but [57]00 in y"),

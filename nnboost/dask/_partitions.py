@@ -10,6 +10,7 @@ import dask.dataframe as dd
 import numpy as np
 from dask import delayed
 from dask.dataframe.dispatch import concat
+from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, wait
 from scipy import sparse
 
@@ -34,9 +35,8 @@ class Partition:
         given = {name: value for name, value in fields.items() if value is not None}
         if "y" not in given:
             raise NNBoostError(f"The {title} has no labels: y is None")
-        parts = {
-            name: _split(_aligned(name, each, given["X"]), name) for name, each in given.items()
-        }
+        aligned = {name: _aligned(name, each, given["X"]) for name, each in given.items()}
+        parts = _split(aligned, title)
         for name, split in parts.items():
             if len(split) != len(parts["X"]):
                 raise NNBoostError(
@@ -84,7 +84,7 @@ def joined(partitions: list[Fields]) -> Fields:
 
 def map_rows(function: Callable[[Any], Any], X: Any, n_columns: int) -> Any:
     """Apply a function of a table lazily. If it gives a list of arrays, so does this."""
-    parts = _split(X, "X")
+    parts = _split({"X": X}, "prediction")["X"]
     lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(parts)
     # A made-up row shows the result's shape and type, and any mistake in the arguments.
     is_sparse = sparse.issparse(X._meta)
@@ -119,18 +119,34 @@ def _aligned(name: str, field: Any, X: Any) -> Any:
     return field
 
 
-def _split(collection: Any, name: str) -> list[Any]:
-    if isinstance(collection, dd.DataFrame | dd.Series):
-        # Dask's optimiser merges files of which few columns are read, so y would not match X.
-        keeps_partitions = collection.optimize().npartitions == collection.npartitions
-        return collection.to_delayed(optimize_graph=keeps_partitions)
-    if not isinstance(collection, da.Array):
-        raise TypeError(
-            f"{name} must be a Dask array or frame, not {type(collection).__name__}. For data in "
-            "memory, use the estimator's to_local()"
-        )
-    whole_rows = collection.rechunk({1: -1}) if collection.ndim == 2 else collection
-    return whole_rows.to_delayed().ravel().tolist()
+def _split(fields: Fields, title: str) -> dict[str, list[Any]]:
+    """Each field's delayed partitions of whole rows.
+
+    Optimised apart, X and y would each repeat the steps that they share, so a shuffle would give
+    them different orders. Arrays are optimised together. Frames are not at all, as Dask would also
+    merge the files of y, of which it reads one column.
+    """
+    parts, arrays = {}, {}
+    for name, field in fields.items():
+        if isinstance(field, dd.DataFrame | dd.Series):
+            parts[name] = field.to_delayed(optimize_graph=False)
+        elif isinstance(field, da.Array):
+            arrays[name] = field.rechunk({1: -1}) if field.ndim == 2 else field
+        else:
+            raise TypeError(
+                f"The {title}'s {name} must be a Dask array or frame, not {type(field).__name__}. "
+                "For data in memory, use the estimator's to_local()"
+            )
+    for name, array in zip(arrays, _optimised_together(list(arrays.values())), strict=True):
+        parts[name] = array.to_delayed(optimize_graph=False).ravel().tolist()
+    return parts
+
+
+def _optimised_together(arrays: list[da.Array]) -> list[da.Array]:
+    """`dask.optimize` would take them one by one."""
+    graph = HighLevelGraph.merge(*(each.dask for each in arrays))
+    graph = da.optimize(graph, [each.__dask_keys__() for each in arrays])
+    return [da.Array(graph, each.name, each.chunks, meta=each) for each in arrays]
 
 
 def _count_units(fields: Fields, title: str) -> int:
