@@ -257,6 +257,19 @@ def test_bad_input_is_named(place):
         model.set_params(time_out=0).fit(table, place(Y))
 
 
+def test_the_loss_of_one_ranks_rows_does_not_leave_the_other_waiting(client, place, monkeypatch):
+    from nnboost.dask import _cluster, _partitions
+
+    def with_last_share_lost(*arguments):
+        shares = list(_partitions.dealt_evenly(*arguments))
+        client.cancel(shares[-1])  # as the scheduler does with scattered rows of a lost worker
+        return shares
+
+    monkeypatch.setattr(_cluster, "dealt_evenly", with_last_share_lost)
+    with pytest.raises(NNBoostError, match="was lost, with rows that the fit needs"):
+        DaskLGBMRegressor(**QUICK).fit(place(X), place(Y), eval_X=place(X), eval_y=place(Y))
+
+
 def test_ranks_listen_only_on_their_workers_address(place):
     def on_loopback(y_true, y_pred):
         listening = [c for c in psutil.Process().net_connections() if c.status == "LISTEN"]

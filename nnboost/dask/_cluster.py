@@ -16,7 +16,7 @@ from nnboost.sklearn import inputs
 from nnboost.sklearn.model import NNBoostModel
 
 _DEFAULT_MINUTES = 10
-_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_LOOKS = 0.25
 _SET_FIELDS = ("sample_weight", "init_score", "group")
 _RESUME = "With nnboost.checkpoint among the callbacks, the same call resumes where it stopped"
 
@@ -110,6 +110,8 @@ def _watch(client: Client, ranks: dict[str, Future]) -> None:
             wait(list(ranks.values()), timeout=_SECONDS_BETWEEN_LOOKS)
         if lost := sorted(ranks.keys() - client.nthreads().keys()):
             raise NNBoostError(f"The Dask worker {lost[0]} was lost during the fit. {_RESUME}")
+        if any(each.cancelled() for each in ranks.values()):  # the others wait for it to join
+            raise CancelledError
         errors = [each.exception() for each in ranks.values() if each.status == "error"]
         if errors:  # The other ranks know of a failure only second-hand.
             raise min(
