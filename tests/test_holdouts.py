@@ -104,3 +104,10 @@ def test_rows_in_the_order_of_a_date_are_held_out_by_periods(order):
     assert holdouts.looks_ahead
     assert holdouts.is_held[0][::order][-5:].all()
     assert not draw(table.sample(frac=1, random_state=0)).looks_ahead
+
+
+@pytest.mark.parametrize(("n_days", "n_repeats"), [(32, 12), (133, 3)])
+def test_a_day_stays_in_one_fold_if_the_dates_start_again(n_days, n_repeats):
+    days = np.tile(np.arange(n_days), n_repeats)
+    table = pd.DataFrame({"day": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")})
+    assert keeps_together(draw(table), days)

@@ -83,10 +83,9 @@ class Holdouts:
         if kind == "blocks":
             return replace(result, folds=_periods(counts, N_FOLDS).astype(np.int8)[unit])
         if kind == "auto" and targets.query is None:
-            orders = peers.gather(related_rows.time_order(rows.columns))
-            if all(orders):
-                order = orders[peers.rank]
-                periods = _periods(counts[::order], min(_N_PERIODS, n_rows))[::order]
+            dates = related_rows.ordering_dates(rows.columns)
+            if all(peers.gather(dates is not None)) and dates is not None:
+                periods = _periods_of_time(dates, counts)
                 folds = (periods % N_FOLDS).astype(np.int8)
                 return replace(result, folds=folds, groups=periods, looks_ahead=True)
             labels = targets.label.numpy(force=True)
@@ -126,6 +125,13 @@ def _firsts(groups: Groups) -> NDArray[np.int64]:
 def _periods(counts: NDArray[np.bool_], n_periods: int) -> Groups:
     """Counted from the end, so that the first member, which every model has, gets the latest."""
     return n_periods - 1 - (counts.cumsum() - counts) * n_periods // (counts.sum() + 1)
+
+
+def _periods_of_time(dates: NDArray[np.float64], counts: NDArray[np.bool_]) -> Groups:
+    """By the date and not the row's place, so that copies and the rows of a panel stay together."""
+    order = dates.argsort(kind="stable")
+    periods = _periods(counts[order], _N_PERIODS)[dates[order].searchsorted(dates)]
+    return np.unique(periods, return_inverse=True)[1]
 
 
 def _dealt(

@@ -72,14 +72,16 @@ def runs(table: Columns, labels: Labels) -> Groups | None:
     return None
 
 
-def time_order(table: Columns) -> int:
-    """1 if the rows go forward along some date, −1 if they go back, and otherwise 0."""
+def ordering_dates(table: Columns) -> NDArray[np.float64] | None:
+    """The dates along which the rows mostly go, forward or back. Neighbours fill in for gaps."""
     for date in table.layout.dates:
-        steps = np.diff(table.numbers(slice(None), np.array([date]))[:, 0])
+        dates = table.numbers(slice(None), np.array([date]))[:, 0]
+        steps = np.diff(dates)
         forward, back = int((steps > 0).sum()), int((steps < 0).sum())
         if max(forward, back) >= max(16, 20 * min(forward, back)):
-            return 1 if forward > back else -1
-    return 0
+            known = np.flatnonzero(np.isfinite(dates))
+            return np.interp(np.arange(len(dates)), known, dates[known])
+    return None
 
 
 def _without_common(groups: Groups) -> Groups:
