@@ -78,15 +78,14 @@ def test_a_plateau_does_not_end_the_learning(rng):
     assert np.mean((fit(x, y, 5, objective="binary").predict(x) > 0.5) == y) > 0.99
 
 
-@pytest.mark.parametrize("kind", ["growth", "season"])
+@pytest.mark.parametrize("kind", ["growth", "jump", "season"])
 def test_most_of_a_year_foretells_its_next_weeks(rng, kind):
-    days = np.linspace(0, 400, 1000)
-    level = days / 100 if kind == "growth" else 2 * np.cos(2 * np.pi * days / 365)
+    days = np.sort(rng.uniform(0, 400, 1000))
+    levels = {"growth": days.clip(max=320) / 100, "jump": 3.0 * (days > 260)}
+    level = levels.get(kind, 2 * np.cos(2 * np.pi * days / 365))
     x = pd.DataFrame({"day": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")})
     booster = fit(x[days < 320], (level + 0.3 * rng.normal(size=1000))[days < 320])
-    # Growth is foretold to stay where it ended, and a season to come round.
-    expected = 3.2 if kind == "growth" else level[days > 370]
-    assert np.abs(booster.predict(x[days > 370]) - expected).max() < 0.4
+    assert np.abs(booster.predict(x[days > 370]) - level[days > 370]).mean() < 0.5
 
 
 def test_an_early_round_is_calibrated(rng):

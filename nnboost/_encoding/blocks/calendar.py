@@ -15,8 +15,11 @@ from nnboost._utils.arrays import Array, namespace
 PERIODS = (86_400.0, 604_800.0, 31_556_952.0)
 #: With fewer turns than these, a period is only the date under another name.
 _LEAST_TURNS = 0.5
-#: The label drifts if a line explains this share of how it varies between so many spans of time.
-_DRIFT_SHARE, _N_SPANS = 0.7, 8
+#: The label's path is that of its means in so many spans of time.
+_N_SPANS = 8
+#: Half a turn of a season mostly ends within this share of its path from the start, and more of a
+#: turn ends nearer. A random walk mostly ends further away, and steady growth always does.
+_SEASONS_REACH = 0.4
 
 
 class Calendar(Scaled):
@@ -64,22 +67,24 @@ def _is_season(data: TrainingTable) -> NDArray[np.bool_]:
 
     Either fits the training rows, but they foretell opposite things, so only one is read.
     """
-    turns, columns = _turns(data), data.direct[data.is_date]
+    turns = _turns(data)
     is_season = (turns > _LEAST_TURNS) & (turns < 1)
-    for place in np.flatnonzero(is_season.any(0)):
-        edges = np.nanquantile(
-            data.sample[:, data.is_date][:, place], np.arange(1, _N_SPANS) / _N_SPANS
-        )
-        dates = TableCells(data.table, slice(None)).numbers(columns[[place]])[:, 0]
-        spans = edges.searchsorted(dates)
-        amounts = (
-            np.column_stack([data.target.weight, data.target.weighted])
-            * np.isfinite(dates)[:, None]
-        )
-        weight, *sums = data.peers.total(
-            np.array([np.bincount(spans, a, _N_SPANS) for a in amounts.T])
-        )
-        means, line = sums / weight.clip(min=1), np.arange(_N_SPANS) - (_N_SPANS - 1) / 2
-        drift = np.square(means @ line).sum() / (line @ line)
-        is_season[:, place] &= drift < _DRIFT_SHARE * np.square(means).sum()
+    for period, date in np.argwhere(is_season):
+        means = _span_means(data, np.flatnonzero(data.is_date)[date])
+        path = np.linalg.norm(np.diff(means, axis=0), axis=1).sum()
+        reach = _SEASONS_REACH * np.sin(np.pi * turns[period, date] * (1 - 1 / _N_SPANS))
+        is_season[period, date] = np.linalg.norm(means[-1] - means[0]) < reach * path
     return is_season
+
+
+def _span_means(data: TrainingTable, place: int) -> NDArray[np.float64]:
+    """Shape (spans, components): the target's means over equally full spans of one date."""
+    edges = np.nanquantile(data.sample[:, place], np.arange(1, _N_SPANS) / _N_SPANS)
+    dates = TableCells(data.table, slice(None)).numbers(data.direct[[place]])[:, 0]
+    spans, is_dated = edges.searchsorted(dates), np.isfinite(dates)
+    amounts = (data.target.weight, *data.target.weighted.T)
+    totals = data.peers.total(
+        np.column_stack([np.bincount(spans, each * is_dated, _N_SPANS) for each in amounts])
+    )
+    totals = totals[totals[:, 0] >= totals[:, 0].max() / _N_SPANS]
+    return totals[:, 1:] / totals[:, :1].clip(min=1)
