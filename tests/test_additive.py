@@ -96,7 +96,7 @@ CHANGES = {
     "bagging_fraction": 0.5,
     "bagging_freq": 2,
     "feature_fraction": 0.5,
-    "lambda_l1": 2.0,
+    "lambda_l1": 10.0,
     "lambda_l2": 10.0,
     "max_delta_step": 0.5,
 }

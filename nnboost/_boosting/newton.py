@@ -14,8 +14,9 @@ from nnboost._utils.arrays import value_chunks
 from nnboost._utils.peers import Peers
 
 DAMPING = Objective.damping
-#: `lambda_l1` and `lambda_l2` act as in a tree of LightGBM's default size.
-N_LEAVES = 31
+#: `lambda_l1` and `lambda_l2` act as in a tree of this size. LightGBM's are larger, but hundreds
+#: of them make up for a penalty as a dozen networks cannot.
+N_LEAVES = 4
 _CHUNK_VALUES = 1 << 21
 
 

@@ -168,9 +168,7 @@ class Trainer(ABC):
                 peers=peers,
             )
             if not any(expansion.gain.any() for expansion in encoder.expansions):
-                logs.warn(
-                    "No column varies among the training rows, so the model will be a constant"
-                )
+                logs.warn("No column varies in a useful way, so the model will be a constant")
             members = (self._new_member(encoder, first, params),) * encoder.n_members
             mixtures, shared = config.first_mixtures(model.n_outputs), first
             model = replace(model, encoder=encoder, members=members, mixtures=mixtures)

@@ -48,7 +48,7 @@ class LearningParams(Section):
     batch_size: int | None = row(None, "Rows in each step.", ge=1)
     holdout: Literal["auto", "random", "blocks", "none"] = row(
         "auto",
-        "The eighth of the training rows that each member leaves out, to judge steps by. `auto` "
+        "The part of the training rows that each member leaves out, to judge steps by. `auto` "
         "keeps copies, runs of one entity and periods of a date order together. `blocks` are "
         "contiguous, and `none` takes every step in full.",
     )
@@ -71,13 +71,13 @@ class LearningParams(Section):
     )
     lambda_l1: float = row(
         0.0,
-        "Draws each network's target towards zero by an amount, as in a leaf of 1/31 of the rows.",
+        "Draws each network's target towards zero by an amount, as in a tree of four leaves.",
         aliases="reg_alpha l1_regularization",
         ge=0,
     )
     lambda_l2: float = row(
         0.0,
-        "Draws each network's target towards zero by a factor, as in a leaf of 1/31 of the rows.",
+        "Draws each network's target towards zero by a factor, as in a tree of four leaves.",
         aliases="reg_lambda lambda l2_regularization",
         ge=0,
     )
