@@ -301,6 +301,13 @@ def test_the_names_import_and_a_pickle_predicts_without_dask_or_torch(place, tmp
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
+def test_a_fit_without_dask_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.delitem(sys.modules, "nnboost.dask._cluster", raising=False)
+    with pytest.raises(ImportError, match=r"nnboost\[dask\]"):
+        DaskLGBMRegressor().fit(X, Y)
+
+
 def test_a_lost_worker_ends_the_fit_and_the_same_call_resumes_on_the_other(client, place, tmp_path):
     """This comes last, as the worker that replaces the lost one has yet to import torch."""
     survivor, victim = sorted(client.nthreads())

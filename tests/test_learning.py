@@ -107,6 +107,17 @@ def test_the_gradients_balance_with_weights_and_offsets(rng, objective):
     assert factor @ mean == pytest.approx(factor @ y, rel=0.01)
 
 
+@pytest.mark.parametrize("objective", ["multiclass", "multiclassova"])
+def test_each_classs_probabilities_add_up_to_its_count_in_every_round(rng, objective):
+    y = np.minimum(rng.zipf(1.4, 1500), 20) - 1
+    x = rng.normal(size=(20, 5))[y] + rng.normal(size=(len(y), 5))
+    params = QUIET | {"objective": objective, "num_class": 20}
+    booster = nnboost.train(params, nnboost.Dataset(x, y), 3)
+    for n_rounds in (1, 2, 3):
+        expected = booster.predict(x, num_iteration=n_rounds).sum(0)
+        assert expected == pytest.approx(np.bincount(y), rel=0.01)
+
+
 @pytest.mark.parametrize("slope", [lambda error: error, np.tanh])
 def test_a_custom_objective_reaches_a_mean_far_from_zero(rng, slope):
     def objective(scores, data):

@@ -11,10 +11,12 @@ from nnboost._utils.peers import Peers
 _MOST_STEPS = 40
 #: Gradients count as balanced when their sum is below this share of their sizes' sum.
 _TOLERANCE = 1e-3
+#: A step may turn the slope round to less than this share of what it was.
+_MOST_OVERSHOOT = 0.9
 
 
 def gradient_size(derivatives: Derivatives, peers: Peers) -> Tensor:
-    return peers.total(derivatives.gradient.abs().sum(0))
+    return peers.total(derivatives.gradient.norm(1, dim=0))
 
 
 def level(
@@ -26,12 +28,13 @@ def level(
     """Shape (outputs,). `size` is the `gradient_size` that counts, and by default the current one.
 
     These are Newton steps. As h may be a mere stand-in, one that falls far short is doubled, and
-    one that overshoots is halved.
+    one that overshoots is halved. A step is judged as a whole, since in a softmax every output
+    moves the gradients of all the others.
     """
 
     def sums(shift: Tensor) -> Tensor:
         now = derivatives_at(scores + shift)
-        parts = [now.gradient.sum(0), now.curvature.sum(0), now.gradient.abs().sum(0)]
+        parts = [now.gradient.sum(0), now.curvature.sum(0), now.gradient.norm(1, dim=0)]
         return peers.total(torch.stack(parts))
 
     shift = scores.new_zeros(scores.shape[1])
@@ -43,12 +46,10 @@ def level(
         )
         if not is_open.any():
             break
-        trial = shift - (factor * slope / curvature).where(is_open, 0)
-        found = sums(trial)
+        step = (factor * slope / curvature).where(is_open, 0)
+        found = sums(shift - step)
         left = (found[0] / slope).where(is_open, 0)
-        overshot = ~(left > -0.9) | ~found.isfinite().all(0)
-        if overshot.any():
-            factor = factor.where(~overshot, factor / 2)
-        else:
-            shift, known, factor = trial, found, factor.where(left < 0.7, 2 * factor)
+        factor = factor.where((left > -_MOST_OVERSHOOT) & found.isfinite().all(0), factor / 2)
+        if found.isfinite().all() and step @ found[0] > -_MOST_OVERSHOOT * step @ slope:
+            shift, known, factor = shift - step, found, factor.where(left < 0.7, 2 * factor)
     return shift

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from nnboost._params import parse, warn_about_unused
+from nnboost.errors import import_extra
 from nnboost.sklearn.estimators import (
     _DEFAULT_CUTS,
     NNBoostClassifier,
@@ -111,18 +112,17 @@ class DaskModel(NNBoostModel):
         return twin
 
     def _find_client(self) -> "Client":
-        from distributed import default_client
-
-        return self.client or default_client()
+        return self.client or import_extra("distributed", "dask").default_client()
 
     def _fit(self, kwargs: dict[str, Any], **arguments: Any) -> Self:
+        client = self._find_client()  # first, since it names the extra if Dask is missing
         from nnboost.dask._cluster import fit_on_cluster
 
         if arguments.get("eval_at") is _DEFAULT_CUTS:  # a worker could not tell it from a choice
             del arguments["eval_at"]
         unfitted = self._unfitted().set_params(random_state=self._draw_seed())
         minutes = getattr(self, "time_out", None)
-        fitted = fit_on_cluster(self._find_client(), unfitted, arguments | kwargs, minutes)
+        fitted = fit_on_cluster(client, unfitted, arguments | kwargs, minutes)
         self.__dict__.update(fitted._learned())
         used = self.booster_.params  # the workers' own warnings reach only their logs
         warn_about_unused(used, parse(used, self.feature_name_))
