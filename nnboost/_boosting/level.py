@@ -1,11 +1,11 @@
 """The constant that, added to all scores, makes their gradients sum to zero."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from nnboost._boosting.newton import Derivatives
+from nnboost._objectives.base import Objective, Targets
+from nnboost._utils.arrays import value_chunks
 from nnboost._utils.peers import Peers
 
 _MOST_STEPS = 40
@@ -16,14 +16,11 @@ _MOST_OVERSHOOT = 0.9
 
 
 def gradient_size(derivatives: Derivatives, peers: Peers) -> Tensor:
-    return peers.total(derivatives.gradient.norm(1, dim=0))
+    return peers.total(derivatives.gradient.abs().sum(0))
 
 
 def level(
-    derivatives_at: Callable[[Tensor], Derivatives],
-    scores: Tensor,
-    peers: Peers,
-    size: Tensor | None = None,
+    scores: Tensor, targets: Targets, objective: Objective, peers: Peers, size: Tensor | None = None
 ) -> Tensor:
     """Shape (outputs,). `size` is the `gradient_size` that counts, and by default the current one.
 
@@ -31,11 +28,16 @@ def level(
     one that overshoots is halved. A step is judged as a whole, since in a softmax every output
     moves the gradients of all the others.
     """
+    is_whole = objective.needs_all_rows or targets.query is not None
+    chunks = [slice(None)] if is_whole and len(scores) else list(value_chunks(scores))
 
     def sums(shift: Tensor) -> Tensor:
-        now = derivatives_at(scores + shift)
-        parts = [now.gradient.sum(0), now.curvature.sum(0), now.gradient.norm(1, dim=0)]
-        return peers.total(torch.stack(parts))
+        total = shift.new_zeros(3, len(shift))
+        for rows in chunks:
+            now = Derivatives.at(scores[rows] + shift, targets.take(rows), objective)
+            tables = (now.gradient, now.curvature, now.gradient.abs())
+            total += torch.stack([table.sum(0) for table in tables])
+        return peers.total(total)
 
     shift = scores.new_zeros(scores.shape[1])
     known, factor = sums(shift), torch.ones_like(shift)

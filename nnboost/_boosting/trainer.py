@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -193,8 +192,7 @@ class Trainer(ABC):
         has_offset = any(peers.gather(rows.offset is not None))
         if rows.offset_is_fitted or not (has_offset or objective.needs_all_rows):
             return model.start
-        derivatives_at = partial(Derivatives.at, targets=rows.targets, objective=objective)
-        return model.start + level(derivatives_at, self._base(model), peers).numpy()
+        return model.start + level(self._base(model), rows.targets, objective, peers).numpy()
 
 
 def _without_other_methods(params: Params) -> Params:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -147,15 +146,13 @@ class GBNNTrainer(AdditiveTrainer):
             return np.zeros(model.n_outputs)
         if jury and objective.needs_calibration:
             parts = (w * self._held_scores(model, team, jury) for team, w in weights.items())
-            scores, derivatives_at = sum(parts, next(parts)), jury.derivatives
+            scores, targets = jury.base + sum(parts, next(parts)), jury.targets
         else:
-            scores = rows.base.clone()
+            scores, targets = rows.base.clone(), rows.targets
             for team, weight in weights.items():
                 for member in model.team(team):
                     own = self._caches[member].scores(model.members[member])
                     scores.add_(own, alpha=weight / model.team_size)
-            derivatives_at = partial(Derivatives.at, targets=rows.targets, objective=objective)
         peers = self._backend.peers
-        return peers.first(
-            level(derivatives_at, scores, peers, rows.gradient_size).numpy(force=True)
-        )
+        shift = level(scores, targets, objective, peers, rows.gradient_size)
+        return peers.first(shift.numpy(force=True))

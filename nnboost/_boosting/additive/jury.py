@@ -27,7 +27,7 @@ class Jury:
         masks = rows.holdouts.is_held[:N_FOLDS]
         self.folds = [torch.from_numpy(np.flatnonzero(m)).to(rows.base.device) for m in masks]
         self._held = torch.cat(self.folds)
-        self._base, self._targets = rows.base[self._held], rows.targets.take(self._held)
+        self.base, self.targets = rows.base[self._held], rows.targets.take(self._held)
 
     def derivatives(self, scores: Tensor) -> Derivatives:
         if self._objective.needs_all_rows:
@@ -35,16 +35,16 @@ class Jury:
             return Derivatives.at(whole, self._rows.targets, self._objective).take(self._held)
         if len(scores) == 0:
             return Derivatives(scores, scores, scores)
-        return Derivatives.at(self._base + scores, self._targets, self._objective)
+        return Derivatives.at(self.base + scores, self.targets, self._objective)
 
     def gains(self, scores: Tensor, candidates: Sequence[Tensor]) -> list[float]:
         """How much lower the total loss is at each candidate. What is not finite gains −∞."""
         if len(scores) == 0 and not self._objective.needs_all_rows:
             gains = [scores.new_zeros(()) for _ in candidates]
         elif self._objective.has_loss:
-            loss, targets = self._objective.loss, self._targets
-            before = loss(self._base + scores, targets).sum()
-            gains = [before - loss(self._base + each, targets).sum() for each in candidates]
+            loss, targets = self._objective.loss, self.targets
+            before = loss(self.base + scores, targets).sum()
+            gains = [before - loss(self.base + each, targets).sum() for each in candidates]
         else:  # the midpoint rule
             slopes = (self.derivatives((scores + each) / 2).gradient for each in candidates)
             gains = [
@@ -54,8 +54,8 @@ class Jury:
 
     def mean_loss(self, scores: Tensor) -> float:
         """The loss for a unit of weight, or 0 if it is not finite."""
-        loss = self._objective.loss(self._base + scores, self._targets)
-        total, weight = self._peers.total(torch.stack([loss.sum(), self._targets.weight.sum()]))
+        loss = self._objective.loss(self.base + scores, self.targets)
+        total, weight = self._peers.total(torch.stack([loss.sum(), self.targets.weight.sum()]))
         return float((total / weight).nan_to_num(0, 0, 0))
 
     def error(self, scores: Tensor) -> float:
