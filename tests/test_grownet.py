@@ -139,3 +139,16 @@ def test_stacking_that_starts_late_predicts_what_training_saw():
     np.testing.assert_allclose(booster.predict(frame), seen[-1], atol=1e-6)
     matrix = torch.tensor(frame.to_numpy())
     np.testing.assert_allclose(booster.to_torch()(matrix).detach().ravel(), seen[-1], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:In most of these rows")
+def test_a_warm_started_step_moves_a_new_row_little_more_than_any_training_row():
+    rng = np.random.default_rng(0)
+    x, far = rng.normal(size=(300, 12)), 20 * rng.normal(size=(2000, 12))
+    booster = train(4, nnboost.Dataset(x, x.sum(1)), warm_start=True, corrective_interval=0)
+
+    def largest_moves(rows):
+        scores = [booster.predict(rows, num_iteration=n_rounds) for n_rounds in range(1, 5)]
+        return abs(np.diff(scores, axis=0)).max(1)
+
+    np.testing.assert_allclose(largest_moves(far), 1.5 * largest_moves(x), rtol=1e-3)

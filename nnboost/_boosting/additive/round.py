@@ -22,6 +22,8 @@ from nnboost._objectives.base import Objective
 from nnboost._utils import logs
 
 _RELEARNED_PER_STEP = 0.6
+#: A bounded step adds at most this many times its largest move on the training rows.
+_HEADROOM = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +50,16 @@ class Proposal:
     hidden: Tensor | None
     #: A larger step than this would raise the loss of the rows that the network was fitted to.
     largest_size: float
+    #: The largest output, in the units of the score, or 0 if the step needs no bound.
+    reach: float
     config: RoundConfig
     round_number: int
 
     def step(self, share: float) -> Step:
         config, number, size = self.config, self.round_number, share * self.config.shrinkage
         gain, keep = size * self.start.unit.numpy(), 1 - size * self.start.relearned
-        return Step(
-            self.network, gain, keep, number, number, config.limit, config.is_stacked, share
-        )
+        limit = config.limit or _HEADROOM * size * self.reach or None
+        return Step(self.network, gain, keep, number, number, limit, config.is_stacked, share)
 
     def taken(self, share: float) -> ChainState | None:
         """The chain after this share of the full step, or None if it stays as it was."""
@@ -145,7 +148,13 @@ class AdditiveRound:
             return None
         if curvature == 0:  # the network is still zero on every row
             return None
-        return Proposal(start, network, outputs, hidden, 2 * slope / curvature, config, number)
+        reach = 0.0
+        # Such a chain feeds nearly one network its own hidden layer, which a new row can blow up.
+        if config.is_stacked and self.fitter.params.warm_start:
+            own = float((outputs.abs().amax(0).cpu() * start.unit).max())
+            reach = max(self.fitter.backend.peers.gather(own))
+        largest_size = 2 * slope / curvature
+        return Proposal(start, network, outputs, hidden, largest_size, reach, config, number)
 
 
 def _calibrated(now: Derivatives, row_weight: Tensor, is_seen: Tensor, held: Sample) -> Derivatives:
