@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 from small_tasks import METHODS, dataset, small, table
 
 import nnboost
+from nnboost._utils.hardware import BLAS_THREADS
 
 FRAME, LABEL = table()
 every_method = pytest.mark.parametrize("boosting", METHODS)
@@ -109,6 +110,16 @@ def test_threads_train_and_predict_as_they_would_alone():
         together = list(pool.map(lambda job: job(), jobs()))
     assert together == [job() for job in jobs()]
     assert torch.get_num_threads() == n_threads
+
+
+def test_blas_has_one_thread_until_the_last_caller_leaves():
+    usual, later = BLAS_THREADS._read(), BLAS_THREADS.set_to(1)
+    with ThreadPoolExecutor(1) as other:
+        with BLAS_THREADS.set_to(1):
+            other.submit(later.__enter__).result()
+        meanwhile = other.submit(BLAS_THREADS._read).result()
+        other.submit(later.__exit__, None, None, None).result()
+    assert (meanwhile, BLAS_THREADS._read()) == (1, usual)
 
 
 @every_method

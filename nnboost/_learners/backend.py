@@ -12,7 +12,7 @@ from nnboost._utils.hardware import BLAS_THREADS, Hardware, SharedSetting, full_
 from nnboost._utils.peers import Peers
 
 CPU = torch.device("cpu")
-_TORCH_THREADS = SharedSetting(torch.get_num_threads, torch.set_num_threads, per_thread=True)
+_TORCH_THREADS = SharedSetting(torch.get_num_threads, torch.set_num_threads, torch.set_num_threads)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, Generic, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -69,15 +69,18 @@ def _at_fork(**hooks: Callable[[], object]) -> None:
 class SharedSetting(Generic[T]):
     """A library's setting. It belongs to the process, so the last caller out restores it.
 
-    OpenMP also keeps its count `per_thread`, so there each caller puts its own back.
+    OpenMP also keeps a count for each thread, which every caller puts back with `write_own`.
     """
 
     def __init__(
-        self, read: Callable[[], T], write: Callable[[T], object], per_thread: bool
+        self,
+        read: Callable[[], T],
+        write: Callable[[T], object],
+        write_own: Callable[[T], object] | None = None,
     ) -> None:
         self._read, self._write, self._lock = read, write, threading.Lock()
         self._callers: list[int] = []
-        self._per_thread = per_thread
+        self._write_own = write_own
         self._original: T
         _at_fork(after_in_child=self._forget_other_threads)
 
@@ -102,8 +105,8 @@ class SharedSetting(Generic[T]):
                 self._callers.remove(caller)
                 if not self._callers:
                     self._write(self._original)
-                elif self._per_thread:
-                    self._write(own)
+                elif self._write_own:
+                    self._write_own(own)
 
     def _forget_other_threads(self) -> None:
         """They do not exist in a forked child, so they would never leave, nor free the lock."""
@@ -131,10 +134,19 @@ def _blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _write_blas_threads(count: int, only_own: bool = False) -> None:
+    """A pool of pthreads is the whole process's, so it is no thread's own."""
+    for library in _blas_libraries():
+        if not (only_own and library.info().get("threading_layer") == "pthreads"):
+            library.set_num_threads(count)
+            # From 3.8, threadpoolctl ignores every other thread until this one lets go.
+            getattr(library, "clear_controlling_thread", bool)()
+
+
 BLAS_THREADS = SharedSetting(
     lambda: max((library.num_threads for library in _blas_libraries()), default=1),
-    lambda count: [library.set_num_threads(count) for library in _blas_libraries()],
-    per_thread=True,
+    _write_blas_threads,
+    partial(_write_blas_threads, only_own=True),
 )
 
 
@@ -152,9 +164,7 @@ def _write_precisions(precisions: list[str]) -> None:
 
 
 _MATMUL_PRECISIONS = SharedSetting(
-    lambda: [backend.fp32_precision for backend in _matmul_backends()],
-    _write_precisions,
-    per_thread=False,
+    lambda: [backend.fp32_precision for backend in _matmul_backends()], _write_precisions
 )
 
 
