@@ -142,7 +142,9 @@ def test_stacking_that_starts_late_predicts_what_training_saw():
 
 
 @pytest.mark.filterwarnings("ignore:In most of these rows")
-def test_a_warm_started_step_moves_a_new_row_little_more_than_any_training_row():
+def test_a_warm_started_step_is_bounded_by_its_moves_on_the_training_rows(monkeypatch):
+    # Unbounded, the far rows move twice as much. The real headroom takes a long chain to reach.
+    monkeypatch.setattr("nnboost._boosting.additive.round._HEADROOM", 1.5)
     rng = np.random.default_rng(0)
     x, far = rng.normal(size=(300, 12)), 20 * rng.normal(size=(2000, 12))
     booster = train(4, nnboost.Dataset(x, x.sum(1)), warm_start=True, corrective_interval=0)

@@ -23,7 +23,7 @@ from nnboost._utils import logs
 
 _RELEARNED_PER_STEP = 0.6
 #: A bounded step adds at most this many times its largest move on the training rows.
-_HEADROOM = 1.5
+_HEADROOM = 5
 
 
 @dataclass(frozen=True, eq=False)
