@@ -1,5 +1,6 @@
 """The Dask estimators on one real cluster of worker processes, against the local estimators."""
 
+import gc
 import inspect
 import os
 import pickle
@@ -278,6 +279,19 @@ def test_ranks_listen_only_on_their_workers_address(place):
     data = place(X), place(Y)
     model = DaskLGBMRegressor(**QUICK).fit(*data, eval_set=[data], eval_metric=on_loopback)
     assert model.best_score_["training"]["loopback"] == 1
+
+
+def test_a_fit_frees_the_partitions_that_it_computed_and_no_others(client, place, monkeypatch):
+    monkeypatch.setattr("nnboost.dask._cluster._SECONDS_BETWEEN_LOOKS", 0.01)
+    x, y = place(X), place(Y)
+    before = set(client.futures)
+    gc.disable()
+    try:
+        DaskLGBMRegressor(**QUICK).fit(2 * x, y, eval_set=[(3 * x, y)])
+        assert set(client.futures) <= before
+    finally:
+        gc.enable()
+    np.testing.assert_array_equal(y.compute(), Y)
 
 
 def test_the_example(client):

@@ -4,6 +4,7 @@ import uuid
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from datetime import timedelta
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -47,7 +48,7 @@ def _fit(
     train_set, valid_sets, options = _separate(arguments)
     partitions = Partition.all_of(client, train_set, "training set")
     of_valid_sets = [
-        each and Partition.all_of(client, each, f"validation set {i}")
+        Partition.all_of(client, each, f"validation set {i}") if each else []
         for i, each in enumerate(valid_sets)
     ]
 
@@ -79,6 +80,11 @@ def _fit(
         return ranks[workers[0]].result(timeout.total_seconds())
     finally:
         client.cancel(list(ranks.values()))
+        # Left to the collector, these would fill the workers, and clash with the caller's next
+        # graph, in which Dask may fuse the same steps in another way.
+        computed = [part.fields.values() for part in chain(partitions, *of_valid_sets)]
+        for future in chain(*computed, *chain(*filter(None, shares))):
+            future.release()
         client.set_metadata(name, None)  # which ends any rank that still runs
 
 
