@@ -82,8 +82,9 @@ def _fit(
         client.cancel(list(ranks.values()))
         # Left to the collector, these would fill the workers, and clash with the caller's next
         # graph, in which Dask may fuse the same steps in another way.
-        computed = [part.fields.values() for part in chain(partitions, *of_valid_sets)]
-        for future in chain(*computed, *chain(*filter(None, shares))):
+        fields = [f for part in chain(partitions, *of_valid_sets) for f in part.fields.values()]
+        cuts = [cut for dealt in shares if dealt for share in dealt for cut in share]
+        for future in fields + cuts:
             future.release()
         client.set_metadata(name, None)  # which ends any rank that still runs
 
