@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from nnboost._utils import moved as _moved
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # A new name goes in three lists: `__all__`, the imports that editors read, and the lazy table.
 __all__ = [
