@@ -1,22 +1,19 @@
 """Infers, from every rank's training rows, what each column is and which labels it has."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, count, product
-from typing import Any, TypeVar
 
 import numpy as np
 
 from nnboost._data.labels import Label, folded, in_order, shortened
 from nnboost._data.notation import DoubtError, Notation, Survey, Typing
 from nnboost._data.prose import reads_as_text
+from nnboost._data.ranks import Gather, on_every_rank
 from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Table, other_than_numbers
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
-
-T = TypeVar("T")
-Gather = Callable[[Any], list[Any]]
 
 _BLOCK_CELLS = 1 << 20
 #: Among more labels, keys differ in letter case by chance.
@@ -39,20 +36,6 @@ class ColumnTypes:
     vectors: dict[int, int] = field(default_factory=dict)
     #: The columns that had no value. They count as numbers, and anything else in them is missing.
     empty: frozenset[int] = frozenset()
-
-
-def on_every_rank(gather: Gather, compute: Callable[[], T]) -> list[T]:
-    """Gather each rank's result. If one rank fails all do, so that none is left waiting."""
-    try:
-        result = compute()
-    except (NNBoostError, TypeError, OSError) as error:
-        gather((None, str(error)))
-        raise
-    outcomes = gather((result, None))
-    for rank, (_, message) in enumerate(outcomes):
-        if message is not None:
-            raise NNBoostError(f"Rank {rank} has bad data: {message}")
-    return [result for result, _ in outcomes]
 
 
 def infer_column_types(
