@@ -4,10 +4,11 @@ The names in `__all__` are the public ones. Each loads on first use, so that imp
 costs nothing and brings in neither torch nor a tree library.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nnboost._utils import moved as _moved
+from nnboost._compat.finder import OldNameFinder as _OldNameFinder
 
 __version__ = "0.2.0"
 
@@ -150,4 +151,4 @@ def __dir__() -> list[str]:
     return __all__
 
 
-_moved.install()
+sys.meta_path.insert(0, _OldNameFinder())  # for released pickles

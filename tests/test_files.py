@@ -68,7 +68,7 @@ def test_every_changed_byte_is_noticed():
         (PACKED[:-1] + b"\x07", "altered"),
         (PACKED + b"\n", "altered"),
         (PACKED.replace(b"0.1", b"0.2"), "altered"),
-        (PACKED.replace(b'format\\":2', b'format\\":9'), "newer"),
+        (PACKED.replace(b'format\\":3', b'format\\":9'), "newer"),
         (b"tree\nversion=v4\nnum_class=1\n", "not an nnboost model"),
         (safetensors.numpy.save({"a": np.ones(2)}), "not an nnboost model"),
         (files.pack("Dataset", {}, {}), "but a Dataset file"),

@@ -62,7 +62,7 @@ def test_a_bad_file_says_what_is_wrong(booster, tmp_path):
     for bad, message in [
         (content[:-10], "truncated"),
         (content[:-1] + bytes([content[-1] ^ 1]), "altered"),
-        (content.replace(b'format\\":2', b'format\\":9', 1), "newer"),
+        (content.replace(b'format\\":3', b'format\\":9', 1), "newer"),
         (b"tree\nversion=v4\nnum_class=1\n", "LightGBM's"),
         (files.pack("model", {}, {}), "corrupt"),
     ]:

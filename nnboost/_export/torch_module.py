@@ -13,7 +13,7 @@ from nnboost._utils.records import Record
 _LACKS_FLOAT64 = "mps"
 
 
-class RecordModule(nn.Module):
+class ExportedModule(nn.Module):
     """Runs a callable record on a copy of its arrays. Weights and biases are the parameters.
 
     Pickles of `Booster.to_torch` name this class and the record's, so they must stay findable.

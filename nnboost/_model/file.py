@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
+from nnboost._compat import models as old_models
 from nnboost._data.schema import Schema
 from nnboost._data.translation import Translation
-from nnboost._model import format_1
+from nnboost._model import chain, tower  # noqa: F401  (a file names their records)
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
@@ -96,8 +97,9 @@ def loads(content: bytes, source: str) -> tuple[Predictor, RunRecord | None]:
     except NNBoostError as error:
         raise NNBoostError(f"{source}: {error}{_hint(content[:8])}") from error
     try:
+        old_models.upgrade(header, arrays, files.format_of(content))
         checked = _Header.model_validate(header)
-        return _rebuild(checked, arrays, files.format_of(content)), checked.run
+        return _rebuild(checked, arrays), checked.run
     except ImportError:
         raise
     except Exception as error:
@@ -191,19 +193,16 @@ def _to_arrays(
     return header, arrays
 
 
-def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]], file_format: int) -> Predictor:
+def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]]) -> Predictor:
     params, schema = parse(header.params), Schema.from_state(header.columns)
     of_summary = {name.removeprefix("summary/"): array for name, array in arrays.items()}
     summary, objective = Summary.from_state(of_summary, schema), header.objective
 
     def restore_term(prefix: str, term: _TermHeader) -> Term:
-        saved = term.model
-        if term.method not in LOADERS and file_format == 1:
-            saved = records.store(format_1.read_ensemble(saved, arrays, prefix), arrays, prefix)
         if term.method in LOADERS:
-            model = Trees.restore(saved, arrays, prefix)
+            model = Trees.restore(term.model, arrays, prefix)
         else:
-            model = records.restore(Ensemble, saved, arrays)
+            model = records.restore(Ensemble, term.model, arrays)
         translation = Translation(schema, Schema.from_state(term.columns)) if term.columns else None
         return Term(term.method, model, term.weight, term.first_round, translation)
 

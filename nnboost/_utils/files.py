@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from nnboost.errors import NNBoostError
 
-FORMAT = 2
+FORMAT = 3
 
 _KEY = "nnboost"
 _LENGTH_BYTES = 8

@@ -21,7 +21,7 @@ TRANSIENT = {"transient": True}
 class Record:
     """A frozen dataclass of arrays, scalars, other records and tuples of those.
 
-    A file names each record by its class, so a class that has been released keeps its name.
+    A file names each record by its class, so a renamed class or field needs a line in `_compat`.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]

@@ -83,9 +83,9 @@ class SavingMixin(BoosterBase):
         Returns:
             A module from a matrix of the model's columns, categories as codes, to predictions.
         """
-        from nnboost._export.torch_module import RecordModule
+        from nnboost._export.torch_module import ExportedModule
 
-        return RecordModule(ExportedFunction.of(self._rounds(num_iteration), raw_score)).eval()
+        return ExportedModule(ExportedFunction.of(self._rounds(num_iteration), raw_score)).eval()
 
     def to_onnx(
         self,
