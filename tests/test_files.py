@@ -116,3 +116,49 @@ def test_a_write_keeps_links_and_permissions(tmp_path):
     files.write_atomically(link, b"new")
     assert link.is_symlink()
     assert (target.read_bytes(), target.stat().st_mode & 0o777) == (b"new", 0o600)
+
+
+@pytest.fixture
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def mode_of(path):
+    return path.stat().st_mode & 0o777
+
+
+@pytest.mark.usefixtures("usual_umask")
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_a_file_is_private_while_it_replaces_another(tmp_path, mode):
+    path = tmp_path / "model"
+    files.write_atomically(path, b"old")
+    assert mode_of(path) == 0o644
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    with files.replacing(path):
+        assert [mode_of(each) for each in tmp_path.iterdir() if each != path] == [0o600]
+    assert mode_of(path) == mode
+    assert path.stat().st_mtime > 0
+
+
+@pytest.mark.parametrize("may_change_group", [True, False])
+def test_the_rights_of_a_group_do_not_pass_to_another(tmp_path, monkeypatch, may_change_group):
+    def refuse(*_):
+        raise PermissionError
+
+    path = tmp_path / "model"
+    path.write_bytes(b"old")
+    path.chmod(0o640)
+    own = path.stat().st_gid
+    group = next((each for each in os.getgroups() if each != own), own + 1)
+    try:
+        os.chown(path, -1, group)
+    except OSError:
+        pytest.skip("needs a user who is in two groups")
+    if not may_change_group:
+        monkeypatch.setattr(os, "chown", refuse)
+    files.write_atomically(path, b"new")
+    expected = (group, 0o640) if may_change_group else (own, 0o600)
+    assert (path.stat().st_gid, mode_of(path)) == expected

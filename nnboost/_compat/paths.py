@@ -12,6 +12,8 @@ MOVED: dict[str, dict[str, str]] = {
         for name in ("Batches", "Kind", "Matrix", "Sequence", "SideBySide", "Subset")
     },
     "leaderboard.arena": {"Facts": "leaderboard.data.DataSummary"},
+    "leaderboard.job": {"Saved": "leaderboard.job.FinishedRun"},
+    "leaderboard.scoring": {"Metric": "leaderboard.scoring.BenchmarkMetric"},
     "objectives.torch_loss": {"TorchLoss": "TorchLoss"},
     "sklearn.tasks": {
         "Classification": "sklearn.learning_tasks.Classification",

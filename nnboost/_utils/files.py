@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -46,19 +48,33 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         return
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    mode = 0o600 if target.exists() else 0o666  # the old file may be private
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
-            shutil.copymode(target, draft)
+            _copy_permissions(target, draft)
         os.replace(draft, target)
     except OSError as error:
         error.filename = os.fspath(path)  # the user has never heard of the draft
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Let nobody read `new` who could not read `old`."""
+    status = old.stat()
+    if new.stat().st_gid != status.st_gid:
+        try:
+            os.chown(new, -1, status.st_gid)
+        except OSError:  # the old group's rights must not pass to another
+            new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG)
+            return
+    shutil.copystat(old, new)  # with any access control list
+    os.utime(new)
 
 
 def pack(kind: str, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> bytes:
