@@ -9,12 +9,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 from sklearn.datasets import dump_svmlight_file
 
 import nnboost
 from nnboost._data.task import infer_task
 from nnboost.cli import main
+from nnboost.cli.arguments import build_parser
+from nnboost.cli.training import Training
 from nnboost.leaderboard.workers import Workers, attempt
 
 PARAMS = {"hidden_size": 16, "num_members": 2, "num_threads": 1, "verbosity": -1}
@@ -155,7 +158,6 @@ def test_an_objective_settles_the_task(run, houses):
     [
         ([0.5, 1.5] * 9, "binary"),
         (list("abc") * 2, "multiclass"),
-        ([1, 2, 3] * 9, "multiclass"),
         ([1, 2, 3.5] * 9, "regression"),
         (list(range(21)) * 9, "regression"),
         ([1, 2, 3], "regression"),
@@ -163,6 +165,88 @@ def test_an_objective_settles_the_task(run, houses):
 )
 def test_the_task_is_inferred(values, task):
     assert infer_task(pd.Series(values)) == task
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "task"),
+    [
+        ([50, 50, 50], "multiclass"),
+        ([900, 90, 9], "regression"),
+        ([210, 220, 110, 40, 15, 2, 3], "regression"),
+        ([2100, 2800, 350, 27, 90, 170, 200], "multiclass"),
+    ],
+)
+def test_whole_numbers_are_never_silently_classes_or_counts(n_rows, task):
+    with pytest.warns(UserWarning, match=f"confirm that with --task {task}"):
+        assert infer_task(pd.Series(np.repeat(range(len(n_rows)), n_rows))) == task
+
+
+def test_a_workbook_with_an_index_gives_the_predictions_of_the_clean_file(run, houses):
+    houses.to_excel("houses.xlsx")
+    run(f"train houses.csv -t price -o clean {SMALL} --rounds 1")
+    run(f"train houses.xlsx -t price -o m {SMALL} --rounds 1")
+    assert run("predict m houses.xlsx") == run("predict clean houses.csv")
+
+
+def training(command):
+    args = build_parser().parse_args(f"train {command}".split())
+    return Training.of(args, args.init_model and nnboost.Booster(model_file=args.init_model))
+
+
+@pytest.mark.parametrize(
+    "roles", ["-t price --weight w --drop id", "-p label=2 -p weight=name:w -p ignore_column=3"]
+)
+def test_training_on_keeps_the_weight_and_the_other_roles(run, houses, roles):
+    houses = houses.assign(w=np.arange(200) % 7, id=range(200))
+    houses.to_csv("may.csv", index=False)
+    houses.assign(id=["1,234", "$5", "€6", "7"] * 50).to_csv("june.csv", index=False)
+    run(f"train may.csv {roles} -o may {SMALL} --rounds 1")
+    run("train june.csv --init-model may -o june --threads 1 --rounds 1")
+    assert nnboost.Booster(model_file="june").feature_name() == ["area", "zone"]
+    assert_array_equal(training("june.csv --init-model june").train_set.weight, houses.w)
+    with pytest.raises(nnboost.NNBoostError, match=r"column 'w'.*--no-weight"):
+        training("houses.csv --init-model june")
+    assert training("june.csv --init-model june --no-weight").train_set.weight is None
+
+
+@pytest.mark.parametrize("data", ["houses.csv -t area", "houses.svm"])
+def test_side_files_give_the_fields_that_a_dataset_reads(houses, data):
+    houses = houses.assign(area=np.arange(200) % 3)
+    houses.to_csv("houses.csv", index=False)
+    dump_svmlight_file(houses[["price"]], houses.area, "houses.svm")
+    path, rows = data.split()[0], np.arange(200)
+    sides = {"weight": rows % 5, "query": [50] * 4, "init": rows / 9, "position": rows % 50}
+    for suffix, values in sides.items():
+        np.savetxt(f"{path}.{suffix}", values)
+    ours, expected = training(data).train_set.construct(), nnboost.Dataset(path).construct()
+    for field in ("label", "weight", "group", "init_score", "position"):
+        assert_array_equal(ours.get_field(field), expected.get_field(field), strict=True)
+    np.savetxt(f"{path}.weight", rows[1:])
+    with pytest.raises(nnboost.NNBoostError, match=rf"In {path}\.weight: Length"):
+        training(data)
+
+
+def test_initial_scores_from_a_side_file_are_added_like_an_offset(run, houses, capsys):
+    np.savetxt("houses.csv.init", start := np.arange(200) / 50)
+    run(f"train houses.csv -t price {SMALL} --rounds 1")
+    bare = nnboost.Booster(model_file="model.nnb").predict(houses)
+    found = parsed(run("predict model.nnb houses.csv"))["prediction"]
+    np.testing.assert_allclose(found, bare + start, atol=1e-5)
+    for n_lines in (199, 201):
+        np.savetxt("houses.csv.init", np.zeros(n_lines))
+        assert main(["predict", "model.nnb", "houses.csv", "-o", "out.csv"]) == 1
+    Path("houses.csv.init").unlink()
+    assert main(["predict", "model.nnb", "houses.csv"]) == 1
+    assert "needs houses.csv.init" in capsys.readouterr().err
+
+
+def test_the_notes_in_a_model_hold_no_cell_but_the_classes(houses):
+    rare = [f"secret{i}" for i in range(200)]
+    houses.assign(id=rare, mail=rare, w=123.25).to_csv("a.csv", index=False)
+    notes = json.dumps(training("a.csv -t zone --drop id --weight w").notes)
+    assert "007" in notes
+    assert "secret" not in notes
+    assert "123" not in notes
 
 
 def score_in(printed, start):
@@ -246,7 +330,7 @@ def test_a_column_of_vectors_goes_through_every_step(run, houses):
 
 
 @pytest.mark.parametrize("labels", [None, ["no", "yes"], ["a", "b", "c"]])
-def test_contributions_are_the_librarys_and_reasons_the_largest_of_them(run, houses, labels):
+def test_contributions_are_the_librarys_and_reasons_speak_for_the_prediction(run, houses, labels):
     label = pd.qcut(houses["price"], len(labels), labels) if labels else houses["price"]
     houses.assign(price=label).to_csv("a.csv", index=False)
     run(f"train a.csv -t price {SMALL}")
@@ -257,9 +341,12 @@ def test_contributions_are_the_librarys_and_reasons_the_largest_of_them(run, hou
     assert "reason_3" not in table
     for _, row in table.iterrows():
         own = f"contribution_{row.prediction}_" if len(labels or ()) > 2 else "contribution_"
-        assert row[own + row.reason_1] == row.reason_1_contribution
-        assert row[own + row.reason_2] == row.reason_2_contribution
-        assert abs(row.reason_1_contribution) >= abs(row.reason_2_contribution)
+        amounts = row[[own + "area", own + "zone"]].astype(float)
+        strengths = amounts * (-1 if row.prediction == "no" else 1) if labels else amounts.abs()
+        expected = strengths[strengths > 0].sort_values(ascending=False).index
+        assert [own + name for name in row[["reason_1", "reason_2"]].dropna()] == list(expected)
+        shown = row[["reason_1_contribution", "reason_2_contribution"]].dropna()
+        assert shown.tolist() == amounts[expected].tolist()
 
 
 @pytest.mark.parametrize("data", ["new.csv", "new.parquet", "new.svm"])

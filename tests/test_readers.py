@@ -1,5 +1,6 @@
 import csv
 import gzip
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,10 @@ SAVED = {
     "separator line": "sep=;\n" + SEMICOLONS,
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "margins": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "a separator after each row of data": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
     "spaces": CLEAN.replace(",", " , "),
     "padded quotes": CLEAN.replace("Köln", ' "Köln" ').replace("sold", '"sold" '),
     "ragged margin": CLEAN.replace("-31", "-31,,"),
@@ -101,9 +106,11 @@ def test_a_file_as_spreadsheets_save_it_reads_like_the_clean_one(write, content)
         ('a,b\n1,"x\n2,y\n3,z\n', "near row 2 is never closed"),
         ('a,b\n1,2\n"x,3\n4,5\n', "near row 3 is never closed"),
         ('a,b\n1,"x\n2,y\n3,"z"\n', "near row 2 is never closed"),
-        (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (b"PK\x03\x04", "save the table as CSV"),
+        ("a,b\n1,大阪\n".encode("shift_jis"), "not text in UTF-8, UTF-16 or Windows-1252"),
+        (b"PK\x03\x04", "no .xlsx workbook"),
+        (gzip.compress(b"a,b\n1,2\n"), "end its name with .gz"),
+        ("1 0:1 200000000:1\n", "limit of 16,777,216"),
+        ("1 0:1 20000000000:1\n", "limit of 16,777,216"),
         (b"PAR1\0\0", "Cannot read"),
         ("1 0:1 1:2\n0 1:x\n", "Cannot read"),
         ("", "empty"),
@@ -134,14 +141,14 @@ def test_headers_and_numbers(write, content, has_header, values):
     assert_array_equal(file.data.to_numpy(float), values)
 
 
-def test_text_columns_stay_as_typed_and_empty_rows_can_be_kept(write):
+def test_text_columns_stay_as_typed(write):
     path = write('zip,n\n007,1\n,\n"two\nlines",2\n12,3\n,\n')
-    frame = read_table(path, text_columns=["zip"], keep_empty_rows=True).data
-    assert frame.zip.fillna("").tolist() == ["007", "", "two\nlines", "12"]
+    frame = read_table(path, text_columns=["zip"]).data
+    assert frame.zip.fillna("").tolist() == ["007", "two\nlines", "12"]
 
 
 def test_blocks_join_in_order_and_long_cells_stay_whole(write, monkeypatch):
-    monkeypatch.setattr("nnboost._data.readers.delimited._BLOCK_CELLS", 6)
+    monkeypatch.setattr("nnboost._data.readers.layout._BLOCK_CELLS", 6)
     frame = pd.DataFrame({"n": range(11), "note": [*"abcdefghi", 'say "a" , b', "x" * 200_000]})
     usual_limit = csv.field_size_limit()
     assert_array_equal(read_table(write(frame.to_csv(index=False))).data, frame)
@@ -229,3 +236,119 @@ def test_libsvm_has_queries_and_as_many_columns_as_the_model(write):
     with pytest.warns(UserWarning, match="indices up to 3.*counts from 1"):
         read(schema, write("0 1:4 3:1\n"))
     assert_array_equal(read(schema, dataset.create_valid(write("0 2:4 9:1\n"))), [[0, 0, 4]])
+
+
+def test_a_libsvm_index_past_the_limit_is_refused_before_memory_is_taken(write):
+    Dataset(write("1 0:1\n")).construct()  # so that imports do not count
+    tracemalloc.start()
+    try:
+        with pytest.raises(NNBoostError, match="16,777,216"):
+            Dataset(write("1 0:1 200000000:1\n0 1:2\n")).construct()
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("block_bytes", [2, 10, 1000])
+@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
+def test_the_encoding_is_found_wherever_the_first_accent_is(
+    write, monkeypatch, encoding, block_bytes
+):
+    monkeypatch.setattr("nnboost._data.readers.text._BLOCK_BYTES", block_bytes)
+    cells = [*"abcdefg", "Genève", "12 €", "½°±", "it’s"]
+    path = write("\n".join(["n,cell", *(f"1,{cell}" for cell in cells)]).encode(encoding))
+    assert open_table(path).data["cell"].tolist() == cells
+    assert_array_equal(open_table(write("1 0:5\r\n2 0:6".encode(encoding))).label, [1, 2])
+
+
+def test_another_code_page_is_not_silently_read_as_windows_1252(write):
+    with pytest.warns(UserWarning, match="garbled"):
+        open_table(write("n,town\n1,Москва\n2,Казань\n".encode("cp1251")))
+
+
+def test_a_workbook_reads_like_the_clean_file(write, tmp_path):
+    expected, path = read_table(write(CLEAN)).data, tmp_path / "sales"
+    with pd.ExcelWriter(path.with_suffix(".xlsx")) as book:
+        pd.DataFrame([["Sales"]]).to_excel(book, sheet_name="2024", header=False, index=False)
+        expected.to_excel(book, sheet_name="2024", startrow=2, startcol=1, index=False)
+        expected.to_excel(book, sheet_name="2023")
+    with pytest.warns(UserWarning, match="only the first sheet, '2024', is read, and not '2023'"):
+        found = read_table(path.with_suffix(".xlsx").rename(path)).data
+    pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_workbook_with_one_far_cell_is_refused_at_once(tmp_path):
+    from openpyxl import Workbook
+
+    book = Workbook()
+    book.active["A1"] = book.active["XFD1000000"] = 1
+    book.save(tmp_path / "far.xlsx")
+    with pytest.raises(NNBoostError, match="over 100,000,000 cells"):
+        open_table(tmp_path / "far.xlsx")
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Never again" I said', "fine", 'a 5" screen'],
+        ['"Opened and never closed', "fine", 'ends with a mark"'],
+    ],
+)
+def test_a_quotation_mark_in_a_tab_separated_text_is_part_of_it(write, texts):
+    path = write("y\treview\n" + "".join(f"{i}\t{text}\n" for i, text in enumerate(texts)))
+    assert open_table(path).data["review"].tolist() == texts
+
+
+@pytest.mark.parametrize("text", ['say "a"', "two\nlines", "a\tb", '"a"\n\n"b"'])
+def test_quoted_cells_between_tabs_are_still_unquoted(write, text):
+    frame = pd.DataFrame({"y": [1, 2, 3], "review": ["a", text, "b"]})
+    assert_array_equal(read_table(write(frame.to_csv(sep="\t", index=False))).data, frame)
+
+
+def test_repeated_names_are_numbered_as_pandas_does(write):
+    path = write("y,a,a,a.1,a\n1,2,3,4,5\n")
+    assert list(open_table(path).data) == list(pd.read_csv(path))
+    assert_array_equal(read(fitted(path), path), [[2, 3, 4, 5]])
+    with pytest.raises(NNBoostError, match="several columns 'a'"):
+        read(fitted(pd.DataFrame({"a": [1, 2]})), path)
+    with pytest.raises(NNBoostError, match="More than one column is named 'a'"):
+        Dataset(path, params={"label": "name:a"}).construct()
+
+
+ROWS = pd.DataFrame({"y": [0.5, 1.5, 2.5], "a": [4, 5, 7], "b": [9, 8, 8]})
+INDEXED = {
+    "pandas": ROWS.to_csv(),
+    "twice": ROWS.rename_axis("Unnamed: 0").reset_index().to_csv(),
+    "two levels": ROWS.set_index([["p", "p", "q"], [1, 2, 1]]).to_csv(),
+    "printed": ROWS.to_string(),
+    "write.csv": '"","y","a","b"\n"1",0.5,4,9\n"2",1.5,5,8\n"3",2.5,7,8\n',
+    "write.table": '"y" "a" "b"\n"1" 0.5 4 9\n"2" 1.5 5 8\n"3" 2.5 7 8\n',
+    "row names": "y\ta\tb\nFiat\t0.5\t4\t9\nSaab\t1.5\t5\t8\nVolvo\t2.5\t7\t8\n",
+    "parquet": ROWS.set_axis([7, 3, 5]).to_parquet(),
+    "bare parquet": ROWS.assign(__index_level_0__=[7, 3, 5]).to_parquet(index=False),
+}
+
+
+@pytest.mark.parametrize("content", INDEXED.values(), ids=INDEXED)
+@pytest.mark.parametrize("params", [{}, {"label": "name:y"}])
+def test_a_row_index_is_neither_label_nor_feature(write, content, params):
+    dataset = Dataset(path := write(content), params=params)
+    assert dataset.get_feature_name() == ["a", "b"]
+    assert_array_equal(dataset.get_label(), ROWS.y)
+    for schema in (fitted(dataset), fitted(ROWS[["a", "b"]].to_numpy())):
+        assert_array_equal(read(schema, path), ROWS[["a", "b"]])
+
+
+def test_positions_in_parameters_count_a_row_index(write):
+    path = write(ROWS.to_csv())
+    dataset = Dataset(path, params={"label": 1, "weight": 2})
+    assert_array_equal(read(fitted(dataset), dataset), [[0, 4, 0], [0, 5, 0], [0, 7, 0]])
+    assert_array_equal(dataset.get_weight(), ROWS.b)
+    with pytest.raises(NNBoostError, match="row index"):
+        Dataset(path, params={"label": 0}).construct()
+
+
+def test_names_that_look_like_data_are_recognised_at_prediction(write):
+    path = write("2022,2020,2021\n1,2,3\n")
+    assert_array_equal(read(fitted(Dataset(path, params={"header": True})), path), [[2, 3]])

@@ -5,24 +5,44 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from nnboost._data.conventions import Conventions
 from nnboost._data.frames import Frame
-from nnboost._data.notation import AS_LABELS
+from nnboost._data.notation import AS_LABELS, Typing
 from nnboost._data.readers import TableFile, cells, open_pieces, used_columns, without_margins
-from nnboost._data.schema import Schema
 from nnboost._data.sources import from_libsvm
 from nnboost._data.tables import Positions, Table
 from nnboost._utils import logs
+from nnboost.errors import NNBoostError
 
 PIECE_CELLS = 1 << 20
 
 
+class ModelColumns(Protocol):
+    """What reading a file needs of a `Schema`."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    @property
+    def table_names(self) -> list[str] | None: ...
+
+    @property
+    def conventions(self) -> Conventions: ...
+
+    def typings(self) -> dict[int, Typing]: ...
+
+    def positions(self, given: list[str] | None, width: int) -> Positions: ...
+
+    def positions_by_name(self, given: list[str]) -> Positions | None: ...
+
+
 def read_in_pieces(
     path: str | os.PathLike[str],
-    schema: Schema,
+    schema: ModelColumns,
     header: bool | None = None,
     n_cells: int | None = PIECE_CELLS,
     name_columns: Callable[[int], list[str]] | None = None,
@@ -44,6 +64,9 @@ def read_in_pieces(
             )
         yield first, from_libsvm(first.data)
         return
+    if header is None and not first.has_header and _starts_with_names(first, schema):
+        yield from read_in_pieces(path, schema, True, n_cells)
+        return
 
     def raw_pieces() -> Iterator[TableFile]:
         return iter(start) if len(start) == 1 else open_pieces(path, header, n_cells)
@@ -59,7 +82,7 @@ def read_in_pieces(
     names, has_names = [str(name) for name in first.data.columns[is_used]], first.has_header
     if name_columns and not has_names:
         names, has_names = name_columns(len(names)), True
-    positions, typings = _positions(schema, names, has_names), None
+    positions, typings = _positions(schema, first, names, has_names), None
     if first.format == "delimited":
         known = {names[positions[i]]: typing for i, typing in schema.typings().items()}
         known = dict.fromkeys(names, AS_LABELS) | known
@@ -73,10 +96,24 @@ def read_in_pieces(
         logs.warn(f"{path} has {n_empty_rows} empty rows, which get no prediction")
 
 
-def _positions(schema: Schema, names: list[str], has_names: bool) -> Positions:
+def _starts_with_names(piece: TableFile, schema: ModelColumns) -> bool:
+    """Whether the first row holds the model's names, which look like data: years, for instance."""
+    names = set(schema.table_names or ())
+    return len(names - {"0", "1", "2"}) > 1 and names <= set(piece.data.iloc[0])
+
+
+def _positions(
+    schema: ModelColumns, piece: TableFile, names: list[str], has_names: bool
+) -> Positions:
     """Where each of the model's columns is in the file."""
-    if has_names and (positions := schema.positions_by_name(names)) is not None:
-        return positions
-    if len(names) == len(schema.names) + 1:  # it still has its label
-        return np.delete(np.arange(len(names)), schema.conventions.label_position)
-    return schema.positions(None, len(names))
+    expected = set(schema.table_names or ())
+    for new, name in piece.repeats.items():
+        if name in expected and new not in expected:
+            raise NNBoostError(f"The data has several columns {name!r}")
+    index = set(map(str, piece.index_columns)) - expected
+    places = np.flatnonzero([name not in index for name in names])
+    if has_names and (found := schema.positions_by_name([names[i] for i in places])) is not None:
+        return places[found]
+    if len(places) == len(schema.names) + 1:  # it still has its label
+        return np.delete(places, schema.conventions.label_position)
+    return places[schema.positions(None, len(places))]

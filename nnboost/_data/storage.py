@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from nnboost._data.conventions import IGNORED, Conventions
 from nnboost._data.fields import FIELDS, sizes_of_runs
 from nnboost._data.frames import Frame
 from nnboost._data.labels import Label, Vocabulary, in_order, saved_labels, saved_names
-from nnboost._data.notation import AS_LABELS, Typing
+from nnboost._data.notation import AS_LABELS
 from nnboost._data.options import find_columns, find_text_columns
 from nnboost._data.readers import TableFile, open_table
+from nnboost._data.roles import SIDE_FILES, find_roles, read_side_file, typings_like, unused_index
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.sources import from_libsvm
 from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Matrix
@@ -25,8 +27,13 @@ from nnboost.errors import NNBoostError
 
 _KIND = "Dataset"
 _WHOLE_NUMBER = r"(0|-?[1-9][0-9]{0,14})(\.0*)?|-?[0-9]\.[0-9]{18}e\+\d\d"
-_ROLES = ("weight", "group")
-_SIDE_FILES = {"weight": "weight", "group": "query", "init_score": "init", "position": "position"}
+_COLUMN_PARAMS = (
+    "weight_column",
+    "group_column",
+    "ignore_column",
+    "categorical_feature",
+    "text_feature",
+)
 
 
 def load(
@@ -42,19 +49,12 @@ def load(
             if files.is_packed(stream.read(files.SIGNATURE_BYTES)):
                 return _load_binary(Path(path).read_bytes())
     file = open_table(path, options.get("header"))
-    if not (file.format == "parquet" and has_label):
-        options = {"label_column": 0} | options
     if file.format == "libsvm":
         loaded = _load_libsvm(file, options)
     else:
-        loaded = _load_columns(file, options, given_names, reference)
-    for name, suffix in _SIDE_FILES.items():
-        side = Path(f"{os.fspath(path)}.{suffix}")
-        if name not in loaded.fields and side.is_file():
-            try:
-                loaded.fields[name] = np.loadtxt(side, ndmin=2, encoding="utf-8-sig")
-            except ValueError as error:
-                raise NNBoostError(f"Cannot read {side}: {error}") from error
+        loaded = _load_columns(file, options, given_names, has_label, reference)
+    for field in SIDE_FILES.keys() - loaded.fields.keys():
+        loaded.fields[field] = read_side_file(path, field)
     return loaded
 
 
@@ -73,56 +73,52 @@ def _load_columns(
     file: TableFile,
     options: dict[str, Any],
     given_names: list[str] | None,
+    has_label: bool,
     reference: DatasetContents | Schema | None,
 ) -> DatasetContents:
     """Split a file's columns into features and fields.
 
-    As in LightGBM, positions other than the label's are counted without the label, and columns of
-    weights, queries or nothing of use keep their place but are never read.
+    As in LightGBM, columns of weights, queries or nothing of use keep their place but are never
+    read. A row index keeps its place only where other parameters may have counted it.
     """
-    names = [str(name) for name in file.data.columns]
-    label = _one_column("label_column", options, names)
-    features = [i for i in range(len(names)) if i != label]
-    own_names = [names[i] for i in features] if file.has_header else default_names(len(features))
-    asked = {role: _one_column(f"{role}_column", options, own_names) for role in _ROLES}
-    roles = {role: position for role, position in asked.items() if position is not None}
-    ignored = find_columns("ignore_column", options.get("ignore_column", []), own_names)
+    index = unused_index(file, reference)
+    if "label_column" not in options:
+        file, index = replace(file, data=file.data.drop(columns=index)), []
+    is_unlabelled = file.format == "parquet" and has_label
+    roles = find_roles(file, options, None if is_unlabelled else next(iter(file.data), None))
     categorical = find_columns(
-        "categorical_feature", options.get("categorical_feature", []), own_names, given_names
+        "categorical_feature",
+        options.get("categorical_feature", []),
+        roles.other_names,
+        given_names,
     )
-    known: dict[str, Typing] = {}
-    if reference is not None:
-        theirs = reference.table_names or reference.names or []
-        place = {name: i for i, name in enumerate(own_names if file.has_header else theirs)}
-        for i, typing in reference.typings().items():
-            if (own := place.get(theirs[i], len(features))) < len(features):
-                known[names[features[own]]] = typing
-                categorical += [own] * (typing == AS_LABELS)
-    prose = find_text_columns(options.get("text_feature"), own_names, given_names) or ()
-    text = [*ignored, *prose, *categorical, *([roles["group"]] if "group" in roles else [])]
-    whole = file.typed([names[features[i]] for i in text], known).data
+    prose = find_text_columns(options.get("text_feature"), roles.other_names, given_names) or ()
+    features, listed = roles.others, [roles.others[i] for i in categorical]
+    unread = [each for each in (*roles.ignored, roles.weight, roles.group) if each is not None]
+    index = [column for column in index if column not in (*listed, roles.label)]
+    if options.keys().isdisjoint(_COLUMN_PARAMS) and len(given_names or ()) != len(features):
+        features = [column for column in features if column not in index]
 
-    frame = whole.iloc[:, features].copy(deep=False)
-    fields = {} if label is None else {"label": whole.iloc[:, label]}
-    fields |= {role: frame.iloc[:, i].to_numpy() for role, i in roles.items()}
+    known = typings_like(reference, features, file.has_header)
+    listed += [column for column, typing in known.items() if typing == AS_LABELS]
+    as_typed = [*listed, *(roles.others[i] for i in prose), *roles.ignored, *index, roles.group]
+    whole = file.typed([column for column in as_typed if column != roles.weight], known).data
+    named = {"label": roles.label, "weight": roles.weight, "group": roles.group}
+    fields = {field: whole[column] for field, column in named.items() if column is not None}
     if "group" in fields:
         fields["group"] = sizes_of_runs(pd.factorize(fields["group"])[0])
-    for i in categorical:
-        frame.isetitem(i, _as_integers_if_lossless(frame.iloc[:, i]))
-    unread = [*ignored, *roles.values()]
-    for i in unread:
+
+    frame = whole[features].copy(deep=False)
+    for column in listed:
+        frame[column] = _as_integers_if_lossless(frame[column])
+    bins = {i: IGNORED for i, column in enumerate(features) if column in unread or column in index}
+    for i in bins:
         frame.isetitem(i, np.zeros(len(frame), np.int8))
     table = Frame(frame, named=file.has_header)
-    bins = dict.fromkeys(unread, IGNORED)
-    table.conventions = replace(table.conventions, bins=bins, label_position=label or 0)
+    before_label = takewhile(lambda column: column != roles.label, whole)
+    label_position = 0 if roles.label is None else len({*before_label} & {*features})
+    table.conventions = replace(table.conventions, bins=bins, label_position=label_position)
     return DatasetContents(table, fields)
-
-
-def _one_column(setting: str, options: dict[str, Any], names: list[str]) -> int | None:
-    positions = find_columns(setting, options.get(setting, []), names)
-    if setting in options and len(positions) != 1:
-        raise NNBoostError(f"{setting} must name one column, not {options[setting]!r}")
-    return positions[0] if positions else None
 
 
 def _as_integers_if_lossless(labels: pd.Series) -> pd.Series:

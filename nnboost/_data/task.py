@@ -1,24 +1,26 @@
 """From a table and the roles of its columns to features, labels and a task."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from nnboost._data.fields import checked
 from nnboost._data.frames import Frame
-from nnboost._data.readers import open_table
+from nnboost._data.readers import TableFile, index_columns, open_table
+from nnboost._data.roles import SIDE_FILES, find_roles, read_side_file, typings_like, unused_index
 from nnboost._data.schema import Schema
 from nnboost._data.tables import Kind
+from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
 TASKS = ("regression", "binary", "multiclass", "ranking")
-#: A target of whole numbers is read as classes if it has at most this many values.
+#: A target of whole numbers can be classes if it has at most this many values.
 MAX_NUMBERED_CLASSES = 20
 _MIN_ROWS_PER_CLASS = 5
 _MAX_RELEVANCE = 30
@@ -43,11 +45,16 @@ class Task:
     time: np.ndarray | None = None
     #: Added to the raw score, as `init_score` is.
     offset: np.ndarray | None = None
-    offset_name: str | None = None
+    #: In ranking, the position at which each row was shown.
+    position: np.ndarray | None = None
+    #: The name of the column that has each of the roles "query", "weight" and "offset".
+    role_columns: Mapping[str, str] = field(default_factory=dict)
+    #: The fields that came from side files, as `SIDE_FILES` names them.
+    side_files: tuple[str, ...] = ()
 
     @property
     def text_columns(self) -> list[str]:
-        """The features that hold labels."""
+        """The features that hold strings."""
         if sparse.issparse(self.features):
             return []
         kinds = zip(self.features.dtypes.items(), Frame(self.features).kinds, strict=True)
@@ -73,10 +80,12 @@ def make_task(
     offset: Any = None,
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    index: Sequence[Any] | None = None,
 ) -> Task:
     """Give columns their roles. Each is a column's name or an array with a value for every row.
 
-    `classes` are those of the training rows, when these are validation rows.
+    `classes` are those of the training rows, when these are validation rows. `index` lists the
+    columns of a saved row index, which by default are found.
     """
     if task not in (None, *TASKS):
         raise NNBoostError(f"task={task!r} is not one of {', '.join(TASKS)}")
@@ -98,7 +107,10 @@ def make_task(
     task = task or infer_task(values)
     label, classes = _read_label(values, task, classes)
     unused = [role for role in (target, group, weight, offset) if _is_name(role)]
-    offset = None if offset is None else _column(table, offset, "offset")
+    if index is None:
+        index = [] if sparse.issparse(table) else index_columns(table)
+    unused += [column for column in index if column not in find_columns(table, categorical)]
+    named = {"query": query, "weight": weight, "offset": offset}
     return Task(
         _features(table, [*unused, *drop], categorical),
         label,
@@ -109,52 +121,112 @@ def make_task(
         weight=None if weight is None else read_numbers(_column(table, weight, "weight"), "weight"),
         group=None if group is None else pd.factorize(_column(table, group, "group"))[0],
         time=None if time is None else _times(_column(table, time, "time")),
-        offset=None if offset is None else read_numbers(offset, "offset"),
-        offset_name=None if offset is None else str(offset.name),
+        offset=None if offset is None else read_numbers(_column(table, offset, "offset"), "offset"),
+        role_columns={
+            role: str(find_columns(table, [name])[0])
+            for role, name in named.items()
+            if _is_name(name)
+        },
     )
 
 
 def read_task(
-    path: str | os.PathLike[str], target: Any, schema: Schema | None = None, **roles: Any
+    path: str | os.PathLike[str],
+    target: Any,
+    schema: Schema | None = None,
+    options: Mapping[str, Any] | None = None,
+    usual_weight: str | None = None,
+    **roles: Any,
 ) -> Task:
-    """`make_task` for a file. LibSVM files bring their own target, and perhaps queries.
+    """`make_task` for a file and its side files. LibSVM brings its own target, and perhaps queries.
 
-    With a model's `schema`, cells are read as they were in its training.
+    With a model's `schema`, cells are read as they were in its training. `options` are the data
+    parameters, such as `weight_column`, and supply the roles that are not given. Failing those,
+    the column `usual_weight` holds the weights, if the file has it.
     """
-    file, known = open_table(path), {}
-    if schema and file.format == "delimited":
-        names = list(file.data.columns)
-        if (positions := schema.positions_by_name(names)) is not None:
-            known = {names[positions[i]]: typing for i, typing in schema.typings().items()}
-    # What is not a feature or a number may hold anything, and is read as it was typed.
-    text = [*roles.get("categorical", ()), *roles.get("drop", ())]
-    text += [roles[role] for role in ("query", "group") if _is_name(roles.get(role))]
-    table = file.typed(find_columns(file.data, text), known).data
+    options = options or {}
+    file = open_table(path, options.get("header"))
+    roles = {role: given for role, given in roles.items() if given is not None}
     if file.format == "libsvm":
-        target = file.label if target is None else target
-        if roles.get("query") is None and roles.get("group") is None:
-            role = "query" if roles.get("task") in (None, "ranking") else "group"
-            roles[role] = _queries_beside(path) if file.query is None else file.query
-    elif _is_name(target):  # digits with leading zeros are a code only among the features
-        (name,) = find_columns(table, [target])
-        if file.format == "delimited" and table[name].astype(str).str.isdecimal().all():
-            table[name] = pd.to_numeric(table[name])
-    return make_task(table, target, **roles)
+        if clash := {"weight_column", "group_column", "ignore_column"} & options.keys():
+            raise NNBoostError(f"{min(clash)} needs a file with columns, and this one is LibSVM")
+        table, target = file.data, file.label if target is None else target
+    else:
+        names = {str(name).casefold() for name in file.data.columns}
+        if usual_weight and usual_weight.casefold() in names and "weight_column" not in options:
+            roles.setdefault("weight", usual_weight)
+        table, target, roles = _typed_table(file, target, schema, options, roles)
+
+    has_queries = "query" in roles or "group" in roles
+    is_given = {"weight": "weight" in roles, "init_score": "offset" in roles}
+    is_given["group"] = has_queries or file.query is not None
+    found = {
+        name: _side_field(path, name, table.shape[0])
+        for name in SIDE_FILES
+        if not is_given.get(name)
+    }
+    sides = {name: values for name, values in found.items() if values is not None}
+    if not has_queries:
+        role = "query" if roles.get("task") in (None, "ranking") else "group"
+        sizes = sides.get("group")
+        roles[role] = file.query if sizes is None else np.repeat(np.arange(len(sizes)), sizes)
+    task = make_task(table, target, **roles)
+    return replace(
+        task,
+        weight=sides.get("weight", task.weight),
+        offset=sides.get("init_score", task.offset),
+        position=sides.get("position"),
+        side_files=tuple(sides),
+    )
 
 
-def _queries_beside(path: str | os.PathLike[str]) -> np.ndarray | None:
-    """LightGBM keeps the sizes of a file's queries in a second file."""
-    side_file = Path(f"{path}.query")
-    if not side_file.is_file():
-        return None
+def _side_field(path: str | os.PathLike[str], name: str, n_rows: int) -> np.ndarray | None:
+    """The checked values of a side file, or None if there is none."""
+    values = read_side_file(path, name)
     try:
-        sizes = np.loadtxt(side_file, int, ndmin=1)
-        return np.repeat(np.arange(len(sizes)), sizes)
-    except ValueError as error:
-        raise NNBoostError(f"Cannot read {side_file}: {error}") from error
+        found = checked(name, values, n_rows)
+    except NNBoostError as error:
+        raise NNBoostError(f"In {path}{SIDE_FILES[name]}: {error}") from error
+    return np.ones(n_rows) if found is None and values is not None else found  # weights of 1
+
+
+def _typed_table(
+    file: TableFile,
+    target: Any,
+    schema: Schema | None,
+    options: Mapping[str, Any],
+    roles: dict[str, Any],
+) -> tuple[pd.DataFrame, Any, dict[str, Any]]:
+    """The file's values, its target, and `roles` with what `options` and `schema` add."""
+    label = find_columns(file.data, [target])[0] if _is_name(target) else None
+    if target is not None:
+        options = {name: value for name, value in options.items() if name != "label_column"}
+    found = find_roles(file, options, label)
+    implied = {"weight": found.weight, "query": found.group}
+    roles = {role: column for role, column in implied.items() if column is not None} | roles
+    roles["drop"] = [*roles.get("drop", ()), *found.ignored]
+    roles["index"] = unused_index(file, schema)
+    known = typings_like(schema, list(file.data.columns), has_names=True)
+
+    # What is not a feature or a number may hold anything, and is read as it was typed.
+    numbers = [roles[role] for role in ("weight", "offset", "time") if _is_name(roles.get(role))]
+    as_typed = [*roles.get("categorical", ()), *roles["drop"], *roles["index"]]
+    as_typed += [roles[role] for role in ("query", "group") if _is_name(roles.get(role))]
+    if known and schema:  # A model reads only its own columns.
+        own = schema.positions_by_name([*map(str, file.data.columns)])
+        as_typed += [*file.data.columns.delete(own)]
+    parsed = {found.label, *find_columns(file.data, numbers)}
+    table = file.typed({*find_columns(file.data, as_typed)} - parsed, known).data
+    if found.label is None:
+        return table, target, roles
+    # Digits with leading zeros are a code only among the features.
+    if file.format == "delimited" and table[found.label].astype(str).str.isdecimal().all():
+        table[found.label] = pd.to_numeric(table[found.label])
+    return table, found.label, roles
 
 
 def infer_task(target: pd.Series) -> str:
+    """Choose one of `TASKS`, with a warning if the target could be classes as well as amounts."""
     n_values = target.nunique()
     if n_values == 2:
         return "binary"
@@ -165,8 +237,25 @@ def infer_task(target: pd.Series) -> str:
                 f"different values in {len(target)} rows, such as {str(target.iloc[0])!r}"
             )
         return "multiclass"
-    is_few = n_values <= min(MAX_NUMBERED_CLASSES, len(target) / _MIN_ROWS_PER_CLASS)
-    return "multiclass" if is_few and (target.astype(float) % 1 == 0).all() else "regression"
+    is_few = 2 < n_values <= min(MAX_NUMBERED_CLASSES, len(target) / _MIN_ROWS_PER_CLASS)
+    if not (is_few and (target.astype(float) % 1 == 0).all()):
+        return "regression"
+    is_count = _tails_off(target.value_counts().sort_index().to_numpy(float))
+    task, other = ("regression", "multiclass") if is_count else ("multiclass", "regression")
+    logs.warn(
+        f"The target {target.name!r} has {n_values} whole numbers, which could be classes or "
+        f"amounts such as counts. It is read as {'amounts' if is_count else 'classes'}: confirm "
+        f"that with --task {task}, or pass --task {other} (in Python, task={other!r})"
+    )
+    return task
+
+
+def _tails_off(n_rows: np.ndarray) -> bool:
+    """Whether a histogram rises to one peak and then falls to a tenth of it, as counts do."""
+    peak, steps = n_rows.argmax(), np.diff(n_rows)
+    steps[:peak] *= -1
+    noise = 2 * np.sqrt(n_rows[1:] + n_rows[:-1])
+    return bool((steps <= noise).all() and n_rows[-1] < n_rows[peak] / 10 and len(steps) > peak + 1)
 
 
 def find_columns(table: Any, names: Sequence[Any]) -> list[Any]:
@@ -278,7 +367,7 @@ def _features(table: Any, unused: Sequence[Any], categorical: Sequence[str]) -> 
     unused, categorical = find_columns(table, unused), find_columns(table, categorical)
     if sparse.issparse(table):
         return table
-    features = table.astype(dict.fromkeys(categorical, "category")).drop(columns=list(unused))
+    features = table.astype(dict.fromkeys(categorical, "category")).drop(columns=unused)
     if features.shape[1] == 0:
         raise NNBoostError("No columns are left to learn from")
     return features

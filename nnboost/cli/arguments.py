@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from nnboost import __version__
 
-_FILES = "CSV, TSV, parquet or LibSVM"
+_FILES = "CSV, TSV, xlsx, parquet or LibSVM"
 _EXAMPLES = {
     "train": "houses.csv --target price --out houses.nnb",
     "predict": "houses.nnb new.csv --out prices.csv",
@@ -57,8 +57,9 @@ def build_parser() -> argparse.ArgumentParser:
 def _train(parser: argparse.ArgumentParser) -> None:
     _training(parser, rounds="100, or up to 1000 with --valid")
     _out(parser, "where to save the model (default: %(default)s)", "--model", default="model.nnb")
-    meaning = "a model to go on from; its target and parameters are the defaults"
+    meaning = "a model to go on from; its columns' roles and its parameters are the defaults"
     parser.add_argument("--init-model", type=Path, metavar="FILE", help=meaning)
+    _no_weight(parser)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +71,12 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--keep-empty-rows", action="store_true", help="give an empty row for each in the data")
     add("--raw-score", action="store_true", help="give scores before the objective's link")
     add("--contributions", action="store_true", help="add each column's part in the raw score")
-    add("--reasons", type=_count, metavar="K", help="add the K columns that moved each row most")
+    add(
+        "--reasons",
+        type=_count,
+        metavar="K",
+        help="add the K columns that speak most for each prediction",
+    )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--offset", metavar="COLUMN", help="add it to the raw score (default: that of training)")
     add("--no-offset", action="store_true", help="leave out the offset of training")
@@ -89,7 +95,13 @@ def _labels(parser: argparse.ArgumentParser, meaning: str) -> None:
     add("-t", "--target", metavar="COLUMN", help=meaning)
     add("--query", metavar="COLUMN", help="the query ids (default: as in training)")
     add("--offset", metavar="COLUMN", help="added to the raw score (default: as in training)")
-    add("--weight", metavar="COLUMN", help="the column of row weights")
+    add("--weight", metavar="COLUMN", help="the row weights (default: as in training)")
+    _no_weight(parser)
+
+
+def _no_weight(parser: argparse.ArgumentParser) -> None:
+    meaning = "do without the weights that the model was trained with"
+    parser.add_argument("--no-weight", action="store_true", help=meaning)
 
 
 def _compact(parser: argparse.ArgumentParser) -> None:
@@ -106,16 +118,16 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, help="a saved model")
     _out(parser, "where to write (default: %(default)s)", default="model.onnx")
-    meaning = "one float matrix with categories as codes (default), or an input for each column"
-    add("--inputs", choices=("matrix", "columns"), default="matrix", help=meaning)
-    meaning = "the matrix's type; dates need float64 (default: %(default)s)"
-    add("--dtype", choices=("float32", "float64"), default="float32", help=meaning)
+    meaning = "one float matrix with categories as codes, or an input for each column"
+    add("--inputs", choices=("matrix", "columns"), help=f"{meaning} (default: as in to_onnx)")
+    add("--dtype", choices=("float32", "float64"), help="the matrix's type (default: the same)")
     add("--raw-score", action="store_true", help="give scores before the objective's link")
 
 
 def _tune(parser: argparse.ArgumentParser) -> None:
     _training(parser, rounds="up to 1000")
     _out(parser, "save the best model here", "--model")
+    parser.set_defaults(no_weight=False)
     add = parser.add_argument_group("search").add_argument
     add("--trials", type=_count, metavar="N", help="trials in all (default: 20 without --timeout)")
     add("--timeout", type=_seconds, metavar="SECONDS", help="start no trial after this long")

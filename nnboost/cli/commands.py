@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import nnboost
+from nnboost._data.roles import SIDE_FILES
 from nnboost._data.task import Task
 from nnboost._params import given
 from nnboost._utils import logs
@@ -25,6 +26,7 @@ def train(args: Namespace) -> None:
     _check_output(args.out, [args.data, args.valid, args.init_model])
     start = args.init_model and nnboost.Booster(model_file=args.init_model)
     run = Training.of(args, start)
+    _describe(run.task, args, start.num_feature() if start else run.task.features.shape[1])
     if run.valid_sets and "early_stopping_round" not in given(run.params):
         run.params["early_stopping_round"] = _PATIENCE
     n_rounds = args.rounds or (1000 if run.valid_sets else 100)
@@ -34,7 +36,6 @@ def train(args: Namespace) -> None:
             init_model=start,
             keep_training_booster=not run.valid_sets,
         )
-    _describe(run.task, args, booster.num_feature())  # an init model reads only its own
     _save(booster, args, run.notes)
     if run.valid_sets:
         _print_scores("Validation", booster.best_score.get("valid", {}))
@@ -83,9 +84,10 @@ def compact(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     _check_output(args.out, [args.model])
     booster = _load(args)
-    booster.to_onnx(args.out, **_options(args, "inputs", "dtype", "raw_score"))
-    if offset := booster._notes.get("offset"):
-        logs.warn(f"The graph leaves out the offset {offset!r}, which belongs on the raw score")
+    typed = {name: value for name, value in _options(args, "inputs", "dtype").items() if value}
+    booster.to_onnx(args.out, raw_score=args.raw_score, **typed)
+    if booster._notes.get("offset") or "init_score" in booster._notes.get("side_files", ()):
+        logs.warn("The graph leaves out the model's offset, which belongs on the raw score")
     _tell(args, f"Wrote the graph to {args.out}")
 
 
@@ -131,6 +133,8 @@ def _options(args: Namespace, *names: str) -> dict[str, Any]:
 def _describe(task: Task, args: Namespace, n_features: int) -> None:
     hint = " (--task overrides this)" if args.task is None and task.group is None else ""
     _tell(args, f"{args.data}: {task.describe(n_features)}{hint}")
+    for field in task.side_files:
+        _tell(args, f"Read {args.data}{SIDE_FILES[field]}")
 
 
 def _print_scores(kind: str, scores: dict[str, float]) -> None:
@@ -152,8 +156,15 @@ def _check_output(out: Path | None, inputs: Iterable[Path | None]) -> None:
         raise NNBoostError(f"{out} is a folder: --out takes the name of a file")
     if not out.parent.is_dir():
         raise NNBoostError(f"The folder {out.parent} does not exist")
-    if any(path and path.resolve() == out.resolve() for path in inputs):
+    if any(path and _is_same_file(path, out) for path in inputs):
         raise NNBoostError(f"--out would overwrite the input {out}")
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    """Some file systems ignore case, so that two spellings can name one file."""
+    if first.exists() and second.exists():
+        return first.samefile(second)
+    return first.resolve() == second.resolve()
 
 
 def _tell(args: Namespace, message: str) -> None:

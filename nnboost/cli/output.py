@@ -10,11 +10,17 @@ from pyarrow.parquet import ParquetWriter
 
 from nnboost._utils.files import replacing
 from nnboost._utils.spreadsheet import to_csv
+from nnboost.errors import NNBoostError
+
+#: CSV under one of these names would not open.
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather", ".gz", ".zip")
 
 
 def write_pieces(pieces: Iterable[pd.DataFrame], out: Path | None) -> int:
     """Write to a file, whose suffix gives the format, or else print. Return the count of rows."""
     suffix, n_rows, writer = out.suffix.lower() if out else "", 0, None
+    if suffix in _OTHER_FORMATS:
+        raise NNBoostError(f"Cannot write {out}: --out takes a .csv, .tsv or .parquet file")
     with ExitStack() as stack:
         file = stack.enter_context(replacing(out)) if out else None
         for number, piece in enumerate(pieces):

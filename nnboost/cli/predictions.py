@@ -11,6 +11,7 @@ import pandas as pd
 
 from nnboost._data.file_rows import PIECE_CELLS, read_in_pieces
 from nnboost._data.readers import TableFile
+from nnboost._data.roles import read_side_file
 from nnboost._data.sources import from_libsvm
 from nnboost._data.task import find_columns, read_numbers
 from nnboost._utils.arrays import chunks
@@ -19,15 +20,25 @@ from nnboost.errors import NNBoostError
 
 
 def predict_file(booster: Any, args: Namespace) -> Iterator[pd.DataFrame]:
+    name = None if args.no_offset else args.offset or booster._notes.get("offset")
+    initial_scores = None if args.no_offset or name else _initial_scores(booster, args)
+    n_rows = 0
     for piece, rows in _pieces(booster, args):
-        table = _predicted(booster, rows, _offset(booster, piece, args), args)
-        for position, name in enumerate(find_columns(piece.data, args.keep)):
-            if name in table:
-                raise NNBoostError(f"Cannot keep {name!r}: the output already has such a column")
-            table.insert(position, name, _kept(piece, name))
+        start, n_rows = n_rows, n_rows + rows.n_rows
+        offset = _offset_column(piece, name) if name else None
+        offset = offset if initial_scores is None else initial_scores[start:n_rows]
+        if offset is not None and len(offset) < rows.n_rows:
+            break
+        table = _predicted(booster, rows, offset, args)
+        for position, kept in enumerate(find_columns(piece.data, args.keep)):
+            if kept in table:
+                raise NNBoostError(f"Cannot keep {kept!r}: the output already has such a column")
+            table.insert(position, kept, _kept(piece, kept))
         if args.keep_empty_rows and (is_filled := piece.is_filled) is not None:
             table = table.set_axis(np.flatnonzero(is_filled)).reindex(range(len(is_filled)))
         yield table
+    if initial_scores is not None and len(initial_scores) != n_rows:
+        raise NNBoostError(f"{args.data}.init does not have one line for each row of the data")
 
 
 def _pieces(booster: Any, args: Namespace) -> Iterator[tuple[TableFile, Any]]:
@@ -53,9 +64,18 @@ def _names(booster: Any, width: int) -> list[str]:
     )
 
 
-def _offset(booster: Any, piece: TableFile, args: Namespace) -> pd.Series | None:
-    if args.no_offset or not (name := args.offset or booster._notes.get("offset")):
+def _initial_scores(booster: Any, args: Namespace) -> pd.DataFrame | None:
+    """The data's `.init` file, if the training file had one."""
+    if "init_score" not in booster._notes.get("side_files", ()):
         return None
+    if (scores := read_side_file(args.data, "init_score")) is None:
+        raise NNBoostError(
+            f"The model was trained on initial scores: it needs {args.data}.init, or --no-offset"
+        )
+    return pd.DataFrame(scores).rename(columns={0: "init_score"})
+
+
+def _offset_column(piece: TableFile, name: str) -> pd.DataFrame:
     try:
         column = replace(piece, data=piece.data[find_columns(piece.data, [name])])
     except NNBoostError as error:
@@ -63,16 +83,18 @@ def _offset(booster: Any, piece: TableFile, args: Namespace) -> pd.Series | None
             f"{error}. It is the offset: name another, or give --no-offset"
         ) from None
     values = column.typed().data.iloc[:, 0]
-    return pd.Series(read_numbers(values, "offset"), name=values.name)
+    return pd.DataFrame({values.name: read_numbers(values, "offset")})
 
 
-def _predicted(booster: Any, rows: Any, offset: pd.Series | None, args: Namespace) -> pd.DataFrame:
+def _predicted(
+    booster: Any, rows: Any, offset: pd.DataFrame | None, args: Namespace
+) -> pd.DataFrame:
     predict, n_outputs = partial(booster.predict, rows), booster.num_model_per_iteration()
     scores = predict(raw_score=True).reshape(-1, n_outputs)
     if offset is not None:
-        if n_outputs > 1:
-            raise NNBoostError(f"An offset needs a model of one output, not {n_outputs}")
-        scores += offset.to_numpy()[:, None]
+        if offset.shape[1] != n_outputs:
+            raise NNBoostError(f"The model has {n_outputs} outputs, the offset {offset.shape[1]}")
+        scores += offset.to_numpy()
     classes = booster._notes.get("classes") or []
     linked = scores if args.raw_score else booster._predictor.link(scores)
     tables = [_as_table(linked, [] if args.raw_score else classes)]
@@ -81,12 +103,11 @@ def _predicted(booster: Any, rows: Any, offset: pd.Series | None, args: Namespac
         values = predict(pred_contrib=True)
         values = values.reshape(-1, n_outputs, len(names) + 1)
         if offset is not None:
-            values = np.insert(values, -1, offset.to_numpy()[:, None], axis=2)
-            names = [*names, offset.name]
+            values = np.insert(values, -1, offset.to_numpy(), axis=2)
+            names = [*names, offset.columns[0]]
         if args.reasons:
-            output = scores.argmax(axis=1) if booster._predictor.params.num_class > 1 else 0
-            own = values[np.arange(len(values)), output, :-1]
-            tables.append(reason_table(own, names, args.reasons))
+            params = booster._predictor.params
+            tables.append(reason_table(values[:, :, :-1], scores, params, names, args.reasons))
         if args.contributions:
             tables.append(contribution_table(values, names, classes))
     return pd.concat(tables, axis=1)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_OF_TWO_CLASSES = ("binary", "smooth_hinge")
+
 
 def contribution_table(
     values: np.ndarray, names: list[str], classes: Sequence[Any]
@@ -21,13 +23,26 @@ def contribution_table(
     return pd.DataFrame(values.reshape(n_rows, len(headings)), columns=headings)
 
 
-def reason_table(values: np.ndarray, names: list[str], count: int) -> pd.DataFrame:
-    """From values of shape (rows, columns), each row's largest, up or down. Zero is no reason."""
+def reason_table(
+    values: np.ndarray, scores: np.ndarray, params: Any, names: list[str], count: int
+) -> pd.DataFrame:
+    """Each row's strongest reasons, from contributions of shape (rows, outputs, columns).
+
+    For a class they are the columns that speak for it, and for a number those that move it most,
+    up or down. A row with fewer such columns has empty cells.
+    """
+    rows, amounts = np.arange(len(values)), values[:, 0]
+    if params.num_class > 1:
+        amounts = values[rows, scores.argmax(axis=1)]
+        # A column that raises the other classes' scores by more speaks against this one.
+        strengths = np.where(amounts > values.mean(axis=1), amounts, 0)
+    elif params.objective_name in _OF_TWO_CLASSES:
+        strengths = np.where(scores[:, :1] > 0, amounts, -amounts)
+    else:
+        strengths = abs(amounts)
     table = {}
-    for rank, column in enumerate(np.argsort(-abs(values), kind="stable")[:, :count].T, 1):
-        amount = pd.Series(values[np.arange(len(values)), column])
-        table[f"reason_{rank}"] = pd.Series(np.take(names, column), dtype="string").mask(
-            amount == 0
-        )
-        table[f"reason_{rank}_contribution"] = amount
+    for rank, column in enumerate(np.argsort(-strengths, kind="stable")[:, :count].T, 1):
+        is_reason = strengths[rows, column] > 0
+        table[f"reason_{rank}"] = pd.Series(np.take(names, column), dtype="string").where(is_reason)
+        table[f"reason_{rank}_contribution"] = pd.Series(amounts[rows, column]).where(is_reason)
     return pd.DataFrame(table)

@@ -1,10 +1,12 @@
 """Files to tables: the one reader behind `Dataset(path)`, `predict(path)` and the command line."""
 
 import contextlib
+import io
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,17 +18,20 @@ from scipy.sparse import csr_array
 
 from nnboost._data.frames import NOTATIONS
 from nnboost._data.notation import AS_LABELS, Notation, Typing
-from nnboost._data.readers import cells
-from nnboost._data.readers.delimited import read_cells
+from nnboost._data.readers import cells, delimited
+from nnboost._data.readers.layout import Layout, Row, first_rows
+from nnboost._data.readers.text import find_encoding, open_text
+from nnboost._data.readers.workbook import read_sheet
+from nnboost._data.tables import MOST_COLUMNS
 from nnboost.errors import NNBoostError
 
 _SAMPLE_BYTES = 1 << 22
 _PARQUET_BUFFER_BYTES = 1 << 16
-_LIBSVM_LINE = re.compile(rb"^[-+.\deE]+([ \t]+(qid|\d+):[-+.\w]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
-_ONLY_LABELS_AND_COMMENTS = re.compile(rb"(?:[-+.\deE \t]*+(?:#.*+)?\r?\n)*+")
+_LIBSVM_LINE = re.compile(r"[-+.\deE]+([ \t]+(qid|\d+):[-+.\w]+)+[ \t]*(#.*)?$", re.MULTILINE)
+_ONLY_LABELS_AND_COMMENTS = re.compile(r"(?:[-+.\deE \t]*+(?:#.*+)?\n)*+[ \t]*+")
 _OTHER_FORMATS = {
-    rb"PK\x03\x04": "a workbook or a zip archive: save the table as CSV",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook: save the table as CSV",
+    rb"\xd0\xcf\x11\xe0": "an .xls workbook, or has a password: save it as .xlsx or CSV",
+    rb"\x1f\x8b": "compressed: end its name with .gz",
     rb"______LightGBM_Binary": "LightGBM's binary format: pass lightgbm.Dataset(path)",
     rb"(?i)(\xef\xbb\xbf)?(\s*+%.*+)*+\s*+@relation\s": "an ARFF file: save the table as CSV",
 }
@@ -38,6 +43,7 @@ class TableFile:
 
     #: A pandas frame, whose index counts the file's rows, or for LibSVM a sparse matrix.
     data: Any
+    #: A workbook counts as delimited: its cells are text too.
     format: Literal["delimited", "parquet", "libsvm"]
     has_header: bool
     #: Only LibSVM sets these apart from the columns. The query is an id for each row.
@@ -48,10 +54,22 @@ class TableFile:
     is_filled: NDArray[np.bool_] | None = None
     #: A piece of a parquet file in its own types, which no gap or cell changes.
     stored: pa.Table | None = None
+    #: The first columns, if the header has no names for them: that is how an index is saved.
+    unnamed: tuple[str, ...] = ()
+    #: For each column that repeats an earlier name, its new name and that name.
+    repeats: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def n_empty_rows(self) -> int:
         return 0 if self.is_filled is None else int((~self.is_filled).sum())
+
+    @property
+    def index_columns(self) -> list[Any]:
+        """The columns in which pandas or R has saved a row index."""
+        if self.format == "libsvm":
+            return []
+        named = index_columns(self.data)
+        return [name for name in self.data.columns if name in self.unnamed or name in named]
 
     def typed(
         self, text_columns: Collection[str] = (), known: Mapping[str, Typing] | None = None
@@ -72,25 +90,19 @@ class TableFile:
         return replace(self, data=frame)
 
 
-def open_table(
-    path: str | os.PathLike[str], header: bool | None = None, keep_empty_rows: bool = False
-) -> TableFile:
-    """Read a CSV, TSV, parquet or LibSVM file, told apart by content.
+def open_table(path: str | os.PathLike[str], header: bool | None = None) -> TableFile:
+    """Read a CSV, TSV, xlsx, parquet or LibSVM file, told apart by content.
 
-    With `header=None` the cells show whether the first row holds names. `keep_empty_rows` keeps
-    rows of nothing but separators, as missing values.
+    With `header=None` the cells show whether the first row holds names.
     """
-    (whole,) = open_pieces(path, header, None, keep_empty_rows)
+    (whole,) = open_pieces(path, header, None)
     return without_margins(whole, used_columns(whole))
 
 
 def open_pieces(
-    path: str | os.PathLike[str],
-    header: bool | None,
-    n_cells: int | None,
-    keep_empty_rows: bool = False,
+    path: str | os.PathLike[str], header: bool | None, n_cells: int | None
 ) -> Iterator[TableFile]:
-    """Read a file in pieces of about `n_cells`, or in one. A LibSVM file is always one."""
+    """Read a file in pieces of about `n_cells`, or in one. Workbooks and LibSVM are one."""
     file = Path(path)
     if not file.is_file():
         raise NNBoostError(f"Cannot open {file}: there is no such file")
@@ -100,19 +112,27 @@ def open_pieces(
         for signature, what in _OTHER_FORMATS.items():
             if re.match(signature, sample):
                 raise NNBoostError(f"it is {what}")
-        preamble = _ONLY_LABELS_AND_COMMENTS.match(sample)
         if sample.startswith(b"PAR1") and b"\0" in sample:
             yield from _read_parquet(file, n_cells)
-        elif preamble and _LIBSVM_LINE.match(sample, preamble.end()):
-            yield _read_libsvm(file)
+        elif sample.startswith(b"PK\x03\x04"):
+            rows = read_sheet(file)
+            layout = Layout.find(first_rows(rows), header)
+            yield from _text_pieces(layout, rows, ",", None)
+        elif _is_libsvm(file, encoding := find_encoding(file)):
+            yield _read_libsvm(file, encoding)
         else:
-            yield from _read_delimited(file, header, n_cells, keep_empty_rows)
+            yield from _read_delimited(file, encoding, header, n_cells)
     except UnicodeError as error:
         raise NNBoostError(
-            f"Cannot read {file}: it is not UTF-8 text. Save it as CSV UTF-8"
+            f"Cannot read {file}: it is not text in UTF-8, UTF-16 or Windows-1252. Save it as "
+            "CSV UTF-8"
         ) from error
     except (OSError, OverflowError, ValueError, pa.ArrowException) as error:
         raise NNBoostError(f"Cannot read {file}: {error}") from error
+
+
+def index_columns(frame: pd.DataFrame) -> list[Any]:
+    return [name for name in frame if re.fullmatch(r"Unnamed: 0|__index_level_\d__", str(name))]
 
 
 def used_columns(piece: TableFile) -> NDArray[np.bool_]:
@@ -129,15 +149,45 @@ def without_margins(piece: TableFile, is_used: NDArray[np.bool_]) -> TableFile:
 
 
 def _read_delimited(
-    file: Path, header: bool | None, n_cells: int | None, keep_empty_rows: bool
+    file: Path, encoding: str, header: bool | None, n_cells: int | None
 ) -> Iterator[TableFile]:
-    n_rows = 0
-    for frame, has_header, separator in read_cells(file, header, n_cells):
+    with open_text(file, encoding) as lines, delimited.long_cells():
+        separator, sample = delimited.sniff(lines)
+    mark = separator if isinstance(separator, str) else " "
+    with open_text(file, encoding) as lines:
+        rows = delimited.split(lines, separator)
+        pieces = _text_pieces(Layout.find(sample, header), rows, mark, n_cells)
+        while True:
+            with delimited.long_cells():  # but not while the caller works on a piece
+                if (piece := next(pieces, None)) is None:
+                    return
+            yield piece
+
+
+def _text_pieces(
+    layout: Layout, rows: Iterable[Row], separator: str, n_cells: int | None
+) -> Iterator[TableFile]:
+    header = layout.header or [""] * layout.width
+    names, repeats = _unique([name or f"Column_{i}" for i, name in enumerate(header)])
+    n_unnamed = len(list(takewhile("".__eq__, header))) if layout.header else 0
+    blank = TableFile(None, "delimited", layout.header is not None, separator=separator)
+    blank, n_rows = replace(blank, unnamed=tuple(names[:n_unnamed]), repeats=repeats), 0
+    for frame in layout.frames(rows, n_cells):
         # With one column, an empty row is the only way to write a missing value.
-        is_kept = frame.ne("").to_numpy(bool).any(axis=1) | keep_empty_rows | (frame.shape[1] == 1)
+        is_kept = frame.ne("").to_numpy(bool).any(axis=1) | (frame.shape[1] == 1)
         frame = frame[is_kept].set_axis(pd.RangeIndex(n_rows, n_rows + is_kept.sum()))
         n_rows += len(frame)
-        yield TableFile(frame, "delimited", has_header, separator=separator, is_filled=is_kept)
+        yield replace(blank, data=frame.set_axis(names, axis=1), is_filled=is_kept)
+
+
+def _unique(names: list[str]) -> tuple[list[str], dict[str, str]]:
+    """Number repeated names as pandas does: "a", "a.1". Return all names, and the repeats."""
+    unique: dict[str, str] = {}
+    taken, numbers = set(names), {name: count(1) for name in names}
+    for name in names:
+        others = (new for n in numbers[name] if (new := f"{name}.{n}") not in taken)
+        unique[next(others) if name in unique else name] = name
+    return list(unique), {new: name for new, name in unique.items() if new != name}
 
 
 def _read_parquet(file: Path, n_cells: int | None) -> Iterator[TableFile]:
@@ -150,22 +200,39 @@ def _read_parquet(file: Path, n_cells: int | None) -> Iterator[TableFile]:
         else:
             n_rows = n_cells // max(source.metadata.num_columns, 1) + 1
             tables = map(pa.table, source.iter_batches(n_rows))
+        names, repeats = _unique(source.schema_arrow.names)
         for table in tables:
-            stored = table if n_cells else None
-            for i, field in enumerate(table.schema):
-                if field.type in (pa.binary(), pa.large_binary()):  # as some writers keep text
+            stored = table.rename_columns(names) if n_cells else None
+            for i, column in enumerate(table.schema):
+                if column.type in (pa.binary(), pa.large_binary()):  # as some writers keep text
                     with contextlib.suppress(pa.ArrowInvalid):
-                        table = table.set_column(i, field.name, table[i].cast(pa.large_string()))
+                        table = table.set_column(i, column.name, table[i].cast(pa.large_string()))
+            table = table.rename_columns(names) if repeats else table
             frame = table.to_pandas(date_as_object=False)
-            yield TableFile(frame, "parquet", has_header=True, stored=stored)
+            yield TableFile(frame, "parquet", has_header=True, stored=stored, repeats=repeats)
 
 
-def _read_libsvm(file: Path) -> TableFile:
+def _is_libsvm(file: Path, encoding: str) -> bool:
+    with open_text(file, encoding) as lines:
+        sample = lines.read(_SAMPLE_BYTES)
+    preamble = _ONLY_LABELS_AND_COMMENTS.match(sample)
+    return bool(preamble and _LIBSVM_LINE.match(sample, preamble.end()))
+
+
+def _read_libsvm(file: Path, encoding: str) -> TableFile:
     from sklearn.datasets import load_svmlight_file
 
-    # As in LightGBM, an index is the column's position, so a file that counts from 1 has an
-    # empty first column. Guessing would shift a file whose first column happens to be empty.
-    matrix, label, query = load_svmlight_file(file, zero_based=True, query_id=True)
+    too_wide = NNBoostError(f"it has an index past the limit of {MOST_COLUMNS:,} columns")
+    stream = pa.transcoding_input_stream(pa.input_stream(str(file)), encoding, "utf-8")
+    with io.BufferedReader(stream) as lines:
+        # As in LightGBM, an index is the column's position, so a file that counts from 1 has an
+        # empty first column. Guessing would shift a file whose first column happens to be empty.
+        try:
+            matrix, label, query = load_svmlight_file(lines, zero_based=True, query_id=True)
+        except OverflowError:
+            raise too_wide from None
+    if matrix.shape[1] > MOST_COLUMNS:
+        raise too_wide
     if 0 < len(query) < len(label):
         raise NNBoostError("only some of its rows have a qid")
     return TableFile(csr_array(matrix), "libsvm", False, label, query if len(query) else None)

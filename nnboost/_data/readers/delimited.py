@@ -1,66 +1,71 @@
-"""Reads a delimited file as a frame of text, and finds its separator, titles and header.
+"""Splits the lines of a delimited file into cells, and finds its separator.
 
 The standard library splits the rows. pyarrow's parser cannot hand over a row of another width in
 its place, nor read a quoted cell after a space, and DuckDB's sniffer splits at decimal commas.
 """
 
 import csv
-import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, dropwhile, islice, pairwise
-from pathlib import Path
+from itertools import dropwhile, islice, pairwise
+from typing import TextIO
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from nnboost._data.readers import layout
+from nnboost._data.readers.layout import Row
 from nnboost._data.spelling import is_missing, is_value
 from nnboost.errors import NNBoostError
 
 # On a tie the earlier wins: commas also occur inside the numbers of a file with semicolons.
 _SEPARATORS = "\t;|,"
-_SAMPLE_ROWS = 200
+#: Tabs in a file whose every line is one row, so that a quotation mark may be part of a text.
+_PLAIN_TABS = "plain tabs"
 _SAMPLE_CHARACTERS = 1 << 21
 _LONGEST_CELL = 1 << 24
-_BLOCK_CELLS = 1 << 20
 # Spaces after a cell's closing quotation mark, which the csv module would refuse.
 _PADDED_QUOTES = re.compile(r'((?<!")"(?:"")*|(?<![^\t;|,])"") +(?=[\t;|,]|$)')
+_QUOTED_CELL = re.compile(r'\s*"((?:[^"]|"")*+)"\s*')
 
-Row = list[str]
 #: A character, where a space stands for any number of them, or the places at which to cut a line.
 Separator = str | tuple[int, ...]
 
 
-def read_cells(
-    file: Path, header: bool | None, n_cells: int | None
-) -> Iterator[tuple[pd.DataFrame, bool, str]]:
-    """Yield about `n_cells` trimmed cells or all, whether there is a header, and the separator."""
-    with io.TextIOWrapper(pa.input_stream(str(file)), encoding="utf-8-sig") as lines:
-        with _long_cells():
-            sample = lines.readlines(_SAMPLE_CHARACTERS)
-            separator = _separator(sample)
-            first_rows = _first_rows(sample, separator)
-            width, _ = _usual_width(first_rows)
-            n_titles, has_header = _find_header(first_rows, width, header)
-            rows = _split(chain(sample, lines), separator, strict=True)
-            rows = _table_rows(rows, width, n_titles, has_header)
-            names = [name.strip() for name in next(rows)] if has_header else [""] * width
-        blocks = _blocks(rows, width, n_cells or _BLOCK_CELLS)
-        if (first := next(blocks, None)) is None:
-            raise NNBoostError("it has no rows of data")
-        for piece in ([each] for each in chain([first], blocks)) if n_cells else [[first, *blocks]]:
-            frame = pa.Table.from_batches(piece).to_pandas(types_mapper=pd.ArrowDtype)
-            frame.columns = [name or f"Column_{i}" for i, name in enumerate(names)]
-            yield frame, has_header, separator if isinstance(separator, str) else " "
+def sniff(lines: TextIO) -> tuple[Separator, list[Row]]:
+    """Return the separator that gives the most rows one width, and the first rows."""
+    sample = lines.readlines(_SAMPLE_CHARACTERS)
+    if any("\0" in line for line in sample):
+        raise UnicodeError
+    if not any(line.strip(_SEPARATORS + " \n") for line in sample):
+        raise NNBoostError("it is empty")
+    marks = [_PLAIN_TABS] * _has_plain_tabs(sample, lines) + [*_SEPARATORS]
+    shapes = {mark: layout.usual_width(_first_rows(sample, mark)) for mark in marks}
+    shares = {mark: share for mark, (width, share) in shapes.items() if width > 1}
+    best: Separator = max(shares, key=shares.__getitem__, default=",")
+    # Commas that are not in every row may only separate thousands or decimals.
+    if best == "," and shares.get(",", 0) < 1:
+        best = next(filter(partial(_is_table, sample), _spacings(sample)), best)
+    return best, _first_rows(sample, best)
+
+
+def split(lines: Iterable[str], separator: Separator, strict: bool = True) -> Iterator[Row]:
+    """Split lines into cells. With `strict`, a stray quotation mark cannot swallow rows."""
+    if isinstance(separator, tuple):
+        return (_cut(line, separator) for line in lines)
+    if separator == _PLAIN_TABS:
+        return map(_split_at_tabs, lines)
+    if separator == " ":
+        lines = (line.strip() for line in lines)
+    else:
+        lines = (_PADDED_QUOTES.sub(r"\1", line) if '" ' in line else line for line in lines)
+    return _split_quoted(lines, separator, strict)
 
 
 @contextmanager
-def _long_cells() -> Iterator[None]:
+def long_cells() -> Iterator[None]:
+    """Lift the csv module's limit on a cell, which holds for the whole process, for a while."""
     usual_limit = csv.field_size_limit(_LONGEST_CELL)
     try:
         yield
@@ -68,15 +73,7 @@ def _long_cells() -> Iterator[None]:
         csv.field_size_limit(usual_limit)
 
 
-def _split(lines: Iterable[str], separator: Separator, strict: bool) -> Iterator[Row]:
-    """Split lines into cells. With `strict`, a stray quotation mark cannot swallow rows."""
-    if isinstance(separator, tuple):
-        yield from (_cut(line, separator) for line in lines)
-        return
-    if separator == " ":
-        lines = (line.strip() for line in lines)
-    else:
-        lines = (_PADDED_QUOTES.sub(r"\1", line) if '" ' in line else line for line in lines)
+def _split_quoted(lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     n_lines = 0
     try:
@@ -90,6 +87,13 @@ def _split(lines: Iterable[str], separator: Separator, strict: bool) -> Iterator
         ) from error
 
 
+def _split_at_tabs(line: str) -> Row:
+    cells = line.split("\t")
+    if '"' not in line:
+        return cells
+    return [m[1].replace('""', '"') if (m := _QUOTED_CELL.fullmatch(c)) else c for c in cells]
+
+
 def _cut(line: str, places: tuple[int, ...]) -> Row:
     if any(line[place : place + 1].strip() for place in places):
         raise NNBoostError(f"the row {line.strip()!r} is not aligned like the first rows")
@@ -98,72 +102,25 @@ def _cut(line: str, places: tuple[int, ...]) -> Row:
     )
 
 
-def _table_rows(rows: Iterable[Row], width: int, n_titles: int, has_header: bool) -> Iterator[Row]:
-    """Yield the rows from the header to the last that is filled, each with `width` cells."""
-    n_filled = n_gaps = 0
-    for row in rows:
-        if not any(map(str.strip, row)):
-            n_gaps += n_filled > n_titles and max(len(row), 1) >= width
-            continue
-        n_filled += 1
-        if n_filled <= n_titles:
-            continue
-        if len(row) < width or any(map(str.strip, row[width:])):
-            number = n_filled - n_titles - has_header
-            raise NNBoostError(
-                f"{f'data row {number}' if number else 'the header'}, which starts with "
-                f"{row[0].strip()!r}, has {len(row)} cells where most have {width}"
-            )
-        while n_gaps:
-            n_gaps -= 1
-            yield [""] * width
-        yield row[:width]
-
-
-def _blocks(rows: Iterator[Row], width: int, n_cells: int) -> Iterator[pa.RecordBatch]:
-    """Yield the rows in blocks, as columns of trimmed text."""
-    while True:
-        with _long_cells():
-            cells = list(chain.from_iterable(islice(rows, n_cells // width + 1)))
-        if not cells:
-            return
-        by_column = np.arange(len(cells)).reshape(-1, width).T.ravel()
-        text = pc.utf8_trim_whitespace(pa.array(cells, pa.string())).take(by_column)
-        n_rows = len(cells) // width
-        yield pa.record_batch({str(i): text.slice(i * n_rows, n_rows) for i in range(width)})
-
-
 def _first_rows(sample: list[str], separator: Separator) -> list[Row]:
-    """Return the first rows that have anything in them."""
-    rows = ([cell.strip() for cell in row] for row in _split(sample, separator, strict=False))
-    return list(islice(filter(any, rows), _SAMPLE_ROWS))
+    rows = layout.first_rows(split(sample, separator, strict=False))
+    # One name above two cells is as likely to be one column, of "1,5" or "12 kg".
+    is_doubtful = separator in (",", " ") and layout.usual_width(rows)[0] == 2
+    return rows if is_doubtful else layout.with_full_header(rows)
 
 
-def _usual_width(rows: list[Row]) -> tuple[int, float]:
-    """The commonest number of cells, and the share of rows that have it."""
-    counts = Counter(map(len, rows))
-    width = max(counts, key=lambda width: (counts[width], width), default=0)
-    return width, counts[width] / max(len(rows), 1)
-
-
-def _separator(sample: list[str]) -> Separator:
-    """Return the separator that gives the most rows one width."""
-    if any("\0" in line for line in sample):
-        raise UnicodeError
-    if not any(line.strip(_SEPARATORS + " \n") for line in sample):
-        raise NNBoostError("it is empty")
-    shapes = {mark: _usual_width(_first_rows(sample, mark)) for mark in _SEPARATORS}
-    shares = {mark: share for mark, (width, share) in shapes.items() if width > 1}
-    best = max(shares, key=shares.__getitem__, default=",")
-    # Commas that are not in every row may only separate thousands or decimals.
-    if best == "," and shares.get(best, 0) < 1:
-        return next(filter(partial(_is_table, sample), _spacings(sample)), best)
-    return best
+def _has_plain_tabs(sample: list[str], rest: Iterable[str]) -> bool:
+    """Whether every line below the titles has as many tabs, so that no quoted cell holds any."""
+    width, _ = layout.usual_width([line.split("\t") for line in filter(str.strip, sample)])
+    table = list(dropwhile(lambda line: line.count("\t") != width - 1, sample))
+    return width > 1 and all(
+        line.count("\t") == width - 1 or line.isspace() for part in (table, rest) for line in part
+    )
 
 
 def _spacings(sample: list[str]) -> list[Separator]:
     """Spaces may part the cells wherever they are, or only where every line has one."""
-    lines = list(islice(filter(str.strip, sample), _SAMPLE_ROWS))
+    lines = list(islice(filter(str.strip, sample), layout.SAMPLE_ROWS))
     is_blank = np.ones(max(map(len, lines)), bool)
     for line in lines:
         is_blank[: len(line)] &= np.frombuffer(line.encode("utf-32-le"), np.uint32) <= ord(" ")
@@ -176,44 +133,13 @@ def _spacings(sample: list[str]) -> list[Separator]:
 def _is_table(sample: list[str], spacing: Separator) -> bool:
     """Whether spaces make a table of the lines, and do not just part words or thousands."""
     rows = _first_rows(sample, spacing)
-    width, _ = _usual_width(rows)
+    width, _ = layout.usual_width(rows)
     table = list(dropwhile(lambda row: len(row) != width, rows))
     if width < 2 or len(table) < 2 or any(len(row) != width for row in table):
         return False
-    if len(table) < len(rows) and not _is_header(table[0], table[1:]):  # so those were no titles
+    if len(table) < len(rows) and not layout.is_header(table[0], table[1:]):  # no titles, then
         return False
     if any(cell.endswith(",") for row in table for cell in row):
         return False
     columns = zip(*table[1:], strict=True)
     return any(all(is_value(cell) or is_missing(cell) for cell in column) for column in columns)
-
-
-def _find_header(rows: list[Row], width: int, header: bool | None) -> tuple[int, bool]:
-    """How many rows of titles lie above the header, and whether there is a header."""
-    if not rows:
-        raise NNBoostError("it is empty")
-    if header is False:
-        return 0, False
-    n_used = max(sum(map(bool, row)) for row in rows if len(row) == width)
-
-    def is_title(row: Row) -> bool:
-        is_padded = not row[-1] and sum(map(bool, row)) <= n_used / 2
-        return len(row) < width or is_padded or (len(row) > width and bool(row[-1]))
-
-    first = next((i for i, row in enumerate(rows) if not is_title(row)), 0)
-    if _is_header(rows[first], rows[first + 1 :]):
-        return first, True
-    return 0, bool(header) or _is_header(rows[0], rows[1:])
-
-
-def _is_header(row: Row, below: list[Row]) -> bool:
-    if len(row) > 3 and row == [str(i) for i in range(len(row))]:  # pandas' default names
-        return True
-    words = [i for i, cell in enumerate(row) if not is_value(cell) and not is_missing(cell)]
-    if not any(map(is_value, row)):
-        return bool(words)
-    for i in words:
-        cells = [other[i] for other in below if i < len(other) and not is_missing(other[i])]
-        if cells and all(map(is_value, cells)):
-            return True
-    return False
