@@ -1,17 +1,22 @@
 """The MLflow flavour, against MLflow itself with a store on the disk."""
 
 import json
+import logging
 import os
+import re
 import signal
+import site
 import socket
 import subprocess
 import sys
 import time
 from contextlib import closing
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from small_tasks import SMALL, dataset, scripted_metric, table
 
@@ -20,6 +25,7 @@ import nnboost
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"  # a database would take seconds to set up
 mlflow = pytest.importorskip("mlflow")
+scoring_server = pytest.importorskip("mlflow.pyfunc.scoring_server")
 flavour = pytest.importorskip("nnboost.mlflow")
 
 X, Y = table()
@@ -30,6 +36,7 @@ QUICK = SMALL | {"n_estimators": 2}
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())  # pyfunc adds each model's code
     mlflow.set_tracking_uri((tmp_path / "store").as_uri())
     mlflow.set_experiment("test")
     yield
@@ -53,8 +60,111 @@ def test_a_saved_booster_is_its_model_file_and_loads_in_both_flavours(booster):
     for loaded in (nnboost.Booster(model_file=file), flavour.load_model("saved"), by_pyfunc):
         np.testing.assert_array_equal(loaded.predict(X), booster.predict(X))
     assert by_pyfunc.metadata.signature.inputs.input_names() == list(X)
-    assert requirements("saved") >= {"nnboost", "pyarrow", "rich"}
+    assert requirements("saved") >= {"pyarrow", "rich"}
     assert requirements("saved").isdisjoint({"torch", "scikit-learn", "cloudpickle"})
+
+
+ELSEWHERE = """
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+sys.path += sys.argv[1:]
+assert find_spec("nnboost") is find_spec("nnboost_adapters") is None
+import mlflow.pyfunc, pandas
+
+print(*mlflow.pyfunc.load_model("saved").predict(pandas.read_parquet("rows.parquet")))
+assert Path(sys.modules["nnboost"].__file__).is_relative_to(Path("saved").resolve())
+assert "torch" not in sys.modules
+"""
+
+
+def test_a_model_brings_its_code_and_asks_no_registry_for_it():
+    estimator = nnboost.NNBoostClassifier(**QUICK).fit(X, WORDS)
+    flavour.save_model(estimator, "saved")
+    for name in ("requirements.txt", "conda.yaml", "python_env.yaml"):
+        assert "nnboost" not in Path("saved", name).read_text()
+    X.to_parquet("rows.parquet")
+    # Without `site`, Python reads no .pth file, which is how it finds an editable install.
+    command = [sys.executable, "-I", "-S", "-c", ELSEWHERE, *site.getsitepackages()]
+    assert subprocess.check_output(command, text=True).split() == estimator.predict(X).tolist()
+
+
+def served(model, body, content_type="application/json"):
+    answer = scoring_server.invocations(
+        body, content_type, model, model.metadata.get_input_schema()
+    )
+    return json.loads(answer.response)["predictions"]
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    rng, n_rows = np.random.default_rng(0), 120
+    steps = pd.Series(rng.integers(1, 7, n_rows))
+    moments = pd.date_range("2024-03-30", periods=n_rows, freq="7h")
+    frame = pd.DataFrame(
+        {
+            "zoned": moments.tz_localize("UTC").tz_convert("Europe/Zurich"),
+            "naive": moments,
+            "tenure": pd.to_timedelta(rng.integers(900, size=n_rows), "h"),
+            "rooms": steps.astype("Int64").mask(steps.index % 4 == 1),
+            "floor": steps[::-1].to_numpy(),
+            "is_new": (steps > 3).astype("boolean").mask(steps.index % 5 == 2),
+            "narrow": rng.normal(size=n_rows).astype(np.float32),
+            "embedding": list(rng.normal(size=(n_rows, 3)).astype(np.float32)),
+            "town": pd.Series(rng.choice(["Bern", "Chur", None], n_rows)),
+            "shop": pd.Categorical(rng.choice([10**18 + 1, 10**18 + 2], n_rows)),
+        }
+    )
+    return frame, nnboost.train(SMALL, nnboost.Dataset(frame, steps + rng.normal(size=n_rows)), 2)
+
+
+@pytest.mark.parametrize("form", ["pandas", "polars", "records", "numbered"])
+def test_an_example_of_any_column_types_is_served(awkward, form):
+    frame, booster = awkward
+    expected, rows = booster.predict(frame[:20]), frame[:20]
+    if form == "polars":
+        rows = pytest.importorskip("polars").from_pandas(rows.astype({"shop": int}))
+    elif form == "records":
+        rows = rows.to_dict("records")
+    elif form == "numbered":
+        rows = rows.set_axis(range(rows.shape[1]), axis=1)
+        booster = nnboost.train(SMALL, nnboost.Dataset(rows, expected), 1)
+        expected = booster.predict(rows)
+    flavour.save_model(booster, "saved", input_example=rows[:5])
+    model = mlflow.pyfunc.load_model("saved")
+    np.testing.assert_allclose(model.predict(rows), expected, atol=1e-5)
+    request = Path("saved/serving_input_example.json").read_text()
+    np.testing.assert_allclose(served(model, request), expected[:5], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, np.array])
+def test_an_example_of_integers_does_not_truncate_a_request(kind):
+    whole, rows = np.arange(120).reshape(60, 2) % 7, [[2.7, 0.5], [1.0, 3.9]]
+    booster = nnboost.train(SMALL, nnboost.Dataset(kind(whole), whole.sum(axis=1)), 2)
+    flavour.save_model(booster, "saved", input_example=kind(whole[:2]))
+    model = mlflow.pyfunc.load_model("saved")
+    for body in ({"inputs": rows}, {"dataframe_split": {"data": rows}}):
+        np.testing.assert_allclose(served(model, json.dumps(body)), booster.predict(rows))
+
+
+def test_requests_as_pandas_writes_them_are_served(awkward):
+    frame, booster = awkward
+    flavour.save_model(booster, "saved", input_example=frame[:5])
+    model, rows = mlflow.pyfunc.load_model("saved"), frame[:20]
+    records = rows.to_json(orient="records", date_format="iso")
+    found = served(model, f'{{"dataframe_records": {records}}}')
+    np.testing.assert_allclose(found, booster.predict(rows), atol=1e-5)
+
+
+def test_long_ids_that_mlflow_has_rounded_are_refused(awkward):
+    frame, booster = awkward
+    flavour.save_model(booster, "saved", input_example=frame[:5])
+    model, rows = mlflow.pyfunc.load_model("saved"), frame.assign(shop=frame.shop[1:])
+    with pytest.raises(nnboost.NNBoostError, match=r"'shop'.*as strings"):
+        model.predict(rows)
+    as_strings = rows.assign(shop=rows.shop.cat.rename_categories(str))
+    np.testing.assert_allclose(model.predict(as_strings), booster.predict(rows), atol=1e-5)
 
 
 def test_a_model_with_trees_requires_their_library():
@@ -111,7 +221,7 @@ def test_a_custom_objective_is_left_out_with_a_warning():
 
 
 def test_other_things_are_refused():
-    with pytest.raises(nnboost.NNBoostError, match=r"fitted estimators, not .*NNBoostRegressor"):
+    with pytest.raises(nnboost.NNBoostError, match=r"fitted estimators, not .*Regressor"):
         flavour.save_model(nnboost.NNBoostRegressor(), "saved")
     mlflow.pyfunc.save_model("other", loader_module="other", pip_requirements=[])
     with pytest.raises(nnboost.NNBoostError, match="flavours are python_function"):
@@ -150,6 +260,49 @@ def test_autolog_records_an_estimator_in_the_active_run_until_it_is_disabled():
     assert found.data.metrics == {"training-multi_logloss": loss}
     loaded = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
     np.testing.assert_array_equal(loaded.predict(rows), estimator.predict(rows))
+
+
+def test_autolog_keeps_every_fit_of_a_run_with_its_own_parameters():
+    flavour.autolog()
+    with mlflow.start_run() as run:
+        mlflow.log_param("num_boost_round", "the user's")
+        boosters = [nnboost.train(SMALL, dataset(), n, [dataset(seed=1)]) for n in (1, 2)]
+    found = mlflow.get_run(run.info.run_id)
+    assert found.data.params["fit_2.num_boost_round"] == "2"
+    losses = [each.best_score["valid_0"]["l2"] for each in boosters]
+    assert found.data.metrics == dict(zip(["valid_0-l2", "fit_2.valid_0-l2"], losses, strict=True))
+    logged = mlflow.search_logged_models(output_format="list")
+    by_rounds = {int(each.params["num_boost_round"]): each.model_uri for each in logged}
+    for uri, booster in zip([by_rounds[1], by_rounds[2]], boosters, strict=True):
+        np.testing.assert_array_equal(flavour.load_model(uri).predict(X), booster.predict(X))
+    assert flavour.load_model(f"runs:/{run.info.run_id}/model").current_iteration() == 2
+
+
+@pytest.mark.parametrize(
+    "step", ["mlflow.log_params", "mlflow.log_dict", "nnboost.mlflow._autolog.signature_of"]
+)
+def test_autolog_keeps_the_model_when_another_step_fails(step, monkeypatch, caplog):
+    flavour.autolog()
+    monkeypatch.setattr(step, lambda *_: 1 / 0)
+    monkeypatch.setattr(logging.getLogger("mlflow"), "propagate", True)
+    booster = nnboost.train(SMALL, dataset(), 1)
+    assert re.search("could not log .* division by zero", caplog.text)
+    loaded = flavour.load_model(mlflow.last_logged_model().model_uri)
+    np.testing.assert_array_equal(loaded.predict(X), booster.predict(X))
+
+
+def test_autolog_stores_no_training_rows():
+    def squared_error(scores, train_set, mails):
+        return scores - train_set.get_label(), np.ones(len(scores))
+
+    flavour.autolog()
+    mails = [f"u{i}@example.com" for i in range(len(X))]
+    params = SMALL | {"objective": partial(squared_error, mails=mails)}
+    nnboost.train(params, nnboost.Dataset(X.assign(mail=mails), Y), 1)
+    assert mlflow.last_logged_model().params["objective"] == "partial"
+    files = [path for path in Path().rglob("*") if path.is_file() and "code" not in path.parts]
+    files.remove(*Path().rglob("model.nnb"))  # which has tests of its own
+    assert not [path for path in files if b"@example.com" in path.read_bytes()]
 
 
 def post_when_up(server, port, body):

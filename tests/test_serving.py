@@ -65,4 +65,4 @@ def test_the_pages_code_runs(tmp_path, monkeypatch):
     np.testing.assert_allclose(found["from_onnx"], found["prices"], rtol=1e-5)
     np.testing.assert_array_equal(found["loaded"].predict(found["rows"]), found["prices"])
     required = re.findall(r"(.*)==", Path("houses/requirements.txt").read_text())
-    assert {name for name in required if "mlflow" not in name} == {"nnboost", *SLIM}
+    assert {name for name in required if "mlflow" not in name} == set(SLIM)

@@ -12,14 +12,17 @@ from nnboost.errors import NNBoostError
 from nnboost.sklearn import NNBoostClassifier, NNBoostModel, NNBoostRanker, NNBoostRegressor
 from nnboost.sklearn.learning_tasks import Classification, MultiLabel
 
+#: By the names under which they are saved. The base class comes last.
 _KINDS = {
-    kind.__name__: kind
-    for kind in (NNBoostClassifier, NNBoostRanker, NNBoostRegressor, NNBoostModel)
+    "NNBoostClassifier": NNBoostClassifier,
+    "NNBoostRanker": NNBoostRanker,
+    "NNBoostRegressor": NNBoostRegressor,
+    "NNBoostModel": NNBoostModel,
 }
 
 
 def to_json(estimator: NNBoostModel) -> str:
-    kind = next(kind for kind in _KINDS.values() if isinstance(estimator, kind))
+    saved_as, kind = next(each for each in _KINDS.items() if isinstance(estimator, each[1]))
     if type(estimator) is not kind:
         logs.warn(f"{type(estimator).__name__} is saved as {kind.__name__}, without its own code")
     params = {}
@@ -28,10 +31,10 @@ def to_json(estimator: NNBoostModel) -> str:
         if main_name(name) != "device":
             try:
                 params[name] = _plain({"pairs": [*value.items()]} if type(value) is dict else value)
-            except AttributeError:
+            except (AttributeError, TypeError):
                 logs.warn(f"The estimator's {name} is not plain data, so it is not saved")
     state = {
-        "kind": kind.__name__,
+        "kind": saved_as,
         "params": params,
         "objective": None if callable(estimator.objective_) else estimator.objective_,
         "history": estimator.evals_result_,
@@ -64,7 +67,7 @@ def from_json(text: str, booster: Booster) -> NNBoostModel:
 
 
 def _plain(value: Any) -> Any:
-    """The value in JSON's types, or AttributeError if it holds more than those and numpy's."""
+    """The value in JSON's types, or an error if it holds more than those and numpy's."""
     return json.loads(json.dumps(value, default=lambda each: each.tolist()))
 
 

@@ -1,23 +1,25 @@
-"""An MLflow model that holds nnboost's model file, and no pickle."""
+"""An MLflow model that holds nnboost's model file and code, and no pickle."""
 
 import os
 import sys
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
+from os.path import basename
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow
 import pandas as pd
-from mlflow.models import Model, ModelSignature, infer_signature
-from mlflow.types.schema import AnyType, ColSpec, Schema
+from mlflow.models import Model
 
 import nnboost
+import nnboost_adapters
 from nnboost._model.trees import Trees
 from nnboost.booster import Booster
 from nnboost.errors import NNBoostError
+from nnboost.mlflow._signatures import restored, signature_of, storable
 
 FLAVOR_NAME = "nnboost"
 #: All that loading a model and predicting import. docs/serving.md gives the same list.
@@ -43,10 +45,10 @@ def save_model(
         lgb_model: A Booster or a fitted estimator. It is saved up to its best iteration.
         path: A folder that is empty or does not exist.
         conda_env: A conda environment or its file, in place of the requirements.
-        code_paths: Files and folders of code to keep with the model.
+        code_paths: Files and folders of code to keep with the model, beside nnboost's own.
         mlflow_model: The `mlflow.models.Model` to which the flavours are added.
         signature: A `ModelSignature`. None infers it from `input_example`, and False gives none.
-        input_example: A few rows to keep with the model.
+        input_example: A few rows to keep with the model, for anyone who gets it to read.
         pip_requirements: A list or a file, in place of the packages that prediction needs.
         extra_pip_requirements: A list or a file, to add to those packages.
         metadata: Anything else to keep in the `MLmodel` file.
@@ -77,10 +79,10 @@ def save_model(
             loader_module=__package__,
             data_path=str(folder),
             conda_env=conda_env,
-            code_paths=code_paths,
+            code_paths=_with_own_code(code_paths or []),
             mlflow_model=mlflow_model,
             signature=signature or None,
-            input_example=input_example,
+            input_example=None if input_example is None else storable(input_example),
             pip_requirements=pip_requirements,
             extra_pip_requirements=extra_pip_requirements,
             metadata=metadata,
@@ -103,7 +105,7 @@ def log_model(lgb_model: Any, artifact_path: str | None = None, **kwargs: Any) -
 
 
 def load_model(model_uri: str | os.PathLike[str], dst_path: str | None = None) -> Any:
-    """Load what `save_model` or `log_model` stored. No code is run.
+    """Load what `save_model` or `log_model` stored. None of the stored code is run.
 
     Args:
         model_uri: A folder, or an address such as `models:/prices/1` or `runs:/ID/model`.
@@ -125,6 +127,9 @@ class PyfuncModel:
     model: Any
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        if isinstance(model_input, pd.DataFrame):
+            booster = getattr(self.model, "booster_", self.model)
+            model_input = restored(model_input, booster._predictor.schema)
         return self.model.predict(model_input, **params or {})
 
     def get_raw_model(self) -> Any:
@@ -140,21 +145,15 @@ def _load_pyfunc(folder: str | Path) -> PyfuncModel:
     return PyfuncModel(from_json(file.read_text("utf-8"), booster))
 
 
-def signature_of(model: Any, rows: Any) -> ModelSignature:
-    """MLflow's own, but open for categorical columns, which none of its other types admits."""
-    predictions = model.predict(rows)
-    if not isinstance(rows, pd.DataFrame):
-        return infer_signature(rows, predictions)
-    is_open = [isinstance(dtype, pd.CategoricalDtype) for dtype in rows.dtypes]
-    typed = infer_signature(rows.assign(**dict.fromkeys(rows.columns[is_open], "")), predictions)
-    pairs = zip(typed.inputs.inputs, is_open, strict=True)
-    columns = [ColSpec(AnyType(), column.name) if opened else column for column, opened in pairs]
-    return ModelSignature(Schema(columns), typed.outputs)
+def _with_own_code(code_paths: list[str]) -> list[str]:
+    """nnboost is in no registry, where a requirement by that name would get a stranger's code."""
+    own = [package.__path__[0] for package in (nnboost, nnboost_adapters)]
+    return [*own, *(each for each in code_paths if Path(each).name not in map(basename, own))]
 
 
 def _requirements(booster: Booster, is_estimator: bool) -> list[str]:
     names = ["mlflow-skinny", *_PREDICTION_NEEDS.split(), *["scikit-learn"] * is_estimator]
-    versions = {"nnboost": nnboost.__version__} | {name: version(name) for name in names}
+    versions = {name: version(name) for name in names}
     for term in booster._predictor.model.terms:
         if isinstance(term.model, Trees):  # its package may have another name, as xgboost-cpu has
             versions[term.method] = import_module(term.method).__version__
