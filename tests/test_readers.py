@@ -107,6 +107,8 @@ def test_a_file_as_spreadsheets_save_it_reads_like_the_clean_one(write, content)
         ('a,b\n1,2\n"x,3\n4,5\n', "near row 3 is never closed"),
         ('a,b\n1,"x\n2,y\n3,"z"\n', "near row 2 is never closed"),
         ("a,b\n1,大阪\n".encode("shift_jis"), "not text in UTF-8, UTF-16 or Windows-1252"),
+        ("a,b\nx,y\n\ufeffa,b\nx,z\n", "data row 2 repeats the header"),
+        ("a,b\n1,x\0\n", "NUL characters"),
         (b"PK\x03\x04", "no .xlsx workbook"),
         (gzip.compress(b"a,b\n1,2\n"), "end its name with .gz"),
         ("1 0:1 200000000:1\n", "limit of 16,777,216"),
@@ -270,12 +272,22 @@ def test_another_code_page_is_not_silently_read_as_windows_1252(write):
 def test_a_workbook_reads_like_the_clean_file(write, tmp_path):
     expected, path = read_table(write(CLEAN)).data, tmp_path / "sales"
     with pd.ExcelWriter(path.with_suffix(".xlsx")) as book:
-        pd.DataFrame([["Sales"]]).to_excel(book, sheet_name="2024", header=False, index=False)
+        for name in ("Notes", "2024"):
+            pd.DataFrame([["Sales"]]).to_excel(book, sheet_name=name, header=False, index=False)
         expected.to_excel(book, sheet_name="2024", startrow=2, startcol=1, index=False)
         expected.to_excel(book, sheet_name="2023")
-    with pytest.warns(UserWarning, match="only the first sheet, '2024', is read, and not '2023'"):
+    with pytest.warns(UserWarning, match="only the sheet '2024' is read, and not 'Notes', '2023'"):
         found = read_table(path.with_suffix(".xlsx").rename(path)).data
     pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_workbook_tells_numbers_from_text_that_spells_them(tmp_path):
+    cells = {"number": [1.234, 5], "text": ["1,5", "2,25"], "thousands": ["1.620", "7"]}
+    pd.DataFrame(cells).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(NNBoostError, match=r"'1\.620'.*decimals or thousands"):
+        read_table(tmp_path / "a.xlsx")
+    found = read_table(tmp_path / "a.xlsx", ["thousands"]).data
+    assert_array_equal(found[["number", "text"]], [[1.234, 1.5], [5, 2.25]])
 
 
 def test_a_workbook_with_one_far_cell_is_refused_at_once(tmp_path):

@@ -117,7 +117,7 @@ def open_pieces(
         elif sample.startswith(b"PK\x03\x04"):
             rows = read_sheet(file)
             layout = Layout.find(first_rows(rows), header)
-            yield from _text_pieces(layout, rows, ",", None)
+            yield from _text_pieces(layout, rows, "", None)
         elif _is_libsvm(file, encoding := find_encoding(file)):
             yield _read_libsvm(file, encoding)
         else:

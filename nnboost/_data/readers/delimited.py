@@ -37,7 +37,9 @@ def sniff(lines: TextIO) -> tuple[Separator, list[Row]]:
     """Return the separator that gives the most rows one width, and the first rows."""
     sample = lines.readlines(_SAMPLE_CHARACTERS)
     if any("\0" in line for line in sample):
-        raise UnicodeError
+        raise NNBoostError(
+            "it has NUL characters: it is not text, or UTF-16 with no byte-order mark"
+        )
     if not any(line.strip(_SEPARATORS + " \n") for line in sample):
         raise NNBoostError("it is empty")
     marks = [_PLAIN_TABS] * _has_plain_tabs(sample, lines) + [*_SEPARATORS]

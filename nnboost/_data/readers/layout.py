@@ -61,7 +61,7 @@ class Layout:
     def _data_rows(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Yield the rows from below the header to the last that is filled."""
         width, n_above = self.width, self.n_titles + (self.header is not None)
-        n_filled = n_gaps = 0
+        n_filled, n_gaps, last_name = 0, 0, self.header and self.header[-1]
         for row in rows:
             if not any(map(str.strip, row)):
                 n_gaps += n_filled >= max(n_above, 1) and max(len(row), 1) >= width
@@ -69,8 +69,17 @@ class Layout:
                 while n_gaps:
                     n_gaps -= 1
                     yield [""] * width
+                if row[-1].strip() == last_name and self._repeats_header(row):
+                    raise NNBoostError(
+                        f"data row {n_filled - n_above} repeats the header: delete it"
+                    )
                 is_usual = len(row) == width
                 yield row if is_usual else _fitted(row, width, f"data row {n_filled - n_above}")
+
+    def _repeats_header(self, row: Row) -> bool:
+        """As in files that were joined. Among classes it would pass for one more."""
+        cells = [cell.strip().strip("\ufeff") for cell in row]
+        return len(cells) > 1 and cells == self.header and not any(map(is_value, cells))
 
     def _blocks(self, rows: Iterator[Row], n_cells: int) -> Iterator[pa.RecordBatch]:
         width = self.width

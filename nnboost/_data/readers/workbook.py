@@ -1,5 +1,6 @@
 """Reads a sheet of an Excel workbook as rows of text."""
 
+import re
 import warnings
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -14,10 +15,11 @@ from nnboost.errors import NNBoostError
 
 _MOST_BYTES = 1 << 31  # unpacked
 _MOST_CELLS = 100_000_000
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 def read_sheet(file: Path) -> list[Row]:
-    """The rows of the first visible sheet that has any cells."""
+    """The rows of the first visible sheet that holds a table, and not just a title or notes."""
     try:
         with ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > _MOST_BYTES:
@@ -28,9 +30,10 @@ def read_sheet(file: Path) -> list[Row]:
         raise NNBoostError(f"it is a zip archive, but no .xlsx workbook ({error})") from error
     if not (filled := [name for name, sheet in sheets.items() if sheet.size]):
         raise NNBoostError("it is empty")
-    if others := ", ".join(map(repr, filled[1:])):
-        logs.warn(f"{file}: only the first sheet, {filled[0]!r}, is read, and not {others}")
-    return [[_as_text(cell) for cell in row] for row in sheets[filled[0]].to_numpy().tolist()]
+    chosen = next((name for name in filled if min(sheets[name].shape) > 1), filled[0])
+    if others := ", ".join(repr(name) for name in filled if name != chosen):
+        logs.warn(f"{file}: only the sheet {chosen!r} is read, and not {others}")
+    return [[_as_text(cell) for cell in row] for row in sheets[chosen].to_numpy().tolist()]
 
 
 def _read_sheets(file: Path) -> dict[str, pd.DataFrame]:
@@ -51,4 +54,6 @@ def _as_text(cell: Any) -> str:
         return str(cell.total_seconds())
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")
+    if isinstance(cell, float) and _LIKE_THOUSANDS.fullmatch(str(cell)):
+        return f"{cell}0"  # Only a cell of text leaves the meaning of its point open.
     return "" if cell != cell else str(cell)  # an error such as #DIV/0! arrives as NaN
