@@ -23,6 +23,7 @@ from saved_models.recipes_2 import (
     read_orders,
     stored_study,
 )
+from saved_models.recipes_2_rare import TABLES, continued_run, dataset_of
 from sklearn.base import clone
 from small_tasks import METHODS
 
@@ -186,6 +187,21 @@ def test_a_dataset_with_every_kind_of_column_trains_as_its_rows_do():
     expected = nnboost.train(SMALL, fresh, 1).predict(ORDERS)
     for dataset in (nnboost.Dataset(FORMAT_2 / "orders.bin"), unpickle(FORMAT_2, "orders")):
         assert_as_released(nnboost.train(SMALL, dataset, 1).predict(ORDERS), expected)
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_a_pickled_dataset_of_any_table_trains_as_its_rows_do(table):
+    rows = X[FEATURES[:2]].to_numpy()
+    datasets = unpickle(FORMAT_2, f"dataset_{table}"), dataset_of(table, FORMAT_2)
+    assert_as_released(*(nnboost.train(SMALL, each, 1).predict(rows) for each in datasets))
+
+
+def test_a_checkpoint_of_a_run_with_an_init_model_is_resumed(tmp_path):
+    path = shutil.copy(FORMAT_2 / "continued_checkpoint.nnb", tmp_path)
+    expected = nnboost.Booster(model_file=path).predict(X)
+    booster = continued_run(FORMAT_2, path, 3)
+    assert booster.current_iteration() == 6
+    assert_as_released(booster.predict(X, num_iteration=5), expected)
 
 
 def test_a_checkpoint_of_cv_is_resumed_and_keeps_its_rounds(tmp_path):
