@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nnboost._compat import datasets
 from nnboost._data.conventions import IGNORED, Conventions
 from nnboost._data.fields import FIELDS, sizes_of_runs
 from nnboost._data.frames import Frame
@@ -168,6 +169,7 @@ def save(path: str | os.PathLike[str], contents: DatasetContents) -> None:
 def _load_binary(content: bytes) -> DatasetContents:
     header, arrays = files.unpack(_KIND, content)
     try:
+        datasets.upgrade(header, files.format_of(content))
         kinds = [Kind(kind) for kind in header["kinds"]]
         labels = {int(i): saved_labels(column) for i, column in header["labels"]}
         names = saved_names(header["names"], len(kinds))
@@ -177,7 +179,7 @@ def _load_binary(content: bytes) -> DatasetContents:
         conventions = Conventions.from_state(header["conventions"])
         categorical = header["categorical"]
         categorical = None if categorical is None else frozenset(map(int, categorical))
-        text = None if header.get("text") is None else frozenset(map(int, header["text"]))
+        text = None if header["text"] is None else frozenset(map(int, header["text"]))
         vectors = {i: arrays[f"vectors/{i}"] for i, kind in enumerate(kinds) if kind is Kind.VECTOR}
         if not (
             all(i in labels for i, kind in enumerate(kinds) if kind in LABELLED)
@@ -185,7 +187,7 @@ def _load_binary(content: bytes) -> DatasetContents:
             and all(each.ndim == 2 and len(each) == values.shape[0] for each in vectors.values())
         ):
             raise ValueError("its columns do not agree")
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise NNBoostError(f"The {_KIND} file is corrupt: {error}") from error
     table = Matrix(values, table_names, kinds, labels, vectors=vectors)
     table.conventions = conventions

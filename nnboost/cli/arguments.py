@@ -15,7 +15,7 @@ _EXAMPLES = {
     "predict": "houses.nnb new.csv --out prices.csv",
     "report": "houses.nnb test.csv --target price --out houses.html",
     "compact": "houses.nnb houses.csv --out small.nnb",
-    "export": "houses.nnb --inputs columns --out houses.onnx",
+    "export": "houses.nnb --out houses.onnx",
     "tune": "houses.csv --target price --trials 30 --storage study.db --out houses.nnb",
     "compare": "houses.csv --target price --trials 20 --out report",
 }
@@ -118,9 +118,10 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, help="a saved model")
     _out(parser, "where to write (default: %(default)s)", default="model.onnx")
-    meaning = "one float matrix with categories as codes, or an input for each column"
-    add("--inputs", choices=("matrix", "columns"), help=f"{meaning} (default: as in to_onnx)")
-    add("--dtype", choices=("float32", "float64"), help="the matrix's type (default: the same)")
+    meaning = "one float matrix, or an input per column (default: columns, given categories)"
+    add("--inputs", choices=("matrix", "columns"), help=meaning)
+    meaning = "the matrix's type (default: float32 where that loses nothing)"
+    add("--dtype", choices=("float32", "float64"), help=meaning)
     add("--raw-score", action="store_true", help="give scores before the objective's link")
 
 
