@@ -3,6 +3,7 @@
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -133,3 +134,36 @@ def test_torchs_general_precision_still_rules_afterwards():
     assert precisions() == ("tf32", "tf32")
     torch.backends.fp32_precision = "ieee"
     assert precisions() == ("ieee", "ieee")
+
+
+@pytest.mark.usefixtures("torchs_precision_restored")
+@pytest.mark.parametrize(
+    "allow",
+    [
+        lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: torch.set_float32_matmul_precision("high"),
+        lambda: torch.set_float32_matmul_precision("medium"),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+        lambda: setattr(torch.backends, "fp32_precision", "tf32"),
+    ],
+)
+def test_an_objective_can_read_tf32_however_it_was_allowed(allow):
+    def settings():
+        found = list(precisions())
+        for read in (
+            lambda: torch.backends.cuda.matmul.allow_tf32,
+            torch.get_float32_matmul_precision,
+        ):
+            with suppress(RuntimeError):  # torch's answer if only its newer setting was made
+                found.append(read())
+        return tuple(found)
+
+    def objective(scores, data):
+        seen.add(settings())
+        return scores - data.get_label(), np.ones_like(scores)
+
+    allow()
+    before, seen = settings(), set()
+    nnboost.train(small(objective=objective, epochs_per_round=1), dataset(30), 1)
+    assert seen == {("ieee", "ieee", False, "highest")}
+    assert settings() == before

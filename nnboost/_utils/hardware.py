@@ -156,16 +156,35 @@ def _matmul_backends() -> list[Any]:
     return [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
 
 
-def _write_precisions(precisions: list[str]) -> None:
+def _write_backend_precisions(precisions: Iterable[str]) -> None:
     for backend, precision in zip(_matmul_backends(), precisions, strict=True):
         backend.fp32_precision = "none"  # which follows torch's general setting
         if backend.fp32_precision != precision:
             backend.fp32_precision = precision
 
 
-_MATMUL_PRECISIONS = SharedSetting(
-    lambda: [backend.fp32_precision for backend in _matmul_backends()], _write_precisions
-)
+def _read_precisions() -> tuple[str, ...]:
+    """torch's older setting, which `allow_tf32` also sets, and then each backend's newer one."""
+    import torch
+
+    newer = [backend.fp32_precision for backend in _matmul_backends()]
+    for backend in _matmul_backends():
+        backend.fp32_precision = "ieee"  # torch refuses to read the older one if they exceed it
+    older = torch.get_float32_matmul_precision()
+    _write_backend_precisions(newer)
+    return older, *newer
+
+
+def _write_precisions(precisions: tuple[str, ...]) -> None:
+    """Write both settings, since reading `allow_tf32` raises while they disagree."""
+    import torch
+
+    torch.set_float32_matmul_precision(precisions[0])
+    _write_backend_precisions(precisions[1:])
+
+
+_PRECISIONS = SharedSetting(_read_precisions, _write_precisions)
+_FULL_PRECISIONS = ("highest", "ieee", "ieee")
 
 
 @contextmanager
@@ -173,7 +192,7 @@ def full_precision(device_type: str) -> Iterator[None]:
     """Keep torch's float32 products from the caller's autocast, TF32 and bfloat16 settings."""
     import torch
 
-    with torch.autocast(device_type, enabled=False), _MATMUL_PRECISIONS.set_to(["ieee", "ieee"]):
+    with torch.autocast(device_type, enabled=False), _PRECISIONS.set_to(_FULL_PRECISIONS):
         yield
 
 
