@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from inspect import get_annotations
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
@@ -28,7 +29,7 @@ _SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 def render() -> str:
     blocks = [_INTRODUCTION]
     for section in Params.__bases__:
-        rows = [_row(name, Params.model_fields[name]) for name in vars(section)["__annotations__"]]
+        rows = [_row(name, Params.model_fields[name]) for name in get_annotations(section)]
         head = ["| Name and aliases | Default | Values | Meaning |", "|---|---|---|---|"]
         blocks += [f"## {section.__doc__}", "\n".join(head + rows)]
     blocks += [
