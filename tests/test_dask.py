@@ -241,6 +241,17 @@ def test_labels_stay_with_rows_that_are_yet_to_be_read_and_shuffled(client, tmp_
     assert loss < 0.95 * Y.var()
 
 
+def test_predictions_on_parquet_files_combine_with_the_labels_values(client, tmp_path):
+    for i, part in enumerate(np.split(np.arange(len(Y)), 4)):
+        FRAME.assign(y=Y).iloc[part].to_parquet(tmp_path / f"{i}.parquet")
+    frame = dd.read_parquet(tmp_path)
+    table, labels = frame[["a", "b"]], frame["y"]
+    assert labels.values.numblocks < (labels.npartitions,)  # Dask has merged files
+    model = DaskLGBMRegressor(**QUICK).fit(table, labels)
+    residuals = (model.predict(table) - labels.values).compute()
+    np.testing.assert_allclose(residuals, model.to_local().predict(X) - Y, atol=1e-5)
+
+
 def test_bad_input_is_named(place):
     table, model = place(X), DaskLGBMRegressor(**QUICK)
     with pytest.raises(TypeError, match="validation set 0's y must be a Dask array or frame"):

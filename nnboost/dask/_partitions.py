@@ -84,9 +84,13 @@ def joined(partitions: list[Fields]) -> Fields:
 
 def map_rows(function: Callable[[Any], Any], X: Any, n_columns: int) -> Any:
     """Apply a function of a table lazily. If it gives a list of arrays, so does this."""
+    if isinstance(X, dd.DataFrame):
+        # Dask merges files of which few columns are read, but only under a further step. This
+        # gives the partitions of `X.values`, as LightGBM's predictions have.
+        X = X.map_partitions(lambda rows: rows, meta=X._meta).optimize()
     parts = _split({"X": X}, "prediction")["X"]
     lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(parts)
-    # A made-up row shows the result's shape and type, and any mistake in the arguments.
+    # A dummy row shows the result's shape and type, and any mistake in the arguments.
     is_sparse = sparse.issparse(X._meta)
     example = function(
         type(X._meta)((1, n_columns)) if is_sparse else np.full((1, n_columns), np.nan)
