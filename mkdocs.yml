@@ -25,7 +25,7 @@ plugins:
           options:
             docstring_style: google
             docstring_section_style: list
-            extensions: ["docs/hooks.py:DoctestSections"]
+            extensions: ["docs/hooks.py:DoctestSections", "docs/hooks.py:RuntimeSignatures"]
             filters: ["!^_"]
             heading_level: 1
             inherited_members: true

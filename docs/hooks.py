@@ -1,5 +1,7 @@
 """The pages that mkdocs makes as it builds: the README as front page, and the API reference."""
 
+import inspect
+import re
 from pathlib import Path
 
 import griffe
@@ -39,3 +41,40 @@ class DoctestSections(griffe.Extension):
     def on_instance(self, *, obj, **kwargs):
         if obj.docstring:
             obj.docstring.value = obj.docstring.value.replace("\nExample:\n", "\nExamples:\n")
+
+
+class RuntimeSignatures(griffe.Extension):
+    """The estimators' methods get their parameters and docstrings on import, not in the source."""
+
+    def on_class_members(self, *, cls, **kwargs):
+        if not cls.path.startswith(("nnboost.sklearn.", "nnboost.dask._estimators.")):
+            return
+        for name, method in vars(griffe.dynamic_import(cls.path)).items():
+            if name in cls.members and inspect.isfunction(method):
+                cls.set_member(name, described(name, method, cls.members[name]))
+
+
+def described(name, method, source):
+    signature = inspect.signature(method)
+    parameters = [
+        griffe.Parameter(
+            each.name,
+            kind=griffe.ParameterKind[each.kind.name.lower()],
+            annotation=short_annotation(each.annotation),
+            default=None if each.default is each.empty else repr(each.default),
+        )
+        for each in signature.parameters.values()
+    ]
+    return griffe.Function(
+        name,
+        lineno=source.lineno,
+        docstring=method.__doc__ and griffe.Docstring(method.__doc__),
+        parameters=griffe.Parameters(*parameters),
+        returns=short_annotation(signature.return_annotation),
+    )
+
+
+def short_annotation(annotation):
+    if annotation is inspect.Parameter.empty:
+        return None
+    return re.sub(r"(\w+\.)+(?=\w)|'", "", inspect.formatannotation(annotation))

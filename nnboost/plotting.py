@@ -19,7 +19,7 @@ _MOST_LEVELS = 30
 
 
 def plot_importance(
-    booster: "nnboost.Booster | nnboost.NNBoostModel",
+    booster: "nnboost.Booster | nnboost.LGBMModel",
     ax: "Axes | None" = None,
     height: float = 0.2,
     xlim: Pair | None = None,
@@ -86,7 +86,7 @@ def plot_importance(
 
 
 def plot_shape_function(
-    booster: "nnboost.Booster | nnboost.NNBoostModel",
+    booster: "nnboost.Booster | nnboost.LGBMModel",
     column: str,
     ax: "Axes | None" = None,
     figsize: Pair | None = None,
@@ -126,7 +126,7 @@ def plot_shape_function(
 
 
 def plot_metric(
-    booster: "dict[str, dict[str, list[float]]] | nnboost.NNBoostModel",
+    booster: "dict[str, dict[str, list[float]]] | nnboost.LGBMModel",
     metric: str | None = None,
     dataset_names: Collection[str] | None = None,
     ax: "Axes | None" = None,

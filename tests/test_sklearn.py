@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,30 @@ def test_signatures_and_attributes_are_lightgbms(name):
             )
             assert found[: len(expected)] == expected
             assert all(kind == kind.KEYWORD_ONLY for _, kind, _ in found[len(expected) :])
+
+
+@pytest.mark.parametrize("kind", ["Model", "Regressor", "Classifier", "Ranker"])
+def test_the_estimators_carry_lightgbms_class_names(kind):
+    """Wrappers such as MAPIE recognise a quantile regressor by that name."""
+    assert type(getattr(nnboost, f"LGBM{kind}")()).__name__ == f"LGBM{kind}"
+    assert getattr(nnboost, f"NNBoost{kind}") is getattr(nnboost, f"LGBM{kind}")
+
+
+@pytest.mark.parametrize("name", [name for name in nnboost.__all__ if "LGBM" in name])
+def test_a_method_documents_and_routes_just_the_arguments_that_it_takes(name):
+    estimator = getattr(nnboost, name)()
+    for method in {"fit", "predict", "predict_proba", "decision_function"} & set(dir(estimator)):
+        bound = getattr(estimator, method)
+        names = list(inspect.signature(bound).parameters)
+        assert bound.__name__ == method
+        assert re.findall(r"^ {4}\**(\w+):", inspect.getdoc(bound), re.M) == names
+        routed = getattr(estimator.get_metadata_routing(), method).requests
+        assert set(routed) == set(names) - {"X", "y", "kwargs"}
+
+
+def test_an_argument_of_another_estimator_is_refused():
+    with pytest.raises(TypeError, match=r"LGBMRegressor.fit\(\) got an unexpected .* 'group'"):
+        NNBoostRegressor().fit(X, Y, group=[len(Y)])
 
 
 @pytest.mark.filterwarnings("error")

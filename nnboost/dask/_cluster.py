@@ -14,7 +14,7 @@ from nnboost._utils.peers import LostContactError
 from nnboost.dask._partitions import Fields, Partition, dealt_evenly
 from nnboost.errors import NNBoostError
 from nnboost.sklearn import inputs
-from nnboost.sklearn.model import NNBoostModel
+from nnboost.sklearn.model import LGBMModel
 
 _DEFAULT_MINUTES = 10
 _SECONDS_BETWEEN_LOOKS = 0.25
@@ -23,8 +23,8 @@ _RESUME = "With nnboost.checkpoint among the callbacks, the same call resumes wh
 
 
 def fit_on_cluster(
-    client: Client, estimator: NNBoostModel, arguments: dict[str, Any], minutes: Any
-) -> NNBoostModel:
+    client: Client, estimator: LGBMModel, arguments: dict[str, Any], minutes: Any
+) -> LGBMModel:
     """Return a fitted copy of a local estimator. `arguments` are its `fit`'s, with Dask's data."""
     minutes = _DEFAULT_MINUTES if minutes is None else minutes
     if not (isinstance(minutes, Real) and 0 < float(minutes) < 1e6):
@@ -43,8 +43,8 @@ def fit_on_cluster(
 
 
 def _fit(
-    client: Client, estimator: NNBoostModel, arguments: dict[str, Any], timeout: timedelta
-) -> NNBoostModel:
+    client: Client, estimator: LGBMModel, arguments: dict[str, Any], timeout: timedelta
+) -> LGBMModel:
     train_set, valid_sets, options = _separate(arguments)
     partitions = Partition.all_of(client, train_set, "training set")
     of_valid_sets = [
@@ -93,7 +93,8 @@ def _separate(arguments: dict[str, Any]) -> tuple[Fields, list[Fields | None], d
     """The training set, the validation sets with None for the training set, and all the rest."""
     rest = dict(arguments)
     train_set = {name: rest.pop(name, None) for name in ("X", "y", "holdout_group", *_SET_FIELDS)}
-    pairs = inputs.validation_pairs(*(rest.pop(name) for name in ("eval_set", "eval_X", "eval_y")))
+    given = [rest.pop(name, None) for name in ("eval_set", "eval_X", "eval_y")]
+    pairs = inputs.validation_pairs(*given)
     entries = inputs.for_each_set(
         len(pairs), **{name: rest.pop(f"eval_{name}", None) for name in _SET_FIELDS}
     )
@@ -104,7 +105,7 @@ def _separate(arguments: dict[str, Any]) -> tuple[Fields, list[Fields | None], d
     return train_set, valid_sets, rest
 
 
-def _on_worker(shard: list[Fields], shares: list[Any], settings: Any) -> NNBoostModel | None:
+def _on_worker(shard: list[Fields], shares: list[Any], settings: Any) -> LGBMModel | None:
     from nnboost.dask._rank import fit_as_rank  # the client needs no torch
 
     return fit_as_rank(shard, shares, *settings())

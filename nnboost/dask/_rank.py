@@ -13,7 +13,7 @@ from nnboost._training.process_group import ProcessGroup
 from nnboost._utils.peers import LostContactError
 from nnboost.dask._partitions import Fields, joined
 from nnboost.errors import NNBoostError
-from nnboost.sklearn.model import NNBoostModel
+from nnboost.sklearn.model import LGBMModel
 
 _SECONDS_BETWEEN_LOOKS = 0.05
 
@@ -53,13 +53,13 @@ class SchedulerStore(dist.Store):
 def fit_as_rank(
     shard: list[Fields],
     shares: list[list[Fields] | None],
-    estimator: NNBoostModel,
+    estimator: LGBMModel,
     options: dict[str, Any],
     name: str,
     rank: int,
     n_ranks: int,
     timeout: timedelta,
-) -> NNBoostModel | None:
+) -> LGBMModel | None:
     """Fit on this worker's rows. A share of None is the training set. Rank 0 returns the model."""
     worker, store = get_worker(), SchedulerStore(name, timeout)
     secede()  # Two fits that each held one worker's only thread would wait for each other.

@@ -1,12 +1,17 @@
-"""scikit-learn estimators with the signatures and attributes of LightGBM's."""
+"""scikit-learn estimators with the names, signatures and attributes of LightGBM's.
 
-from nnboost.sklearn.estimators import NNBoostClassifier, NNBoostRanker, NNBoostRegressor
-from nnboost.sklearn.model import NNBoostModel
+Wrappers such as MAPIE recognise an estimator by its class name. The `NNBoost` names are aliases.
+"""
 
-LGBMModel = NNBoostModel
-LGBMRegressor = NNBoostRegressor
-LGBMClassifier = NNBoostClassifier
-LGBMRanker = NNBoostRanker
+from nnboost.sklearn.estimators import (
+    LGBMClassifier,
+    LGBMRanker,
+    LGBMRegressor,
+    NNBoostClassifier,
+    NNBoostRanker,
+    NNBoostRegressor,
+)
+from nnboost.sklearn.model import LGBMModel, NNBoostModel
 
 __all__ = [
     "LGBMClassifier",

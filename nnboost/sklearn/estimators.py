@@ -1,8 +1,4 @@
-"""The regressor, the classifier and the ranker.
-
-Each spells out its `fit`, as LightGBM orders the arguments differently in each and editors must
-see them. `locals()` then hands them all on by name.
-"""
+"""The regressor, the classifier and the ranker."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -18,75 +14,37 @@ from nnboost._params import aliases_of
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 from nnboost.sklearn.learning_tasks import Classification, LearningTask, MultiLabel
-from nnboost.sklearn.model import Function, Metrics, NNBoostModel
+from nnboost.sklearn.model import Function, LGBMModel, Metrics
+from nnboost.sklearn.signatures import documented_like, like
 
 _DEFAULT_CUTS = (1, 2, 3, 4, 5)
 
 
-class NNBoostRegressor(RegressorMixin, NNBoostModel):
+class LGBMRegressor(RegressorMixin, LGBMModel):
     """A scikit-learn regressor for one target or several.
 
-    It takes the arguments of `NNBoostModel`, and has its attributes. The default objective is
+    It takes the arguments of `LGBMModel`, and has its attributes. The default objective is
     `"regression"`.
 
     Example:
         >>> import numpy as np
         >>> import nnboost
         >>> X = np.linspace(-1, 1, 100).reshape(-1, 1)
-        >>> model = nnboost.NNBoostRegressor(n_estimators=5, verbosity=-1).fit(X, 3 * X[:, 0])
+        >>> model = nnboost.LGBMRegressor(n_estimators=5, verbosity=-1).fit(X, 3 * X[:, 0])
         >>> model.score(X, 3 * X[:, 0]) > 0.5
         True
     """
 
     _default_task = LearningTask("regression", "l2")
 
-    def fit(  # type: ignore[override]
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        init_score: Any = None,
-        eval_set: Any = None,
-        eval_names: list[str] | None = None,
-        eval_sample_weight: Any = None,
-        eval_init_score: Any = None,
-        eval_metric: Metrics = None,
-        feature_name: Any = "auto",
-        categorical_feature: Any = "auto",
-        callbacks: list[Function] | None = None,
-        init_model: Any = None,
-        *,
-        eval_X: Any = None,
-        eval_y: Any = None,
-        text_feature: Any = "auto",
-        holdout_group: Any = None,
-    ) -> Self:
+    @like(LGBMModel.fit, without=("group", "eval_group", "eval_class_weight"))
+    def fit(self, **arguments: Any) -> Self:
         """Train a regressor.
 
         Args:
-            X: The rows: any table that `Dataset` takes.
             y: The targets. If there are several columns, NaN in them is skipped.
-            sample_weight: A weight for each row.
-            init_score: Raw scores that boosting starts from, which `predict` does not add back.
-            eval_set: Validation sets, as `[(X, y), ...]`. The other `eval_` lists follow its order.
-            eval_names: Their names; by default `valid_0`, `valid_1` and so on.
-            eval_sample_weight: Their rows' weights.
-            eval_init_score: Their starting scores.
-            eval_metric: Names or functions to measure beside the default metric. A function takes
-                `(y_true, y_pred[, weight[, group]])` and returns `(name, value, maximize)`.
-            feature_name: The columns' names, or `"auto"` for the table's own.
-            categorical_feature: Names or positions, or `"auto"` for text and unordered categories.
-            callbacks: Callbacks as `train` takes them, such as `early_stopping`.
-            init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
-            eval_X: A validation table or a tuple of them, in place of `eval_set`.
-            eval_y: The labels of `eval_X`, in the same form.
-            text_feature: The columns to learn from by their words, as in `Dataset`.
-            holdout_group: A label for each row, such as a customer's id, as in `Dataset`.
-
-        Returns:
-            This estimator, fitted.
         """
-        return NNBoostModel.fit(**locals())
+        return super().fit(**arguments)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Measure R², averaged over the targets and skipping their missing entries.
@@ -120,10 +78,10 @@ class NNBoostRegressor(RegressorMixin, NNBoostModel):
         return tags
 
 
-class NNBoostClassifier(ClassifierMixin, NNBoostModel):
+class LGBMClassifier(ClassifierMixin, LGBMModel):
     """A binary, multiclass or multi-label scikit-learn classifier.
 
-    It takes the arguments of `NNBoostModel`, and has its attributes. The default objective
+    It takes the arguments of `LGBMModel`, and has its attributes. The default objective
     follows from `y`.
 
     Example:
@@ -131,126 +89,45 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         >>> import nnboost
         >>> X = np.linspace(-1, 1, 100).reshape(-1, 1)
         >>> y = np.where(X[:, 0] > 0, "high", "low")
-        >>> model = nnboost.NNBoostClassifier(n_estimators=3, verbosity=-1).fit(X, y)
+        >>> model = nnboost.LGBMClassifier(n_estimators=3, verbosity=-1).fit(X, y)
         >>> model.predict([[-0.9], [0.9]]).tolist()
         ['low', 'high']
     """
 
     _task: Classification | MultiLabel
 
-    def fit(  # type: ignore[override]
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        init_score: Any = None,
-        eval_set: Any = None,
-        eval_names: list[str] | None = None,
-        eval_sample_weight: Any = None,
-        eval_class_weight: Any = None,
-        eval_init_score: Any = None,
-        eval_metric: Metrics = None,
-        feature_name: Any = "auto",
-        categorical_feature: Any = "auto",
-        callbacks: list[Function] | None = None,
-        init_model: Any = None,
-        *,
-        eval_X: Any = None,
-        eval_y: Any = None,
-        text_feature: Any = "auto",
-        holdout_group: Any = None,
-    ) -> Self:
+    @like(LGBMModel.fit, without=("group", "eval_group"))
+    def fit(self, **arguments: Any) -> Self:
         """Train a classifier.
 
         Args:
-            X: The rows: any table that `Dataset` takes.
-            y: A class for each row, under any labels; or several columns of 0, 1 and NaN.
-            sample_weight: A weight for each row.
-            init_score: Raw scores that boosting starts from, which `predict` does not add back.
-            eval_set: Validation sets, as `[(X, y), ...]`. The other `eval_` lists follow its order.
-            eval_names: Their names; by default `valid_0`, `valid_1` and so on.
-            eval_sample_weight: Their rows' weights.
-            eval_class_weight: Their classes' weights, each like `class_weight`.
-            eval_init_score: Their starting scores.
-            eval_metric: Names or functions to measure beside the default metric. A function takes
-                `(y_true, y_pred[, weight[, group]])` and returns `(name, value, maximize)`.
-            feature_name: The columns' names, or `"auto"` for the table's own.
-            categorical_feature: Names or positions, or `"auto"` for text and unordered categories.
-            callbacks: Callbacks as `train` takes them, such as `early_stopping`.
-            init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
-            eval_X: A validation table or a tuple of them, in place of `eval_set`.
-            eval_y: The labels of `eval_X`, in the same form.
-            text_feature: The columns to learn from by their words, as in `Dataset`.
-            holdout_group: A label for each row, such as a customer's id, as in `Dataset`.
-
-        Returns:
-            This estimator, fitted.
+            y: A class for each row, of any type; or several columns of 0, 1 and NaN.
         """
-        return NNBoostModel.fit(**locals())
+        return super().fit(**arguments)
 
-    def predict(
-        self,
-        X: Any,
-        raw_score: bool = False,
-        start_iteration: int = 0,
-        num_iteration: int | None = None,
-        pred_leaf: bool = False,
-        pred_contrib: bool = False,
-        validate_features: bool = False,
-        **kwargs: Any,
-    ) -> Any:
+    @like(LGBMModel.predict)
+    def predict(self, X: Any, **options: Any) -> Any:
         """Predict classes.
-
-        Args:
-            X: The rows to predict.
-            raw_score: Skip the objective's link.
-            start_iteration: Leave out what the model had learned after this many rounds.
-            num_iteration: Rounds to use. None means up to `best_iteration_`, and 0 or less all.
-            pred_leaf: Raises if set, as there are no leaves.
-            pred_contrib: Give each column's contribution to the raw score, and then the bias.
-            validate_features: As in `Booster.predict`. Named columns are always matched by name.
-            **kwargs: `device` and `num_threads`, for this call.
 
         Returns:
             Each row's class, or with several labels a 0 or 1 for each. With `raw_score`,
             `pred_contrib` or a custom objective, what `predict_proba` gives.
         """
-        options = raw_score, start_iteration, num_iteration, pred_leaf, pred_contrib
-        result = self.predict_proba(X, *options, validate_features, **kwargs)
-        if raw_score or pred_contrib or callable(self._objective):
+        result = self.predict_proba(X, **options)
+        if options.get("raw_score") or options.get("pred_contrib") or callable(self._objective):
             return result
         return self._task.decode(result)
 
-    def predict_proba(
-        self,
-        X: Any,
-        raw_score: bool = False,
-        start_iteration: int = 0,
-        num_iteration: int | None = None,
-        pred_leaf: bool = False,
-        pred_contrib: bool = False,
-        validate_features: bool = False,
-        **kwargs: Any,
-    ) -> Any:
+    @like(LGBMModel.predict)
+    def predict_proba(self, X: Any, **options: Any) -> Any:
         """Predict probabilities.
-
-        Args:
-            X: The rows to predict.
-            raw_score: Skip the objective's link.
-            start_iteration: Leave out what the model had learned after this many rounds.
-            num_iteration: Rounds to use. None means up to `best_iteration_`, and 0 or less all.
-            pred_leaf: Raises if set, as there are no leaves.
-            pred_contrib: Give each column's contribution to the raw score, and then the bias.
-            validate_features: As in `Booster.predict`. Named columns are always matched by name.
-            **kwargs: `device` and `num_threads`, for this call.
 
         Returns:
             A column for each of `classes_`. Under a custom objective, whose link is unknown, raw
             scores and a warning.
         """
-        options = raw_score, start_iteration, num_iteration, pred_leaf, pred_contrib
-        result = super().predict(X, *options, validate_features, **kwargs)
-        if raw_score or pred_contrib:
+        result = super().predict(X, **options)
+        if options.get("raw_score") or options.get("pred_contrib"):
             return result
         if callable(self._objective):
             logs.warn(
@@ -260,6 +137,7 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
             return result
         return np.column_stack([1 - result, result]) if result.ndim == 1 else result
 
+    @documented_like(LGBMModel.predict)
     def decision_function(
         self,
         X: Any,
@@ -270,13 +148,6 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         **kwargs: Any,
     ) -> NDArray[np.float64]:
         """Predict raw scores.
-
-        Args:
-            X: The rows to predict.
-            start_iteration: Leave out what the model had learned after this many rounds.
-            num_iteration: Rounds to use. None means up to `best_iteration_`, and 0 or less all.
-            validate_features: As in `Booster.predict`. Named columns are always matched by name.
-            **kwargs: `device` and `num_threads`, for this call.
 
         Returns:
             A score for each row with two classes, and otherwise a column for each of `classes_`.
@@ -306,7 +177,7 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
 
     @property
     def classes_(self) -> NDArray[Any]:
-        """The sorted labels, or with several labels a row their columns' positions."""
+        """The sorted classes, or with several labels a row their columns' positions."""
         self._require_fit("classes")
         return self._task.classes
 
@@ -326,10 +197,10 @@ class NNBoostClassifier(ClassifierMixin, NNBoostModel):
         return tags
 
 
-class NNBoostRanker(NNBoostModel):
+class LGBMRanker(LGBMModel):
     """A scikit-learn estimator that ranks the rows of each query.
 
-    It takes the arguments of `NNBoostModel`, and has its attributes. The default objective is
+    It takes the arguments of `LGBMModel`, and has its attributes. The default objective is
     `"lambdarank"`.
 
     Example:
@@ -337,7 +208,7 @@ class NNBoostRanker(NNBoostModel):
         >>> import nnboost
         >>> X = np.linspace(-1, 1, 100).reshape(-1, 1)
         >>> relevance = (X[:, 0] > 0).astype(int)
-        >>> model = nnboost.NNBoostRanker(n_estimators=3, verbosity=-1)
+        >>> model = nnboost.LGBMRanker(n_estimators=3, verbosity=-1)
         >>> scores = model.fit(X, relevance, group=[100]).predict([[-0.9], [0.9]])
         >>> int(scores.argmax())
         1
@@ -345,6 +216,7 @@ class NNBoostRanker(NNBoostModel):
 
     _default_task = LearningTask("lambdarank", "ndcg")
 
+    @documented_like(LGBMModel.fit)
     def fit(  # type: ignore[override]
         self,
         X: Any,
@@ -372,30 +244,8 @@ class NNBoostRanker(NNBoostModel):
         """Train a ranker. It needs `group`, and with validation sets `eval_group`.
 
         Args:
-            X: The rows: any table that `Dataset` takes.
             y: Each row's relevance: a whole number from 0, where more is better.
-            sample_weight: A weight for each row.
-            init_score: Raw scores that boosting starts from, which `predict` does not add back.
-            group: The number of rows in each query, in row order.
-            eval_set: Validation sets, as `[(X, y), ...]`. The other `eval_` lists follow its order.
-            eval_names: Their names; by default `valid_0`, `valid_1` and so on.
-            eval_sample_weight: Their rows' weights.
-            eval_init_score: Their starting scores.
-            eval_group: Their queries' sizes.
-            eval_metric: Names or functions to measure beside the default metric. A function takes
-                `(y_true, y_pred[, weight[, group]])` and returns `(name, value, maximize)`.
             eval_at: The positions at which ranking metrics are cut.
-            feature_name: The columns' names, or `"auto"` for the table's own.
-            categorical_feature: Names or positions, or `"auto"` for text and unordered categories.
-            callbacks: Callbacks as `train` takes them, such as `early_stopping`.
-            init_model: A model to go on from: a fitted estimator, or whatever `train` takes.
-            eval_X: A validation table or a tuple of them, in place of `eval_set`.
-            eval_y: The labels of `eval_X`, in the same form.
-            text_feature: The columns to learn from by their words, as in `Dataset`.
-            holdout_group: A label for each row, such as a customer's id, as in `Dataset`.
-
-        Returns:
-            This estimator, fitted.
         """
         if group is None:
             raise NNBoostError("Should set group for ranking task: the size of each query")
@@ -405,7 +255,7 @@ class NNBoostRanker(NNBoostModel):
             )
         arguments = dict(locals())
         self._eval_at = arguments.pop("eval_at")
-        return NNBoostModel.fit(**arguments)
+        return LGBMModel.fit(**arguments)
 
     def _train_params(self, *args: Any) -> dict[str, Any]:
         params = super()._train_params(*args)
@@ -414,3 +264,8 @@ class NNBoostRanker(NNBoostModel):
                 logs.warn(f"Found '{name}' in params. Will use it instead of 'eval_at' argument")
                 return params
         return params if self._eval_at is _DEFAULT_CUTS else params | {"eval_at": self._eval_at}
+
+
+NNBoostRegressor = LGBMRegressor
+NNBoostClassifier = LGBMClassifier
+NNBoostRanker = LGBMRanker

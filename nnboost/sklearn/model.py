@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 Metrics = str | Function | list[str | Function] | None
 
 
-class NNBoostModel(BaseEstimator):
+class LGBMModel(BaseEstimator):
     """Boosted networks as a scikit-learn estimator, for any objective.
 
     The arguments are those of `lightgbm.LGBMModel`. Unlike its subclasses, it needs an `objective`.
@@ -36,7 +36,7 @@ class NNBoostModel(BaseEstimator):
         >>> import numpy as np
         >>> import nnboost
         >>> X = np.linspace(-1, 1, 100).reshape(-1, 1)
-        >>> model = nnboost.NNBoostModel(objective="poisson", n_estimators=2, verbosity=-1)
+        >>> model = nnboost.LGBMModel(objective="poisson", n_estimators=2, verbosity=-1)
         >>> model.fit(X, np.exp(X[:, 0])).predict(X).shape
         (100,)
     """
@@ -120,7 +120,7 @@ class NNBoostModel(BaseEstimator):
         """A subclass that passes `**kwargs` on has its parents' parameters too."""
         names = set()
         for base in cls.__mro__:
-            if issubclass(base, NNBoostModel):
+            if issubclass(base, LGBMModel):
                 _, *parameters = signature(base.__init__).parameters.values()
                 named = [p.name for p in parameters if p.kind != Parameter.VAR_KEYWORD]
                 names.update(named)
@@ -201,7 +201,7 @@ class NNBoostModel(BaseEstimator):
             eval_X: A validation table or a tuple of them, in place of `eval_set`.
             eval_y: The labels of `eval_X`, in the same form.
             text_feature: The columns to learn from by their words, as in `Dataset`.
-            holdout_group: A label for each row, such as a customer's id, as in `Dataset`.
+            holdout_group: An id for each row, such as its customer's, as in `Dataset`.
 
         Returns:
             This estimator, fitted.
@@ -280,7 +280,7 @@ class NNBoostModel(BaseEstimator):
             start_iteration: Leave out what the model had learned after this many rounds.
             num_iteration: Rounds to use. None means up to `best_iteration_`, and 0 or less all.
             pred_leaf: Raises if set, as there are no leaves.
-            pred_contrib: Give each column's contribution to the raw score, and then the bias.
+            pred_contrib: Give each column's contribution to the raw score, then the expected value.
             validate_features: As in `Booster.predict`. Named columns are always matched by name.
             **kwargs: `device` and `num_threads`, for this call.
 
@@ -499,7 +499,8 @@ class NNBoostModel(BaseEstimator):
         return self.booster_.feature_importance(self.importance_type)
 
 
-_DEFAULTS = dict(NNBoostModel.__init__.__kwdefaults__ or {})
+NNBoostModel = LGBMModel
+_DEFAULTS = dict(LGBMModel.__init__.__kwdefaults__ or {})
 
 
 def _with_thread_count(params: dict[str, Any]) -> dict[str, Any]:
