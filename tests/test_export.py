@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import nnboost
 from nnboost import NNBoostError
 from nnboost._encoding.blocks.level_effects import LevelEffects
+from nnboost._utils.arrays import Doubles, Indices, namespace
+from nnboost._utils.records import Record
 
 SMALL = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
 KINDS = ["ash", "elm", "ötz"]
@@ -126,7 +129,7 @@ def test_changing_the_module_leaves_the_booster_alone(booster):
 
 
 def test_the_onnx_file_predicts_for_any_number_of_rows(booster, tmp_path):
-    session = serve(booster, tmp_path / "model.onnx")
+    session = serve(booster, tmp_path / "model.onnx", inputs="matrix")
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
     matrix = as_matrix(TEST).astype(np.float32)
     matrix[np.isnan(matrix[:, 1]), 1] = np.resize([np.nan, -1, 3, 1e20], TEST.kind.isna().sum())
@@ -137,21 +140,102 @@ def test_the_onnx_file_predicts_for_any_number_of_rows(booster, tmp_path):
     assert metadata == {"feature_names": list(TEST), "vocabularies": {"kind": KINDS}, "dates": []}
 
 
-def test_float64_input_keeps_dates_and_the_last_digits_of_huge_numbers(tmp_path):
-    seconds = 1.7e9 + 3600 * np.arange(300.0) ** 1.5 // 1
-    frame = pd.DataFrame({"huge": 1e9 + SIGNAL, "when": pd.to_datetime(seconds, unit="s")})
-    booster = nnboost.train(SMALL, nnboost.Dataset(frame, SIGNAL), 2)
-    session = serve(booster, tmp_path / "model.onnx", dtype="float64")
-    (found,) = session.run(None, {"features": np.column_stack([frame.huge, seconds])})
-    assert_close(found, booster.predict(frame))
-    assert session.get_modelmeta().custom_metadata_map["dates"] == '["when"]'
+FINE = np.arange(300.0) * 7 % 300
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pd.to_datetime(1.7e9 + FINE, unit="s"),
+        1e9 + FINE,
+        47 + FINE * 1e-6,
+        np.where(FINE < 150, FINE, 1.7e9 + FINE),
+        [np.array([1e9 + each]) for each in FINE],
+    ],
+    ids=["dates", "ids", "fractions", "clusters", "vectors"],
+)
+def test_what_float32_would_round_is_read_in_float64_or_refused(cells, tmp_path):
+    frame, path = pd.DataFrame({"a": SIGNAL, "fine": cells}), tmp_path / "model.onnx"
+    booster = nnboost.train(SMALL, nnboost.Dataset(frame, np.sin(FINE / 30)), 1)
+    matrix, expected = booster.to_matrix(frame), booster.predict(frame)
+    assert_close(*serve(booster, path).run(None, {"features": matrix}), expected)
+    assert_close(booster.to_torch()(torch.tensor(matrix)).detach().numpy(), expected)
+    for narrowed in (
+        lambda: booster.to_onnx(path, dtype="float32"),
+        lambda: booster.to_torch()(torch.tensor(matrix).float()),
+        lambda: booster.to_torch().float()(torch.tensor(matrix)),
+    ):
+        with pytest.raises(NNBoostError, match="'fine' needs float64"):
+            narrowed()
+
+
+def test_ordinary_numbers_keep_one_float32_input(tmp_path):
+    rng = np.random.default_rng(0)
+    columns = [2014 + FINE % 2, rng.normal(-122, 2, 300), rng.lognormal(18, 1, 300), SIGNAL]
+    matrix = np.column_stack([*columns, np.full(300, 0.1), np.full(300, np.nan)])
+    booster = nnboost.train(SMALL, nnboost.Dataset(matrix, columns[1] / 2 + SIGNAL), 2)
+    (found,) = serve(booster, tmp_path / "model.onnx").run(None, {"features": np.float32(matrix)})
+    np.testing.assert_allclose(found, booster.predict(matrix), atol=1e-4)
+
+
+def test_long_ids_that_are_looked_up_need_float64():
+    frame, label = make_sales(3000, 0, 36)
+    frame["item"] = frame.item * 5_000_001
+    booster = nnboost.train(SMALL | {"epochs_per_round": 1}, nnboost.Dataset(frame, label), 1)
+    with pytest.raises(NNBoostError, match="'item' needs float64"):
+        booster.to_torch()(torch.tensor(booster.to_matrix(frame)).float())
+
+
+def test_a_module_does_not_mistake_numbered_categories_for_codes():
+    matrix = np.column_stack([SIGNAL, FINE % 3, 1 + FINE % 4])
+    train_set = nnboost.Dataset(matrix, SIGNAL + matrix[:, 2], categorical_feature=[1, 2])
+    booster = nnboost.train(SMALL, train_set, 1)
+    with pytest.raises(NNBoostError, match="'Column_2' has numbers for categories"):
+        booster.to_torch()
+    found = booster.to_torch(codes=True)(torch.tensor(booster.to_matrix(matrix)))
+    assert_close(found.detach().numpy(), booster.predict(matrix))
+
+
+CATEGORIES = {
+    "words": ["Bern", "bern", "New York", "Zürich", "Straße", "ΟΔΟΣ", "서울", " Chur", "1.10", "7"],
+    "numbers": [0, 10, -3, 0.1, 2.5, 10**18 + 1, 10**18 + 2],
+    "truths": [False, True],
+}
+OTHERS = ["", " ", "Ber", "Bernn", "nreB", "New  York", "NewYork", "Zurich", "STRASSE", "😀", "1.1"]
+OTHERS += ["10.0", "+10", "010", "1e1", "-0", ".1", "0.10000000149011612", "0.0999755859375", "7.0"]
+OTHERS += ["1", "true", "1e999", "nan", "None", "10x", str(10**18), f"00{10**18 + 1}", "Bern" * 600]
+
+
+@pytest.mark.filterwarnings("ignore:.*unseen")
+@pytest.mark.parametrize("kind", CATEGORIES)
+def test_a_graph_finds_every_spelling_of_a_category_that_predict_does(kind, tmp_path):
+    categories, rng = CATEGORIES[kind], np.random.default_rng(0)
+    which = FINE.astype(int) % len(categories)
+    frame = pd.DataFrame({"c": pd.Categorical.from_codes(which, pd.Index(categories, object))})
+    booster = nnboost.train(SMALL, nnboost.Dataset(frame, which + 1), 2)
+    session = serve(booster, tmp_path / "model.onnx")
+
+    def respelled(text):
+        cased = "".join(rng.choice([each, each.upper(), each.lower()]) for each in text)
+        left, right = rng.choice(["", " ", "\t", "  \n"] + ["\xa0"] * (kind == "words"), 2)
+        left, right = (left, right) if kind == "words" else ("", "")
+        return left + unicodedata.normalize(rng.choice(["NFC", "NFD"]), cased) + right
+
+    cells = [*map(str, categories), *OTHERS]
+    cells = np.array([*cells, *map(respelled, cells * 8)], object)
+    expected = booster.predict(pd.DataFrame({"c": cells}))
+    assert len(set(expected[: len(categories)])) == len(categories)
+    (found,) = session.run(None, {"c": cells})
+    assert not cells[abs(found - expected) > 1e-5].tolist()
+    for few in (cells[:0], np.array([""], object)):
+        assert session.run(None, {"c": few})[0].shape == few.shape
 
 
 @pytest.mark.filterwarnings("ignore:.*free_raw_data")
 def test_a_model_from_lightgbms_bins_exports_them(tmp_path):
     freed = pytest.importorskip("lightgbm").Dataset(TRAIN, SIGNAL, params={"verbosity": -1})
     booster = nnboost.train(SMALL, freed.construct(), 2)
-    (found,) = serve(booster, tmp_path / "model.onnx").run(
+    (found,) = serve(booster, tmp_path / "model.onnx", dtype="float32").run(
         None, {"features": as_matrix(TEST).astype(np.float32)}
     )
     assert_close(found, booster.predict(TEST))
@@ -206,7 +290,7 @@ def make_orders(n_rows, seed, n_towns=12):
 
 def test_columns_go_in_as_they_are_with_unseen_and_missing_values(tmp_path):
     booster = nnboost.train(SMALL, nnboost.Dataset(*make_orders(600, 0)), 3)
-    session = serve(booster, tmp_path / "model.onnx", inputs="columns")
+    session = serve(booster, tmp_path / "model.onnx")
     rows, _ = make_orders(300, 1, n_towns=15)
     kinds = ["double", "double", "string", "string", "string", "string", "double"]
     declared = [(each.name, each.type, each.shape) for each in session.get_inputs()]
@@ -237,7 +321,7 @@ def test_pairs_of_levels_export_with_unseen_and_missing_ones(tmp_path):
     expected = booster.predict(rows)
     session = serve(booster, tmp_path / "model.onnx", inputs="columns")
     assert_close(run_on_columns(session, rows), expected)
-    matrix = torch.tensor(predictor.schema.to_matrix(predictor.schema.read(rows)))
+    matrix = torch.tensor(booster.to_matrix(rows))
     assert_close(booster.to_torch()(matrix).detach().numpy(), expected)
 
 
@@ -248,17 +332,23 @@ def make_reviews(n_rows, seed):
     return frame, frame.a + (words == "good").sum(1)
 
 
-def test_a_text_column_takes_the_code_of_a_stored_cell_and_no_strings(tmp_path):
-    frame, label = make_reviews(300, 0)
-    booster = nnboost.train(SMALL, nnboost.Dataset(frame, label), 2)
-    session = serve(booster, tmp_path / "model.onnx", dtype="float64")
-    stored = json.loads(session.get_modelmeta().custom_metadata_map["vocabularies"])["review"]
-    rows = frame[:40].assign(review=frame.review[:35])
-    matrix = np.column_stack([rows.a, pd.Index(stored).get_indexer(rows.review)])
-    assert_close(*session.run(None, {"features": matrix}), booster.predict(rows))
-    assert_close(booster.to_torch()(torch.tensor(matrix)).detach().numpy(), booster.predict(rows))
+def test_a_model_that_reads_text_is_refused(tmp_path):
+    pytest.importorskip("onnx")
+    booster = nnboost.train(SMALL, nnboost.Dataset(*make_reviews(300, 0)), 1)
+    for inputs in (None, "matrix", "columns"):
+        with pytest.raises(NNBoostError, match="'review' is read as text"):
+            booster.to_onnx(tmp_path / "model.onnx", inputs=inputs)
     with pytest.raises(NNBoostError, match="'review' is read as text"):
-        booster.to_onnx(tmp_path / "model.onnx", inputs="columns")
+        booster.to_torch()
+
+
+def test_a_text_without_signal_is_no_obstacle(tmp_path):
+    (frame, _), (rows, _) = make_reviews(300, 0), make_reviews(40, 1)
+    booster = nnboost.train(SMALL, nnboost.Dataset(frame, frame.a), 1)
+    expected = booster.predict(rows)
+    assert_close(run_on_columns(serve(booster, tmp_path / "model.onnx"), rows), expected)
+    found = booster.to_torch()(torch.tensor(booster.to_matrix(rows)))
+    assert_close(found.detach().numpy(), expected)
 
 
 def test_vectors_follow_the_last_column_or_are_inputs_of_their_own(tmp_path):
@@ -273,6 +363,7 @@ def test_vectors_follow_the_last_column_or_are_inputs_of_their_own(tmp_path):
     matrix = np.column_stack([np.zeros(300), frame.a, np.zeros(300), numbers[:, 1:]])
     for booster in (models[0], nnboost.blend(models, nnboost.Dataset(frame, halfway))):
         expected = booster.predict(frame)
+        np.testing.assert_array_equal(booster.to_matrix(frame)[:, 3:], matrix[:, 3:])
         assert_close(booster.to_torch()(torch.tensor(matrix)).detach().numpy(), expected)
         session = serve(booster, tmp_path / "model.onnx", inputs="columns")
         assert_close(run_on_columns(session, frame), expected)
@@ -291,8 +382,7 @@ def test_a_sum_of_models_that_read_their_columns_differently_exports(tmp_path):
     assert min(blend.blend_weights) > 0.4
     session = serve(blend, tmp_path / "model.onnx", inputs="columns")
     assert_close(run_on_columns(session, rows), blend.predict(rows))
-    schema = blend._predictor.schema
-    found = blend.to_torch()(torch.tensor(schema.to_matrix(schema.read(rows))))
+    found = blend.to_torch(codes=True)(torch.tensor(blend.to_matrix(rows)))
     assert_close(found.detach().numpy(), blend.predict(rows))
 
 
@@ -314,6 +404,41 @@ def test_every_link_exports(booster, changes, tmp_path):
     linked = booster._of(replace(booster._predictor, params=params), booster._hardware)
     session = serve(linked, tmp_path / "model.onnx", inputs="columns")
     assert_close(run_on_columns(session, TEST), linked.predict(TEST))
+
+
+class HashedTable(Record):
+    """Integer arithmetic in which one wrong bit gives another score."""
+
+    weights: Indices
+    keys: Indices
+    values: Doubles
+
+    def hashes(self, matrix):
+        xp = namespace(matrix)
+        cells = xp.astype(xp.floor(matrix), xp.int64)
+        return xp.sum(cells * self.weights + 1, axis=1) % (2**61 - 1)
+
+    def __call__(self, matrix):
+        xp, hashes = namespace(matrix), self.hashes(matrix)
+        places = xp.searchsorted(self.keys, hashes) % len(self.keys)
+        is_found = xp.take(self.keys, places) == hashes
+        return xp.where(is_found, xp.take(self.values, places), -1.0)[:, None]
+
+
+@pytest.mark.parametrize("n_columns", [1, 3, 16])
+def test_any_record_exports_with_exact_integers(n_columns, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    matrix = rng.uniform(0, 2**20, (300, n_columns))
+    table = HashedTable(rng.integers(2**42 // n_columns, size=n_columns), None, rng.random(400))
+    known = table.hashes(matrix[:200])
+    table = replace(table, keys=np.sort(np.r_[known, known - 1]))
+    expected = table(matrix)[:, 0]
+    assert (expected >= 0).sum() == 200
+    monkeypatch.setattr("nnboost._export.function.scoring_step", lambda _: table)
+    booster = nnboost.train(SMALL, nnboost.Dataset(matrix, SIGNAL), 1)
+    session = serve(booster, tmp_path / "model.onnx", dtype="float64")
+    np.testing.assert_array_equal(*session.run(None, {"features": matrix}), expected)
+    np.testing.assert_array_equal(booster.to_torch()(torch.tensor(matrix)), expected)
 
 
 def test_a_model_with_no_rounds_exports(tmp_path):

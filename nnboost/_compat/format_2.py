@@ -3,9 +3,10 @@
 from typing import Any
 
 from nnboost._compat import columns, ensembles
-from nnboost._compat.plain import Arrays, Header, ensembles_of, from_json, to_json
+from nnboost._compat.plain import Arrays, Header, ensembles_of, from_json, renamed, to_json
 
-_RECORDS = columns.RECORDS | ensembles.RECORDS
+_EXPORT_RECORDS = {"SchemaRules": renamed(n_levels="n_categories")}
+_RECORDS = columns.RECORDS | ensembles.RECORDS | _EXPORT_RECORDS
 
 
 def upgrade(header: Header, arrays: Arrays) -> None:

@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnboost._data.conventions import Bins
 from nnboost._data.schema import Schema
 from nnboost._data.translation import match_columns
+from nnboost._encoding.block import FeatureBlock, TrainingTable
+from nnboost._encoding.blocks.text import Text
+from nnboost._encoding.cells import Cells
+from nnboost._export.bisection import bisect
+from nnboost._export.precision import float64_columns
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.link import Link
 from nnboost._model.predictor import Predictor
@@ -25,21 +31,21 @@ class SchemaRules(Record):
     """What a schema makes missing or zero in the numeric columns and ordered categories."""
 
     is_numeric: Array
-    #: Zero for a column that has no vocabulary.
-    n_levels: Doubles
+    #: Zero for a column that has none. An ordered column without categories is a constant.
+    n_categories: Doubles
     missing: float | None
     missing_is_zero: bool
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
         positions, conventions = range(matrix_width(schema)), schema.conventions
-        n_levels = np.array([len(schema.vocabularies.get(i, ())) for i in positions], float)
+        n_categories = np.array([len(schema.vocabularies.get(i, ())) for i in positions], float)
         is_numeric = np.isin(positions, schema.numeric)
-        return cls(is_numeric, n_levels, conventions.missing, conventions.missing_is_zero)
+        return cls(is_numeric, n_categories, conventions.missing, conventions.missing_is_zero)
 
     def __call__(self, matrix: Array) -> Array:
         xp = namespace(matrix)
-        is_missing = (self.n_levels > 0) & ((matrix < 0) | (matrix >= self.n_levels))
+        is_missing = (self.n_categories > 0) & ((matrix < 0) | (matrix >= self.n_categories))
         if self.missing is not None:
             is_missing = is_missing | (floats(matrix) == self.missing)
         numbers = xp.where(is_missing, np.nan, matrix)
@@ -76,10 +82,8 @@ class BinLookup(Record):
         return cls(columns, edges, values, ends - sizes, ends - 1, missing, order, depth, is_exact)
 
     def __call__(self, matrix: Array) -> Array:
-        xp, numbers, index = namespace(matrix), take_columns(matrix, self.columns), self.first
-        for step in (2**power for power in reversed(range(self.depth))):  # ONNX cannot search
-            is_past = numbers > self.edges[xp.minimum(index + (step - 1), self.last)]
-            index = xp.where(is_past, index + step, index)
+        xp, numbers = namespace(matrix), take_columns(matrix, self.columns)
+        index = bisect(self.edges, numbers, self.first, self.last, self.depth)
         is_missing = numbers != self.edges[index] if self.is_exact else xp.isnan(numbers)
         binned = xp.where(is_missing, self.missing, self.values[index])
         return take_columns(xp.concat([matrix, binned], axis=1), self.order)
@@ -101,8 +105,25 @@ class ConstantScores(Record):
         return self.start
 
 
+class ZeroFeatures(FeatureBlock):
+    """Stands for a text in which training found no signal. `columns` has an entry a feature."""
+
+    @classmethod
+    def fit(cls, data: TrainingTable) -> list[Self]:
+        return []
+
+    def transform(self, cells: Cells) -> Array:
+        numbers = cells.numbers(self.columns)
+        xp = namespace(numbers)
+        return xp.zeros(numbers.shape, dtype=xp.float32, device=numbers.device)
+
+
 class ExportedFunction(Record):
-    """Maps a matrix of all the columns, with categories as codes, to what `predict` returns."""
+    """Maps a matrix of shape (rows, n_columns), with categories as codes, to `predict`'s result.
+
+    That is link(Σₖ shares[k] · terms[k](reader(matrix))), of shape (rows,) or (rows, n_outputs).
+    Each step is any Record that can be called on an array of the array API.
+    """
 
     #: Callable records that run one after another: first those that all terms share.
     reader: tuple[SchemaRules, *tuple[Record, ...]]
@@ -111,6 +132,8 @@ class ExportedFunction(Record):
     link: Link | None
     n_columns: int
     n_outputs: int
+    #: The names of the columns for which a narrower type is refused.
+    needs_float64: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, predictor: Predictor, raw_score: bool) -> Self:
@@ -118,7 +141,8 @@ class ExportedFunction(Record):
         terms = tuple(_steps_of(term, schema) for term in model.terms)
         shares = tuple(float(term.weight) for term in model.terms)
         link = None if raw_score else predictor.without_data().link
-        return cls(_reader_of(schema), terms, shares, link, matrix_width(schema), model.n_outputs)
+        sizes = matrix_width(schema), model.n_outputs
+        return cls(_reader_of(schema), terms, shares, link, *sizes, float64_columns(predictor))
 
     def __call__(self, features: Array) -> Array:
         if features.ndim != 2 or features.shape[1] != self.n_columns:
@@ -126,7 +150,12 @@ class ExportedFunction(Record):
                 f"Expected a matrix of {self.n_columns} columns, got shape {tuple(features.shape)}"
             )
         xp, shape = namespace(features), (features.shape[0], self.n_outputs)
-        dtype = self.reader[0].n_levels.dtype  # float64, unless a module has been narrowed
+        dtype = self.reader[0].n_categories.dtype  # float64, unless a module has been narrowed
+        if self.needs_float64 and min(dtype.itemsize, features.dtype.itemsize) < 8:
+            raise NNBoostError(
+                f"Column {self.needs_float64[0]!r} needs float64: the model tells apart values "
+                "that float32 would round. Use that type for the input, and for a torch module"
+            )
         matrix = _through(self.reader, xp.astype(features, dtype))
         scores = xp.zeros(shape, dtype=dtype, device=features.device)
         for share, steps in zip(self.shares, self.terms, strict=True):
@@ -136,6 +165,13 @@ class ExportedFunction(Record):
 
 def matrix_width(schema: Schema) -> int:
     return len(schema.names) + sum(schema.vectors.values())
+
+
+def input_matrix(schema: Schema, data: Any) -> NDArray[np.float64]:
+    """The matrix that an export takes, from anything that `predict` does."""
+    columns = schema.read(data)
+    vectors = (columns.vectors(slice(None), i) for i in sorted(schema.vectors))
+    return np.hstack([schema.to_matrix(columns), *vectors])
 
 
 def _vector_entries(schema: Schema) -> dict[int, range]:
@@ -165,9 +201,21 @@ def _steps_of(term: Term, shared: Schema) -> tuple[Record, ...]:
         )
     translation = _translation(shared, term.translation.target) if term.translation else ()
     if model.encoder:
-        blocks = tuple(block.exported(term.schema(shared)) for block in model.encoder.blocks)
+        blocks = tuple(_exported(block, term.schema(shared)) for block in model.encoder.blocks)
         model = replace(model, encoder=replace(model.encoder, blocks=blocks))
     return *translation, scoring_step(model)
+
+
+def _exported(block: FeatureBlock, schema: Schema) -> FeatureBlock:
+    if not isinstance(block, Text):
+        return block.exported(schema)
+    if block.coefficients.any() or block.components.any():
+        raise NNBoostError(
+            f"Column {schema.names[block.columns[0]]!r} is read as text, which torch and ONNX "
+            "cannot split into words. Serve the model file, or train with text_feature=False to "
+            "read the column as a category"
+        )
+    return ZeroFeatures(block.origins())
 
 
 def scoring_step(model: Ensemble) -> Record:
@@ -186,10 +234,10 @@ def _translation(shared: Schema, own: Schema) -> tuple[Record, ...]:
 
 def _recoding(shared: Schema, position: int, own: Schema, column: int) -> Bins:
     """Bins that give `own`'s code for each of `shared`'s codes or numbers."""
-    if (labels := shared.vocabularies.get(position)) is not None:
-        keys = np.arange(len(labels), dtype=float)
+    if (categories := shared.vocabularies.get(position)) is not None:
+        keys = np.arange(len(categories), dtype=float)
     else:
         keys = np.unique([k for k in own.vocabularies[column] if not isinstance(k, str)]) * 1.0
-        labels = keys.tolist()
-    codes = own.lookups[column].codes(labels, np.arange(len(labels)))
+        categories = keys.tolist()
+    codes = own.lookups[column].codes(categories, np.arange(len(categories)))
     return Bins(keys, np.append(np.where(codes < 0, np.nan, codes), np.nan), None)

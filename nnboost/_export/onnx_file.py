@@ -1,51 +1,58 @@
 """A model as an ONNX file."""
 
 import json
-import unicodedata
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from onnx import ValueInfoProto, helper, numpy_helper
 
-from nnboost._data.labels import Vocabulary
 from nnboost._data.schema import Schema
 from nnboost._export import tracing as xp
 from nnboost._export.function import ExportedFunction, matrix_width
-from nnboost._export.tracing import TAPE, Tape, Traced, node
+from nnboost._export.strings import category_codes
+from nnboost._export.tracing import GRAPH, Graph, Traced, node
 from nnboost._model.predictor import Predictor
 from nnboost.errors import NNBoostError
 
-_OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8
+#: Only strings need more than the first, which older runtimes and other ones can therefore run.
+_OPSETS = {"": 18}
+_STRING_OPSETS = {"": 20, "ai.onnx.ml": 3, "com.microsoft": 1}
 #: A file is one protocol buffer.
 _MOST_BYTES = 2**31 - 1
 #: The graph works through a batch in parts of up to this many rows, which bounds its memory.
 _PART_ROWS = 256
-#: Up to this many levels are also listed in other letter cases.
-_FEW_LEVELS = 1000
 
 
-def onnx_bytes(predictor: Predictor, raw_score: bool, inputs: str, dtype: str) -> bytes:
-    """The file for any number of rows, given as a `matrix` of the type `dtype` or as `columns`."""
-    if inputs not in ("matrix", "columns"):
+def onnx_bytes(
+    predictor: Predictor, raw_score: bool, inputs: str | None, dtype: str | None
+) -> bytes:
+    """The file for any number of rows. An option that is None is chosen to suit the model."""
+    if inputs not in ("matrix", "columns", None):
         raise NNBoostError(f"inputs must be 'matrix' or 'columns', not {inputs!r}")
-    if dtype not in ("float32", "float64"):
+    if dtype not in ("float32", "float64", None):
         raise NNBoostError(f"dtype must be 'float32' or 'float64', not {dtype!r}")
     schema, function = predictor.schema, ExportedFunction.of(predictor, raw_score)
+    has_categories = bool(schema.vocabularies.keys() - schema.vectors.keys())
+    inputs = inputs or ("columns" if has_categories and not dtype else "matrix")
     if inputs == "matrix":
+        dtype = dtype or ("float64" if function.needs_float64 else "float32")
         sources = [Traced(np.empty((0, matrix_width(schema)), dtype), "features")]
     else:
         sources = [_column(schema, i) for i in range(len(schema.names))]
-    tape = Tape(_unlike("_", [source.name[: source.name.rfind("_") + 1] for source in sources]))
-    token = TAPE.set(tape)
+
+    def predict(rows: list[Traced]) -> Traced:
+        return function.map(Traced)(rows[0] if inputs == "matrix" else _as_matrix(rows, schema))
+
+    graph = Graph(_unlike("_", [source.name[: source.name.rfind("_") + 1] for source in sources]))
+    token = GRAPH.set(graph)
     try:
-        matrix = sources[0] if inputs == "matrix" else _as_matrix(sources, schema)
-        result = _in_parts(function.map(Traced), matrix, tape)
+        result = _in_parts(predict, sources, graph)
     finally:
-        TAPE.reset(token)
+        GRAPH.reset(token)
     output = Traced(result.example, _unlike("prediction", [source.name for source in sources]))
-    tape.nodes.append(helper.make_node("Identity", [result.name], [output.name]))
-    return _serialised(tape, sources, output, schema)
+    graph.nodes.append(helper.make_node("Identity", [result.name], [output.name]))
+    return _serialised(graph, sources, output, schema)
 
 
 def _unlike(name: str, taken: list[str]) -> str:
@@ -55,11 +62,6 @@ def _unlike(name: str, taken: list[str]) -> str:
 def _column(schema: Schema, position: int) -> Traced:
     if not (name := schema.names[position]):
         raise NNBoostError(f"Column {position} has no name, which an input in ONNX needs")
-    if position in schema.text:
-        raise NNBoostError(
-            f"Column {name!r} is read as text, and a graph cannot split that into words. Export "
-            "with inputs='matrix', or train with text_feature=False to read it as a category"
-        )
     if position in schema.vectors:
         return Traced(np.empty((0, schema.vectors[position])), name)
     return Traced(np.empty(0, object if position in schema.vocabularies else float), name)
@@ -67,31 +69,17 @@ def _column(schema: Schema, position: int) -> Traced:
 
 def _as_matrix(columns: list[Traced], schema: Schema) -> Traced:
     coded = (
-        _codes(c, schema.lookups[i]) if c.dtype == object else c for i, c in enumerate(columns)
+        category_codes(c, schema.lookups[i]) if c.dtype == object else c
+        for i, c in enumerate(columns)
     )
     cells = [column[:, None] if column.ndim == 1 else column[:, :1] for column in coded]
-    return xp.concat([*cells, *(columns[i] for i in sorted(schema.vectors))], axis=1)
+    parts = [*cells, *(columns[i] for i in sorted(schema.vectors))]
+    return xp.concat([xp.astype(part, np.float64) for part in parts], axis=1)
 
 
-def _codes(strings: Traced, vocabulary: Vocabulary) -> Traced:
-    """Each string's code, or −1. A graph cannot parse, so it lists the usual spellings."""
-    spellings: dict[Any, None] = {"": None}  # ONNX Runtime needs at least one
-    for label in vocabulary.labels:
-        if isinstance(label, str):
-            usual = [label, *(unicodedata.normalize(form, label) for form in ("NFC", "NFD"))]
-            if len(vocabulary.labels) <= _FEW_LEVELS:
-                usual += [label.lower(), label.upper(), label.title()]
-        else:
-            usual = [str(label), str(label).lower(), str(float(label))]
-        spellings.update(dict.fromkeys(usual))
-    keys = list(spellings)
-    codes = vocabulary.codes(keys, np.arange(len(keys))).tolist()
-    table = {"keys_strings": keys, "values_int64s": codes, "default_int64": -1}
-    found = node("LabelEncoder", [strings], np.empty(0, np.int64), domain="ai.onnx.ml", **table)
-    return xp.astype(found, np.float64)
-
-
-def _in_parts(function: Callable[[Traced], Traced], matrix: Traced, tape: Tape) -> Traced:
+def _in_parts(
+    function: Callable[[list[Traced]], Traced], sources: list[Traced], graph: Graph
+) -> Traced:
     """Run the function in a loop. Its parts must be of one size, so a spare row fills them up.
 
     That row also keeps a part from being empty, which would crash older ONNX Runtimes.
@@ -100,20 +88,21 @@ def _in_parts(function: Callable[[Traced], Traced], matrix: Traced, tape: Tape) 
     def integer(op: str, *inputs: Any, **attributes: Any) -> Traced:
         return node(op, inputs, np.zeros((), np.int64), **attributes)
 
-    n_rows = integer("Shape", matrix, end=1)
+    n_rows = integer("Shape", sources[0], end=1)
     count = integer("Squeeze", n_rows)
     n_parts = integer("Div", count + (_PART_ROWS - 1), _PART_ROWS).clip(min=1)
     size = integer("Div", count + n_parts - 1, n_parts).clip(min=1)
-    offsets, tape.n_rows = integer("Range", 0, size, 1), size[None]
-    matrix = xp.concat([matrix, Traced(np.zeros((1, matrix.shape[1]), matrix.dtype))])
+    offsets, graph.n_rows = integer("Range", 0, size, 1), size[None]
+    spares = (np.full((1, *s.shape[1:]), "" if s.dtype == object else 0, s.dtype) for s in sources)
+    padded = [xp.concat([each, Traced(row)]) for each, row in zip(sources, spares, strict=True)]
 
-    outer, tape.nodes = tape.nodes, []
-    index, goes_on = Traced(0, tape.new_name()), Traced(True, tape.new_name())
+    outer, graph.nodes = graph.nodes, []
+    index, goes_on = Traced(0, graph.new_name()), Traced(True, graph.new_name())
     rows = xp.minimum(index * size + offsets, count)
-    part = function(node("Gather", [matrix, rows], matrix.example[:0]))
+    part = function([node("Gather", [each, rows], each.example[:0]) for each in padded])
     ends = [node("Identity", [goes_on], True), part]
-    body = helper.make_graph(tape.nodes, "part", _typed([index, goes_on]), _typed(ends, None))
-    tape.nodes = outer
+    body = helper.make_graph(graph.nodes, "part", _typed([index, goes_on]), _typed(ends, None))
+    graph.nodes = outer
 
     parts = node("Loop", [n_parts, True], part.example[None], body=body)
     return node("Slice", [parts.reshape(part.shape), [0], n_rows, [0]], part.example)
@@ -128,32 +117,31 @@ def _typed(values: list[Traced], rows: str | None = "rows") -> list[ValueInfoPro
     ]
 
 
-def _serialised(tape: Tape, sources: list[Traced], output: Traced, schema: Schema) -> bytes:
+def _serialised(graph: Graph, sources: list[Traced], output: Traced, schema: Schema) -> bytes:
+    versions = _STRING_OPSETS if any(each.dtype == object for each in sources) else _OPSETS
+    opsets = [helper.make_opsetid(*each) for each in versions.items()]
     model = helper.make_model(
-        helper.make_graph(tape.nodes, "nnboost", _typed(sources), _typed([output])),
+        helper.make_graph(graph.nodes, "nnboost", _typed(sources), _typed([output])),
         producer_name="nnboost",
-        ir_version=_IR_VERSION,
-        opset_imports=[
-            helper.make_opsetid(domain, _OPSETS[domain])
-            for domain in sorted({each.domain for each in tape.nodes})
-        ],
+        ir_version=helper.find_min_ir_version_for(opsets, ignore_unknown=True),
+        opset_imports=opsets,
     )
     metadata = {
         "feature_names": schema.names,
-        "vocabularies": {schema.names[i]: labels for i, labels in schema.vocabularies.items()},
+        "vocabularies": {schema.names[i]: own for i, own in schema.vocabularies.items()},
         "dates": [schema.names[schema.numeric[i]] for i in schema.dates],
     }
     if schema.vectors:
         metadata["vectors"] = {schema.names[i]: n for i, n in sorted(schema.vectors.items())}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     # Counted before the arrays are copied in. 64 bytes are ample for an array's name and shape.
-    size = model.ByteSize() + sum(array.nbytes + 64 for array in tape.constants.values())
+    size = model.ByteSize() + sum(array.nbytes + 64 for array in graph.constants.values())
     if size > _MOST_BYTES:
         raise NNBoostError(
             f"The graph needs {size / 2**30:.1f} GB, and an ONNX file holds at most 2 GB. Export "
             "fewer rounds with num_iteration, or a smaller model from Booster.compact"
         )
     model.graph.initializer.extend(
-        numpy_helper.from_array(array, name) for name, array in tape.constants.items()
+        numpy_helper.from_array(array, name) for name, array in graph.constants.items()
     )
     return model.SerializeToString()

@@ -33,7 +33,7 @@ class ExportedModule(nn.Module):
         return super()._apply(fn, recurse)
 
     def _register(self, path: str, array: np.ndarray) -> np.ndarray:
-        if "weight" in path or "bias" in path:
+        if ("weight" in path or "bias" in path) and array.dtype.kind == "f":
             self.register_parameter(_name_of(path), nn.Parameter(torch.tensor(array)))
         else:
             self.register_buffer(_name_of(path), torch.tensor(array))

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, helper
 
+from nnboost._export.bisection import bisect
+
 float32, float64, int64 = np.float32, np.float64, np.int64
 
 
 @dataclass
-class Tape:
+class Graph:
     """The nodes and constants that have been recorded."""
 
     #: Starts every name, and no input's.
@@ -31,7 +33,7 @@ class Tape:
         return f"{self.prefix}{self.n_names}"
 
 
-TAPE: ContextVar[Tape] = ContextVar("tape")
+GRAPH: ContextVar[Graph] = ContextVar("graph")
 
 
 def _operator(op: str, function: Callable[..., Any], is_reflected: bool = False) -> Any:
@@ -66,8 +68,8 @@ class Traced:
     def name(self) -> str:
         """A constant enters the file only if a node reads it."""
         if self._name is None:
-            self._name = TAPE.get().new_name()
-            TAPE.get().constants[self._name] = self.example
+            self._name = GRAPH.get().new_name()
+            GRAPH.get().constants[self._name] = self.example
         return self._name
 
     __add__, __radd__ = _operator("Add", np.add), _operator("Add", np.add, True)
@@ -121,9 +123,9 @@ def node(op: str, inputs: Sequence[Any], example: Any, **attributes: Any) -> Tra
     values = list(map(asarray, inputs))
     if all(value.is_constant for value in values):
         return Traced(example)
-    tape = TAPE.get()
-    result = Traced(example, tape.new_name())
-    tape.nodes.append(helper.make_node(op, [v.name for v in values], [result.name], **attributes))
+    graph = GRAPH.get()
+    result = Traced(example, graph.new_name())
+    graph.nodes.append(helper.make_node(op, [v.name for v in values], [result.name], **attributes))
     return result
 
 
@@ -147,9 +149,13 @@ def _promoted(values: Sequence[Any]) -> list[Traced]:
 cos, sin = _operator("Cos", np.cos), _operator("Sin", np.sin)
 exp, log = _operator("Exp", np.exp), _operator("Log", np.log)
 sqrt, tanh = _operator("Sqrt", np.sqrt), _operator("Tanh", np.tanh)
-floor, isnan = _operator("Floor", np.floor), _operator("IsNaN", np.isnan)
+isnan, remainder = _operator("IsNaN", np.isnan), Traced.__mod__
 maximum, minimum = _operator("Max", np.maximum), _operator("Min", np.minimum)
 abs, clip = Traced.__abs__, Traced.clip
+
+
+def floor(x: Traced) -> Traced:
+    return node("Floor", [x], np.floor(x.example)) if x.dtype.kind == "f" else x
 
 
 def log1p(x: Traced) -> Traced:
@@ -191,22 +197,19 @@ def reshape(x: Traced, shape: Sequence[int]) -> Traced:
 
 
 def zeros(shape: Sequence[int], *, dtype: Any = float64, device: None = None) -> Traced:
-    lengths = concat([asarray([n] if n else TAPE.get().n_rows) for n in shape])
+    lengths = concat([asarray([n] if n else GRAPH.get().n_rows) for n in shape])
     return node("Expand", [np.zeros((), dtype), lengths], np.zeros(shape, dtype))
 
 
 def sort(x: Traced, *, axis: int = -1) -> Traced:
     result = node("TopK", [x, [x.shape[axis]]], x.example, axis=axis, largest=0)
-    TAPE.get().nodes[-1].output.append(TAPE.get().new_name())  # the indices
+    GRAPH.get().nodes[-1].output.append(GRAPH.get().new_name())  # the indices
     return result
 
 
 def searchsorted(ordered: Traced, values: Traced) -> Traced:
-    """ONNX cannot search, so this bisects."""
-    index, last = astype(values, int64) * 0, len(ordered) - 1
-    for step in (2**power for power in reversed(range(len(ordered).bit_length()))):
-        index = where(values > ordered[minimum(index + (step - 1), last)], index + step, index)
-    return minimum(index, len(ordered))
+    first, n_edges = astype(values != values, int64) * len(ordered), len(ordered)  # NaN comes last
+    return bisect(ordered, values, first, n_edges - 1, n_edges.bit_length())
 
 
 def _reduced(op: str, function: Any, x: Traced, *, axis: int, keepdims: bool = False) -> Traced:
@@ -214,5 +217,12 @@ def _reduced(op: str, function: Any, x: Traced, *, axis: int, keepdims: bool = F
     return node(op, [astype(x, example.dtype), [axis]], example, keepdims=keepdims)
 
 
-sum, max = partial(_reduced, "ReduceSum", np.sum), partial(_reduced, "ReduceMax", np.max)
-mean = partial(_reduced, "ReduceMean", np.mean)
+def sum(x: Traced, *, axis: int, keepdims: bool = False) -> Traced:
+    if x.dtype.kind == "f":
+        return _reduced("ReduceSum", np.sum, x, axis=axis, keepdims=keepdims)
+    # ONNX Runtime's ReduceSum rounds large integers, and its CumSum does not.
+    running = node("CumSum", [astype(x, int64), axis], x.example.astype(int64))
+    return take(running, [-1] if keepdims else -1, axis=axis)
+
+
+max, mean = partial(_reduced, "ReduceMax", np.max), partial(_reduced, "ReduceMean", np.mean)

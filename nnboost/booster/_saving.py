@@ -4,13 +4,16 @@ import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from nnboost._export.function import ExportedFunction
+import numpy as np
+from numpy.typing import NDArray
+
+from nnboost._export.function import ExportedFunction, input_matrix
 from nnboost._model.file import dumps, loads, read_string, to_string
 from nnboost._model.predictor import Predictor
 from nnboost._utils.files import write_atomically
 from nnboost._utils.hardware import Hardware
 from nnboost.booster._base import BoosterBase, StrPath
-from nnboost.errors import import_extra
+from nnboost.errors import NNBoostError, import_extra
 
 if TYPE_CHECKING:
     import torch
@@ -71,18 +74,43 @@ class SavingMixin(BoosterBase):
         self._adopt(read_string(model_str), self._hardware)
         return self
 
+    def to_matrix(self, data: Any) -> NDArray[np.float64]:
+        """Read rows as `predict` does, into the matrix that a torch module or an ONNX graph takes.
+
+        Args:
+            data: Anything that `predict` takes.
+
+        Returns:
+            A row for each, with categories as codes, dates as seconds since 1970, NaN for a missing
+            or unseen value, and the entries of any vectors after the last column.
+        """
+        return input_matrix(self._predictor.schema, data)
+
     def to_torch(
-        self, *, num_iteration: int | None = None, raw_score: bool = False
+        self, *, num_iteration: int | None = None, raw_score: bool = False, codes: bool = False
     ) -> "torch.nn.Module":
         """Copy the model into a torch module, which is differentiable in the numeric columns.
 
         Args:
             num_iteration: Rounds to use, as in `predict`.
             raw_score: Leave out the objective's link.
+            codes: Confirm that the matrix will hold codes. It is needed if a column's categories
+                are numbers, such as 10 and 20, which would be mistaken for codes.
 
         Returns:
-            A module from a matrix of the model's columns, categories as codes, to predictions.
+            A module from the tensor of `to_matrix(data)` to what `predict(data)` returns.
+
+        Raises:
+            NNBoostError: The model holds trees or reads text.
         """
+        schema = self._predictor.schema
+        for column, categories in () if codes else schema.vocabularies.items():
+            if any(not isinstance(c, str) and c != code for code, c in enumerate(categories)):
+                raise NNBoostError(
+                    f"Column {schema.names[column]!r} has numbers for categories, which a module "
+                    "would mistake for their codes. Call to_torch(codes=True), and give the "
+                    "module Booster.to_matrix(data)"
+                )
         from nnboost._export.torch_module import ExportedModule
 
         return ExportedModule(ExportedFunction.of(self._rounds(num_iteration), raw_score)).eval()
@@ -93,8 +121,8 @@ class SavingMixin(BoosterBase):
         *,
         num_iteration: int | None = None,
         raw_score: bool = False,
-        dtype: str = "float32",
-        inputs: str = "matrix",
+        dtype: str | None = None,
+        inputs: str | None = None,
     ) -> Self:
         """Write the model as an ONNX file of up to 2 GB. This needs the extra `onnx`, not torch.
 
@@ -102,14 +130,19 @@ class SavingMixin(BoosterBase):
             path: Where to write.
             num_iteration: Rounds to use, as in `predict`.
             raw_score: Leave out the objective's link.
-            dtype: The input matrix's type, `"float32"` or `"float64"`. Dates need the latter.
-            inputs: `"matrix"` for one input, `features`, with categories as codes. `"columns"`
-                for an input of shape (rows,) under each column's name: strings for categories,
-                and float64 for numbers and for dates, as seconds since 1970. A column of vectors
-                has shape (rows, length), and one of text is refused.
+            dtype: The matrix's type, `"float32"` or `"float64"`. None means the first, unless it
+                would round what the model reads, such as dates.
+            inputs: `"matrix"` for one input, `features`, as from `to_matrix`. `"columns"` for an
+                input of shape (rows,) under each column's name: strings for categories, and
+                float64 for numbers and for dates, as seconds since 1970. A column of vectors has
+                shape (rows, length). None means columns if the model has categories and no
+                `dtype` is given.
 
         Returns:
             This booster.
+
+        Raises:
+            NNBoostError: The model holds trees, reads text, or needs more than `dtype` keeps.
         """
         import_extra("onnx", "onnx")
         from nnboost._export.onnx_file import onnx_bytes

@@ -1,0 +1,47 @@
+"""Which columns lose something that a model reads when they are rounded to float32."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnboost._encoding.block import FeatureBlock
+from nnboost._encoding.blocks.level_effects import LevelEffects
+from nnboost._encoding.blocks.vectors import Vectors
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.predictor import Predictor
+
+#: float32 holds every integer up to this, and rounds a number by up to its size over this.
+_EXACT = 2**24
+#: Rounding may move a number by this share of the way between two of so many quantiles.
+_MOST_SHARE, _N_QUANTILES = 1e-3, 16
+
+
+def float64_columns(predictor: Predictor) -> tuple[str, ...]:
+    """Dates, long ids, and numbers that vary little for their size, such as 1e9 ± 100."""
+    schema, summary = predictor.schema, predictor.summary
+    varying = np.setdiff1d(np.flatnonzero(summary.varies), schema.categorical).tolist()
+    names = [schema.names[schema.numeric[i]] for i in schema.dates]
+    names += [schema.names[i] for i in varying if _is_finer_than_float32(summary.quantiles(i))]
+    for term in predictor.model.terms:
+        if isinstance(term.model, Ensemble) and term.model.encoder:
+            own, blocks = term.schema(schema).names, term.model.encoder.blocks
+            names += [own[i] for block in blocks for i in _read_finely(block)]
+    return tuple(dict.fromkeys(names))
+
+
+def _is_finer_than_float32(quantiles: NDArray[np.float64]) -> bool:
+    finite = quantiles[np.isfinite(quantiles)]
+    if ((finite == finite.round()) & (abs(finite) <= _EXACT)).all():  # as years are
+        return False
+    marks = np.unique(finite[:: -(-len(finite) // _N_QUANTILES)])
+    return bool((abs(marks[1:]) / _EXACT > _MOST_SHARE * np.diff(marks)).any())
+
+
+def _read_finely(block: FeatureBlock) -> list[int]:
+    """What quantiles do not show: integers that are looked up as ids, and entries of vectors."""
+    if isinstance(block, LevelEffects):
+        sizes = (abs(block.centre) + 4 * block.spread)[block.whole]
+        return block.numeric[block.whole][sizes > _EXACT].tolist()
+    if isinstance(block, Vectors):
+        is_fine = abs(block.centre) / _EXACT > _MOST_SHARE * block.spread / _N_QUANTILES
+        return block.columns.tolist() if is_fine.any() else []
+    return []
