@@ -5,7 +5,10 @@ from typing import Any
 from nnboost._compat import columns, ensembles
 from nnboost._compat.plain import Arrays, Header, ensembles_of, from_json, renamed, to_json
 
-_EXPORT_RECORDS = {"SchemaRules": renamed(n_levels="n_categories")}
+_EXPORT_RECORDS = {
+    "ExportedFunction": renamed(shares="weights"),
+    "SchemaRules": renamed("MissingValueRules", n_levels="n_categories"),
+}
 _RECORDS = columns.RECORDS | ensembles.RECORDS | _EXPORT_RECORDS
 
 

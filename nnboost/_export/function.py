@@ -27,7 +27,7 @@ from nnboost.errors import NNBoostError
 _MOST_AT_ONCE = 8
 
 
-class SchemaRules(Record):
+class MissingValueRules(Record):
     """What a schema makes missing or zero in the numeric columns and ordered categories."""
 
     is_numeric: Array
@@ -55,7 +55,7 @@ class SchemaRules(Record):
 
 
 class BinLookup(Record):
-    """Replaces the numbers of some columns by their bins' values."""
+    """Replaces each number x of some columns by `values[i]`, for the first `edges[i]` ≥ x."""
 
     columns: Indices
     #: All the columns' bins, end to end. Each column's last edge is infinite.
@@ -90,6 +90,8 @@ class BinLookup(Record):
 
 
 class ColumnOrder(Record):
+    """Puts the columns of a matrix in the order of one model of a sum."""
+
     positions: Indices
 
     def __call__(self, matrix: Array) -> Array:
@@ -121,14 +123,14 @@ class ZeroFeatures(FeatureBlock):
 class ExportedFunction(Record):
     """Maps a matrix of shape (rows, n_columns), with categories as codes, to `predict`'s result.
 
-    That is link(Σₖ shares[k] · terms[k](reader(matrix))), of shape (rows,) or (rows, n_outputs).
+    That is link(Σₖ weights[k] · terms[k](reader(matrix))), of shape (rows,) or (rows, n_outputs).
     Each step is any Record that can be called on an array of the array API.
     """
 
     #: Callable records that run one after another: first those that all terms share.
-    reader: tuple[SchemaRules, *tuple[Record, ...]]
+    reader: tuple[MissingValueRules, *tuple[Record, ...]]
     terms: tuple[tuple[Record, ...], ...]
-    shares: tuple[float, ...]
+    weights: tuple[float, ...]
     link: Link | None
     n_columns: int
     n_outputs: int
@@ -139,10 +141,10 @@ class ExportedFunction(Record):
     def of(cls, predictor: Predictor, raw_score: bool) -> Self:
         schema, model = predictor.schema, predictor.model
         terms = tuple(_steps_of(term, schema) for term in model.terms)
-        shares = tuple(float(term.weight) for term in model.terms)
+        weights = tuple(float(term.weight) for term in model.terms)
         link = None if raw_score else predictor.without_data().link
         sizes = matrix_width(schema), model.n_outputs
-        return cls(_reader_of(schema), terms, shares, link, *sizes, float64_columns(predictor))
+        return cls(_reader_of(schema), terms, weights, link, *sizes, float64_columns(predictor))
 
     def __call__(self, features: Array) -> Array:
         if features.ndim != 2 or features.shape[1] != self.n_columns:
@@ -156,10 +158,10 @@ class ExportedFunction(Record):
                 f"Column {self.needs_float64[0]!r} needs float64: the model tells apart values "
                 "that float32 would round. Use that type for the input, and for a torch module"
             )
-        matrix = _through(self.reader, xp.astype(features, dtype))
+        matrix = _apply_steps(self.reader, xp.astype(features, dtype))
         scores = xp.zeros(shape, dtype=dtype, device=features.device)
-        for share, steps in zip(self.shares, self.terms, strict=True):
-            scores = scores + share * _through(steps, matrix)
+        for weight, steps in zip(self.weights, self.terms, strict=True):
+            scores = scores + weight * _apply_steps(steps, matrix)
         return squeezed(scores if self.link is None else self.link(scores))
 
 
@@ -182,15 +184,17 @@ def _vector_entries(schema: Schema) -> dict[int, range]:
     return entries
 
 
-def _through(steps: tuple[Array, ...], values: Array) -> Array:
+def _apply_steps(steps: tuple[Array, ...], values: Array) -> Array:
     for step in steps:
         values = step(values)
     return values
 
 
-def _reader_of(schema: Schema) -> tuple[SchemaRules, *tuple[Record, ...]]:
+def _reader_of(schema: Schema) -> tuple[MissingValueRules, *tuple[Record, ...]]:
     bins = {i: b for i, b in schema.conventions.bins.items() if i not in schema.categorical}
-    return SchemaRules.of(schema), *([BinLookup.of(bins, matrix_width(schema))] if bins else [])
+    return MissingValueRules.of(schema), *(
+        [BinLookup.of(bins, matrix_width(schema))] if bins else []
+    )
 
 
 def _steps_of(term: Term, shared: Schema) -> tuple[Record, ...]:

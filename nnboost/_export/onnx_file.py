@@ -44,19 +44,19 @@ def onnx_bytes(
     def predict(rows: list[Traced]) -> Traced:
         return function.map(Traced)(rows[0] if inputs == "matrix" else _as_matrix(rows, schema))
 
-    graph = Graph(_unlike("_", [source.name[: source.name.rfind("_") + 1] for source in sources]))
+    graph = Graph(_unique("_", [source.name[: source.name.rfind("_") + 1] for source in sources]))
     token = GRAPH.set(graph)
     try:
         result = _in_parts(predict, sources, graph)
     finally:
         GRAPH.reset(token)
-    output = Traced(result.example, _unlike("prediction", [source.name for source in sources]))
+    output = Traced(result.example, _unique("prediction", [source.name for source in sources]))
     graph.nodes.append(helper.make_node("Identity", [result.name], [output.name]))
     return _serialised(graph, sources, output, schema)
 
 
-def _unlike(name: str, taken: list[str]) -> str:
-    return _unlike(f"{name}_", taken) if name in taken else name
+def _unique(name: str, taken: list[str]) -> str:
+    return _unique(f"{name}_", taken) if name in taken else name
 
 
 def _column(schema: Schema, position: int) -> Traced:
@@ -80,7 +80,7 @@ def _as_matrix(columns: list[Traced], schema: Schema) -> Traced:
 def _in_parts(
     function: Callable[[list[Traced]], Traced], sources: list[Traced], graph: Graph
 ) -> Traced:
-    """Run the function in a loop. Its parts must be of one size, so a spare row fills them up.
+    """Run the function in a loop. Its parts must be of one size, so a row of padding fills them.
 
     That row also keeps a part from being empty, which would crash older ONNX Runtimes.
     """
@@ -93,15 +93,15 @@ def _in_parts(
     n_parts = integer("Div", count + (_PART_ROWS - 1), _PART_ROWS).clip(min=1)
     size = integer("Div", count + n_parts - 1, n_parts).clip(min=1)
     offsets, graph.n_rows = integer("Range", 0, size, 1), size[None]
-    spares = (np.full((1, *s.shape[1:]), "" if s.dtype == object else 0, s.dtype) for s in sources)
-    padded = [xp.concat([each, Traced(row)]) for each, row in zip(sources, spares, strict=True)]
+    padding = (np.full((1, *s.shape[1:]), "" if s.dtype == object else 0, s.dtype) for s in sources)
+    padded = [xp.concat([each, Traced(row)]) for each, row in zip(sources, padding, strict=True)]
 
     outer, graph.nodes = graph.nodes, []
-    index, goes_on = Traced(0, graph.new_name()), Traced(True, graph.new_name())
+    index, condition = Traced(0, graph.new_name()), Traced(True, graph.new_name())
     rows = xp.minimum(index * size + offsets, count)
     part = function([node("Gather", [each, rows], each.example[:0]) for each in padded])
-    ends = [node("Identity", [goes_on], True), part]
-    body = helper.make_graph(graph.nodes, "part", _typed([index, goes_on]), _typed(ends, None))
+    ends = [node("Identity", [condition], True), part]
+    body = helper.make_graph(graph.nodes, "part", _typed([index, condition]), _typed(ends, None))
     graph.nodes = outer
 
     parts = node("Loop", [n_parts, True], part.example[None], body=body)

@@ -33,7 +33,7 @@ def to_json(estimator: NNBoostModel) -> str:
                 params[name] = _plain({"pairs": [*value.items()]} if type(value) is dict else value)
             except (AttributeError, TypeError):
                 logs.warn(f"The estimator's {name} is not plain data, so it is not saved")
-    state = {
+    state: dict[str, Any] = {
         "kind": saved_as,
         "params": params,
         "objective": None if callable(estimator.objective_) else estimator.objective_,
