@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nnboost._compat.tables import dataset_state
 from nnboost._data import sources
 from nnboost._data.fields import FIELDS, checked, subset_of
 from nnboost._data.labels import Label
 from nnboost._data.options import DATA_PARAMS, data_options, find_columns, find_text_columns
 from nnboost._data.schema import Schema, default_names
-from nnboost._data.tables import TYPED, DatasetContents, Sequence, SideBySide, Subset, Table
+from nnboost._data.tables import TYPED, DatasetContents, Sequence, Table, join
 from nnboost.errors import NNBoostError, nearest
 from nnboost_adapters import lightgbm, xgboost
 from nnboost_adapters.rows import ForeignDataset
@@ -61,10 +62,6 @@ class Dataset:
         ['area', 'town']
     """
 
-    # For pickles that were written without them.
-    text_feature: Any = "auto"
-    holdout_group: Any = None
-
     def __init__(
         self,
         data: Any,
@@ -100,6 +97,13 @@ class Dataset:
         self.version = 0
         self._table: Table | None = None
         self._training_options: dict[str, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_table": self._table and self._table.state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dataset_state(state)
+        vars(self).update(state, _table=state["_table"] and Table.from_state(state["_table"]))
 
     def __repr__(self) -> str:
         shape = zip(self._shape(), ("rows", "columns"), strict=False)
@@ -275,7 +279,7 @@ class Dataset:
             moved = (left.table.n_columns + i for i in right.text or ())
             self.text_feature = sorted([*(left.text or ()), *moved])
         is_named = left.table.names is not None and right.table.names is not None
-        self._table = SideBySide(left.table, right.table, names if is_named else None)
+        self._table = join(left.table, right.table, names if is_named else None)
         self.feature_name = names
         self.data = sources.join_columns(self.data, other.data)
         return self
@@ -624,7 +628,7 @@ class Dataset:
         if self.used_indices is not None and parent is not None:
             return parent._select(np.array(self.used_indices, np.int64))
         if not sources.is_path(self.data):
-            return DatasetContents(sources.as_table(self.data))
+            return DatasetContents(sources.without_row_index(sources.as_table(self.data)))
         from nnboost._data import storage  # a server that reads no file stays light
 
         options = self._options()
@@ -643,7 +647,7 @@ class Dataset:
                 f"used_indices has row {outside[0]}, but there are {whole.n_rows} rows"
             )
         fields = {field: subset_of(field, getattr(self, field), rows) for field in FIELDS}
-        return replace(self._contents(), table=Subset(whole, rows), fields=fields)
+        return replace(self._contents(), table=whole.take(rows), fields=fields)
 
 
 def is_dataset(value: object) -> bool:

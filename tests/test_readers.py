@@ -87,7 +87,6 @@ def test_a_file_as_spreadsheets_save_it_reads_like_the_clean_one(write, content)
     ("content", "cause"),
     [
         ("a,b\n1,2\n3,4\n5,oops\n", "'b' has 'oops' in data row 3, among numbers"),
-        ("a\n" + "unknown\n" * 20 + "".join(f"{i}.5\n" for i in range(10)), "'unknown'.*numbers"),
         ("a,b\n1,9 lb\n" + "".join(f"1,{i}.5 kg\n" for i in range(30)), "'0.5 kg'|'9 lb'"),
         ("a,b\n1,950\n" + "".join(f"1,{i}.5k\n" for i in range(10)), "'950' in data row 1.*'k'"),
         ("a,b\n1,$5\n2,$6\n3,€7\n", r"'€7' in data row 3.*in '\$'"),

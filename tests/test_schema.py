@@ -198,11 +198,11 @@ def test_numbers_in_an_array_of_text_stay_numbers():
     assert_array_equal(read(fitted(array), array), [[1.5, 1], [NAN, 0]])
 
 
-def test_a_word_among_numbers_is_named():
+def test_words_in_place_of_numbers_are_named():
     schema = fitted(pd.DataFrame({"age": [1.0]}))
     assert_array_equal(read(schema, pd.DataFrame({"age": ["2.5", None]})), [[2.5], [NAN]])
     with pytest.raises(NNBoostError, match="'age' held numbers in training, but row 2 has 'old'"):
-        schema.read(pd.DataFrame({"age": [1, 2, "old"]})).numbers(slice(1, 3))
+        schema.read(pd.DataFrame({"age": [1, None, "old", "older"]})).numbers(slice(1, 3))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Numbers, dates and labels as people write them, in frames and files alike."""
 
 import contextlib
+import datetime
+import re
 import warnings
 from decimal import Decimal
 
@@ -55,6 +57,14 @@ def column(request, tmp_path):
         (["1 year", "3 years"], [1, 3]),
         (["-3 °C", "20 °C"], [-3, 20]),
         (["'12", "'3"], [12, 3]),
+        (["08:30", "1:05 pm", "23:59:59.5"], [30_600, 47_100, 86_399.5]),
+        ([datetime.time(8, 30), datetime.time(0, 0, 1)], [30_600, 1]),
+        (["1 days 02:00:00", "0 days 00:00:30"], [93_600, 30]),
+        (["24-02-2015 11.35", "01-03-2015 00.05"], seconds("2015-02-24 11:35", "2015-03-01 00:05")),
+        (
+            ["2015-02-24 11.35", "2015-02-24 11.35.07"],
+            seconds("2015-02-24 11:35", "2015-02-24 11:35:07"),
+        ),
         (["2023-03-01 10:00:00 UTC", "2023-03-02"], seconds("2023-03-01 10:00", "2023-03-02")),
         (["2021-05", "2021-12"], seconds("2021-05-01", "2021-12-01")),
         (["13/01/2023", "1/2/23 1:05 pm"], seconds("2023-01-13", "2023-02-01 13:05")),
@@ -80,6 +90,9 @@ def test_text_that_spells_values_is_read_as_them(column, cells, values):
         ["10.0.0.1", "192.168.0.7"],
         ["18-24", "25-34", "65+"],
         ["SKU 123", "SKU 456"],
+        [f"{n} {kind}" for n in range(1, 13) for kind in ("BHK", "Bedroom")] * 5,
+        ["09:00-12:00", "12:00-13:00"],
+        ["(1, 2)", "(2, 1)"] * 3,
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -116,6 +129,88 @@ def test_a_doubt_names_the_column_and_its_first_cell(column, cells, cause):
         NNBoostError if column.is_file else UserWarning, match=cause
     ):
         assert fitted(column(cells)).categorical == (0,)
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [["1.1", "1.10", "1.2", "1.20"], [f"123456789012345678{n}" for n in range(4)]],
+    ids=["versions", "long ids"],
+)
+@pytest.mark.filterwarnings("error")
+def test_different_strings_do_not_become_one_number(codes):
+    frame = pd.DataFrame({"code": codes})
+    assert_array_equal(read(fitted(frame), frame)[:, 0], range(4))
+
+
+def test_many_numbers_may_have_two_spellings():
+    assert fitted(pd.DataFrame({"x": ["1.10", *(f"{n}.1" for n in range(200))]})).categorical == ()
+
+
+@pytest.mark.parametrize("word", ["unknown", "<5", "see note"])
+def test_a_few_stray_words_are_missing_and_named_once(column, word):
+    values, table = [NAN, *range(1, 30)], column([word, *range(1, 30)])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        dataset = Dataset(table)
+        schema = fitted(dataset)
+        assert_array_equal(read(schema, dataset)[:, 0], values)
+        assert_array_equal(read(schema, dataset.subset([0, 5]))[:, 0], [NAN, 5])
+    (warning,) = caught
+    assert re.search(f"'x'.*'{word}'.*1 of 30 rows", str(warning.message))
+    with pytest.warns(UserWarning, match="'x'.*'other'"):
+        assert_array_equal(read(schema, column(["other"])), [[NAN]])
+
+
+def test_stray_words_may_first_come_at_predict_unless_they_are_most(column):
+    schema = fitted(column([1.5, 2.5]))
+    with pytest.warns(UserWarning, match="'x'.*'unknown'"):
+        assert_array_equal(read(schema, column([7, "unknown", 8]))[:, 0], [7, NAN, 8])
+    with pytest.raises(NNBoostError, match=r"'x'.*'Bern'"):
+        read(schema, column(["Bern", "Chur", 8]))
+
+
+def test_a_bare_number_among_percentages_is_an_error(column):
+    with pytest.raises(NNBoostError, match=r"'x' has '12' beside percentages"):
+        fitted(column(["7%", "12", "0", "9%"]))
+    with pytest.raises(NNBoostError, match=r"'x' has '12' beside percentages"):
+        read(fitted(column(["7%", "0", "9%"])), column(["7%", "12"]))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda vector: str(vector.tolist()),
+        lambda vector: tuple(vector.tolist()),
+        lambda vector: ",".join(map(str, vector)),
+        tuple,
+        str,
+        repr,
+    ],
+)
+def test_vectors_may_be_tuples_or_strings(column, write):
+    vectors = np.random.default_rng(0).normal(size=(5, 20)).round(3)
+    table = column([*map(write, vectors), None])
+    columns = fitted(table).read(table)
+    assert_array_equal(columns.vectors(slice(None), 0), [*vectors, [NAN] * 20])
+    with pytest.raises(NNBoostError, match=r"'x'.*row 1"):
+        fitted(column([write(vectors[0]), write(vectors[1][:3])]))
+
+
+def test_dates_without_a_zone_are_read_in_that_of_training(column):
+    local = pd.to_datetime(["2024-01-15 09:00", "2024-07-15 09:00"])
+    zoned = pd.DataFrame({"x": local.tz_localize("America/New_York")})
+    schema, expected = fitted(zoned), seconds("2024-01-15 14:00", "2024-07-15 13:00")
+    in_tokyo = zoned["x"].dt.tz_convert("Asia/Tokyo")
+    for cells in (local, local.astype(str), in_tokyo, in_tokyo.astype("category")):
+        assert_array_equal(read(schema, column(cells))[:, 0], expected)
+        assert_array_equal(read(schema, {"x": cells[0]})[0], expected[:1])
+
+
+def test_offsets_in_strings_are_a_zone_if_they_agree(column):
+    schema = fitted(column(["2024-01-15 09:00+02:00", "2024-01-16 09:00+02:00"]))
+    assert_array_equal(read(schema, column(["2024-01-15 09:00"]))[0], seconds("2024-01-15 07:00"))
+    schema = fitted(column(["2024-01-15 09:00+01:00", "2024-07-15 09:00+02:00"]))
+    with pytest.raises(NNBoostError, match=r"'x' has dates without a time zone"):
+        read(schema, column(["2024-01-15 09:00"]))
 
 
 def test_two_digit_years_stay_in_one_run(column):

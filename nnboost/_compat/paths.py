@@ -1,16 +1,15 @@
 """The names that released pickles use, by module. All paths start inside `nnboost`."""
 
+_TABLES = {name: f"_compat.tables.{name}" for name in ("Batches", "Matrix", "SideBySide", "Subset")}
+
 #: Where a class or function is today. Its `__setstate__` translates its fields, if they changed.
 MOVED: dict[str, dict[str, str]] = {
     # Format 1
     "dataset.core": {"Dataset": "dataset.Dataset"},
     "export": {"_Predictor": "_compat.torch_modules.Format1Module"},
     "features.conventions": {name: f"_data.conventions.{name}" for name in ("Bins", "Conventions")},
-    "features.frames": {"Frame": "_data.frames.Frame"},
-    "features.tables": {
-        name: f"_data.tables.{name}"
-        for name in ("Batches", "Kind", "Matrix", "Sequence", "SideBySide", "Subset")
-    },
+    "features.frames": {"Frame": "_compat.tables.Frame"},
+    "features.tables": _TABLES | {name: f"_data.tables.{name}" for name in ("Kind", "Sequence")},
     "leaderboard.arena": {"Facts": "leaderboard.data.DataSummary"},
     "leaderboard.job": {"Saved": "leaderboard.job.FinishedRun"},
     "leaderboard.scoring": {"Metric": "leaderboard.scoring.BenchmarkMetric"},
@@ -21,6 +20,8 @@ MOVED: dict[str, dict[str, str]] = {
         "Task": "sklearn.learning_tasks.LearningTask",
     },
     # Format 2
+    "_data.frames": {"Frame": "_compat.tables.Frame"},
+    "_data.tables": _TABLES,
     "_export.torch_module": {"RecordModule": "_compat.torch_modules.Format2Module"},
 }
 

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, count, product
+from itertools import chain
 
 import numpy as np
 
 from nnboost._data.labels import Label, folded, in_order, shortened
-from nnboost._data.notation import DoubtError, Notation, Survey, Typing
+from nnboost._data.notation import AS_VECTORS, Notation
+from nnboost._data.parsing import infer_typings, parse_column
 from nnboost._data.prose import reads_as_text
 from nnboost._data.ranks import Gather, on_every_rank
 from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Table, other_than_numbers
@@ -53,12 +54,13 @@ def infer_column_types(
         listed &= only
     kind_of = other_than_numbers(kinds)
     unlisted = [i for i, kind in kind_of.items() if kind is Kind.TEXT and i not in listed]
-    written = _written_values(table, unlisted, names, gather)
+    written = infer_typings(table, unlisted, names, partial(on_every_rank, gather))
     kind_of |= {i: Kind(form) for i, (form, _) in written.items()}
     categorical = listed | {i for i, kind in kind_of.items() if kind in (Kind.TEXT, Kind.VECTOR)}
 
     types = ColumnTypes(vectors=_agreed_lengths(table, kind_of, names, gather))
-    types.categories = observed_labels(table, sorted(categorical), names, gather)
+    types.categories = observed_labels(table, sorted(categorical - {*types.vectors}), names, gather)
+    types.categories = dict(sorted((types.categories | {i: [] for i in types.vectors}).items()))
     for i, labels in types.categories.items():
         is_named = contents.text is not None and i in contents.text
         if is_named and i in types.vectors:
@@ -89,32 +91,6 @@ def observed_labels(
     """Return the labels that any rank has in each of these columns, in order."""
     seen = on_every_rank(gather, lambda: [_observed(table, i, names[i]) for i in positions])
     return {i: in_order(chain(*ranks)) for i, *ranks in zip(positions, *seen, strict=True)}
-
-
-def _written_values(
-    table: Table, positions: list[int], names: list[str], gather: Gather
-) -> dict[int, Typing]:
-    """Find the columns of text that spell numbers or dates. One that is in doubt stays labels."""
-
-    def own(position: int) -> Survey:
-        survey, whole = Survey(names[position]), table.whole  # so that all folds agree
-        for rows in whole.blocks():
-            index, labels = whole.levels(rows, position)
-            counts = np.bincount(index + 1, minlength=len(labels) + 1)[1:].tolist()
-            survey.add(zip(labels, count(rows.start), counts))
-        return survey
-
-    first, *others = on_every_rank(gather, lambda: {i: own(i) for i in positions})
-    for rank, i in product(others, positions):
-        first[i].merge(rank[i])
-    surveys = {i: survey for i, survey in first.items() if survey.form in ("numbers", "dates")}
-    marks, written = {survey.sure_mark for survey in surveys.values()}, {}
-    for i, survey in surveys.items():
-        try:
-            written[i] = survey.form, survey.notation(survey.form, marks)
-        except DoubtError as doubt:
-            logs.warn(f"Column {names[i]!r} is read as labels, since it has {doubt.cell!r} {doubt}")
-    return written
 
 
 def _empty_columns(table: Table, only: Set[int] | None) -> frozenset[int]:
@@ -167,8 +143,9 @@ def _agreed_lengths(
     """Return the length of each column of vectors, having checked every cell."""
 
     def own(position: int) -> set[int]:
-        blocks = table.blocks(1 << 12) if table.kinds[position] is Kind.VECTOR else ()
-        return {table.vectors(rows, position).shape[1] for rows in blocks}
+        typing, name = AS_VECTORS, names[position]
+        blocks = (parse_column(table, rows, position, typing, name) for rows in table.blocks(4096))
+        return {block.shape[1] for block in blocks} - {0}
 
     lengths = {}
     for i in (i for i, kind in kinds.items() if kind is Kind.VECTOR):

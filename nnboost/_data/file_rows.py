@@ -10,9 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from nnboost._data.conventions import Conventions
-from nnboost._data.frames import Frame
-from nnboost._data.notation import AS_LABELS, Typing
-from nnboost._data.readers import TableFile, cells, open_pieces, used_columns, without_margins
+from nnboost._data.frames import frame_table
+from nnboost._data.notation import AS_CATEGORIES, Typing
+from nnboost._data.parsing import infer_file_typings, parse_frame
+from nnboost._data.readers import TableFile, open_pieces, used_columns, without_margins
 from nnboost._data.sources import from_libsvm
 from nnboost._data.tables import Positions, Table
 from nnboost._utils import logs
@@ -85,13 +86,13 @@ def read_in_pieces(
     positions, typings = _positions(schema, first, names, has_names), None
     if first.format == "delimited":
         known = {names[positions[i]]: typing for i, typing in schema.typings().items()}
-        known = dict.fromkeys(names, AS_LABELS) | known
-        typings = cells.settle((piece.data for piece in pieces()), known, first.separator)
+        known = dict.fromkeys(names, AS_CATEGORIES) | known
+        typings = infer_file_typings((piece.data for piece in pieces()), known, first.separator)
     n_empty_rows = 0
     for piece in pieces():
-        frame: Any = piece.data if typings is None else cells.typed(piece.data, typings)
+        frame: Any = piece.data if typings is None else parse_frame(piece.data, typings)
         n_empty_rows += piece.n_empty_rows
-        yield piece, Frame(frame.iloc[:, positions], named=False)
+        yield piece, frame_table(frame.iloc[:, positions], named=False)
     if n_empty_rows:
         logs.warn(f"{path} has {n_empty_rows} empty rows, which get no prediction")
 

@@ -1,40 +1,44 @@
-"""The one rule for text in frames and files: a column that is mostly numbers or dates is so.
-
-A `Survey` counts how a column's cells are spelled. It shows what the column holds and its
-`Notation`, or else the first cell that is in doubt.
-"""
+"""Infers how a column of strings writes its numbers or dates, from the formats of all its cells."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from nnboost._data.labels import Label
 from nnboost._data.spelling import (
     CHOICES,
+    CLOCK,
     USUAL_FIRST_YEAR,
     WORD,
+    Cell,
+    CellFormat,
     Form,
-    Spelling,
     has_measure,
-    spelled,
+    parse_cell,
 )
 from nnboost._utils import logs
+from nnboost.errors import NNBoostError
 
-#: A column with this many different numbers for each different word is one of numbers.
-_NUMBERS_PER_WORD = 10
+#: The zone of dates that differ in their offsets from UTC.
+SEVERAL_ZONES = "several"
+
+#: Stray words are at most one row in this many, or one distinct cell in this many.
+_VALUES_PER_WORD = 10
+#: Up to this many distinct cells can be learned as categories, if they repeat.
+_FEW_CATEGORIES = 100
 #: More units than this are the letters of codes, as in the seat "12A".
 _MOST_UNITS = 3
-#: After this many different words, no further cell changes what a survey says.
+#: After this many distinct words, no further cell changes the result.
 _ENOUGH_WORDS = 1000
 #: Two-digit years that are as likely to be birthdays as to lie ahead.
-_DOUBTFUL_YEARS = range(35, 69)
+_AMBIGUOUS_YEARS = range(35, 69)
 
-_CORRECT = "Correct the data"
-_DOUBTS = {
+_AMBIGUITIES = {
     "numbers": (
         "where the mark could separate decimals or thousands",
         "Write numbers with decimal points and no thousands separators, and commas between cells",
@@ -53,27 +57,47 @@ class Notation:
     dash_is_zero: bool = False
     #: Two-digit years lie in the hundred from this one.
     first_year: int | None = None
+    #: The time zone of dates that state none, as "Europe/Zurich" or "+02:00". Empty is UTC.
+    zone: str = ""
+    #: Whether training had stray words, so that later rows may have nothing else.
+    has_words: bool = False
 
-    def read(self, cell: Label, form: Form) -> float:
-        """Return a number, or a date in seconds since 1970. Raise ValueError for anything else."""
+    def read(self, cell: Cell, form: Form) -> float:
+        """Return a number, or a date in seconds since 1970, and NaN for what is neither.
+
+        Raise ValueError for one that is written in another notation.
+        """
         if form == "numbers" and (self.choice != "," or not isinstance(cell, str)):
             try:
                 return float(cell)
             except (ValueError, OverflowError):
                 pass
-        spelling, values = spelled(cell, self.first_year or USUAL_FIRST_YEAR)
-        if spelling.form == "gaps":
-            return 0.0 if self.dash_is_zero and spelling.style == "dash" else math.nan
-        if not _is_of(spelling, form):
-            if form == "dates" and isinstance(cell, str) and cell[:4].isdigit():  # as "2024-03"
-                return float(pd.to_datetime(cell, format="ISO8601", utc=True).timestamp())
-            raise ValueError(cell)
-        is_foreign = spelling.unit != self.unit and (self.unit or has_measure(spelling))
-        choice: str = self.choice or next(iter(values), "")
-        is_open = not self.choice and spelling.doubt not in ("", ".")
-        if (spelling.unit and is_foreign) or is_open or choice not in values:
+        found, values = parse_cell(cell, self.first_year or USUAL_FIRST_YEAR)
+        if found.form == "missing":
+            return 0.0 if self.dash_is_zero and found.style == "dash" else math.nan
+        if not _is_value(found, form):
+            return math.nan
+        is_foreign = found.unit != self.unit and (self.unit or has_measure(found))
+        choice: str = self.choice or next(iter(values))
+        is_ambiguous = not self.choice and found.ambiguous_mark not in ("", ".")
+        if (found.unit and is_foreign) or is_ambiguous or choice not in values:
             raise ValueError(cell)
         return float(values[choice])
+
+    def to_utc(self, local: NDArray[np.float64], name: str) -> NDArray[np.float64]:
+        """Convert seconds since 1970 on the clock of `zone`. A repeated hour is its first."""
+        if self.zone == SEVERAL_ZONES and not np.isnan(local).all():
+            raise NNBoostError(
+                f"Column {name!r} has dates without a time zone, but in training they had several "
+                "offsets from UTC. Give each date its zone or offset"
+            )
+        if self.zone in ("", "UTC", "+00:00", SEVERAL_ZONES):
+            return local
+        whole = np.floor(np.nan_to_num(local))
+        zoned = pd.DatetimeIndex(whole.astype("datetime64[s]")).tz_localize(
+            self.zone, ambiguous=np.ones(len(local), bool), nonexistent="shift_forward"
+        )
+        return local + (zoned.as_unit("s").asi8 - whole)
 
     def __str__(self) -> str:
         """The end of a sentence such as "It held numbers"."""
@@ -84,80 +108,104 @@ class Notation:
 
 #: What a column holds, and how it is written if it holds numbers or dates.
 Typing = tuple[Form, Notation]
-AS_LABELS: Typing = ("words", Notation())
-
-
-class DoubtError(ValueError):
-    """A cell that keeps its column from being read as numbers or dates."""
-
-    def __init__(self, tally: "Tally", problem: str, remedy: str = _CORRECT) -> None:
-        super().__init__(
-            f"{problem}. {remedy} or, if these are labels, name the column as categorical"
-        )
-        self.cell, self.row = tally.cell, tally.row
+AS_CATEGORIES: Typing = ("words", Notation())
+AS_VECTORS: Typing = ("vectors", Notation())
 
 
 @dataclass
-class Tally:
-    """The first cell of some spelling, and how many there are."""
+class _Count:
+    """The first cell of some format, and how many there are."""
 
     row: int
-    cell: Label
+    cell: Cell
     n_rows: int = 0
     n_distinct: int = 0
 
 
-class Survey:
-    """The spellings in a column, in the order of their first cells. It may be filled in parts."""
+class AmbiguousFormatError(ValueError):
+    """A cell that keeps its column from being read as numbers or dates."""
+
+    def __init__(self, first: _Count, problem: str, remedy: str = "Correct the data") -> None:
+        super().__init__(
+            f"{problem}. {remedy} or, if these are categories, name the column as categorical"
+        )
+        self.cell, self.row = first.cell, first.row
+
+
+class FormatCounts:
+    """Counts a column's cells by their format, and infers its form and `Notation` from that.
+
+    The counts of a file's pieces, or of several ranks, add up to those of the whole column.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._tallies: dict[Spelling, Tally] = {}
+        self._counts: dict[CellFormat, _Count] = {}
+        #: The first distinct cells, of which there is one too many if they are not few.
+        self._cells: dict[Cell, CellFormat] = {}
 
-    def add(self, cells: Iterable[tuple[Label, int, int]]) -> None:
+    def add(self, cells: Iterable[tuple[Cell, int, int]]) -> None:
         """Count distinct cells, each given with its first row and its number of rows."""
         for cell, row, n_rows in cells:
-            spelling, _ = spelled(cell)
-            tally = self._tallies.get(spelling) or self._tallies.setdefault(
-                spelling, Tally(row, cell)
-            )
-            tally.n_rows += n_rows
-            tally.n_distinct += 1
-            if spelling is WORD and tally.n_distinct >= _ENOUGH_WORDS:
+            found, _ = parse_cell(cell)
+            count = self._counts.get(found) or self._counts.setdefault(found, _Count(row, cell))
+            count.n_rows += n_rows
+            count.n_distinct += 1
+            if len(self._cells) <= _FEW_CATEGORIES and found.form != "missing":
+                self._cells[cell] = found
+            if found is WORD and count.n_distinct >= _ENOUGH_WORDS:
                 return
 
-    def merge(self, other: "Survey") -> None:
-        for spelling, theirs in other._tallies.items():
-            tally = self._tallies.setdefault(spelling, Tally(theirs.row, theirs.cell))
-            tally.n_rows += theirs.n_rows
-            tally.n_distinct += theirs.n_distinct
+    def merge(self, other: "FormatCounts") -> None:
+        self._cells |= other._cells
+        for found, theirs in other._counts.items():
+            count = self._counts.setdefault(found, _Count(theirs.row, theirs.cell))
+            count.n_rows += theirs.n_rows
+            count.n_distinct += theirs.n_distinct
 
     @property
     def form(self) -> Form:
-        """What most cells are. Codes such as "007" and "12A" are words."""
+        """What most cells are. Codes such as "007", "12A" and "2 BHK" are words."""
         present = self._present()
-        if not (forms := {spelling.form for spelling in present}):
-            return "gaps"
-        if forms == {"truth values"}:
-            return "truth values"
+        if not (forms := {each.form for each in present}):
+            return "missing"
+        if forms == {"booleans"}:
+            return "booleans"
+        if self._are_most(lambda each: each.form == "vectors"):
+            is_key = self._repeats() and all(each.style != "plain" for each in present)
+            return "words" if is_key else "vectors"
         if self._are_most(lambda each: each.form == "dates"):
             has_days = any(each.fits or each.style == "plain" for each in present)
             return "dates" if has_days else "words"
         numbers = [each for each in present if each.form == "numbers" and each.fits]
         styles = {each.style for each in numbers}
-        if not numbers or ("padded" in styles and styles <= {"padded", "digits", "zero"}):
+        if not numbers or ("padded" in styles and styles <= {"padded", "digits", "long", "zero"}):
             return "words"
         if len(numbers) == len(present) and len({n.unit for n in numbers if n.style != "zero"}) < 2:
             return "numbers"
-        counts: Counter[str] = Counter()
+        n_distinct: Counter[str] = Counter()
         for each in filter(has_measure, numbers):
-            counts[each.unit] += present[each].n_distinct
-        units = {unit for unit, count in counts.items() if count >= _NUMBERS_PER_WORD}
-        units = units if len(units) <= _MOST_UNITS else set()
+            n_distinct[each.unit] += present[each].n_distinct
+        units = {unit for unit, count in n_distinct.items() if count >= _VALUES_PER_WORD}
+        if len(units) > _MOST_UNITS or (len(n_distinct) > 1 and self._repeats()):
+            # Only a unit that nearly every cell has is then one.
+            units = {u for u in units if self._are_few(lambda each: each.unit != u)}  # noqa: B023
+        if CLOCK in units and not self._are_few(lambda each: each.unit != CLOCK):
+            return "words"  # scores or ratios, some of which look like times
         is_mostly_numbers = self._are_most(
             lambda each: each.form == "numbers" and (each.unit in units or not has_measure(each))
         )
         return "numbers" if is_mostly_numbers else "words"
+
+    @property
+    def would_merge_as_numbers(self) -> bool:
+        """Whether these are ids too long for a float, or a few codes such as "1.1" and "1.10"."""
+        styles = {each.style for each in self._values("numbers")}
+        if "long" in styles and styles <= {"long", "digits", "zero"}:
+            return True
+        codes = {cell.strip() for cell, found in self._cells.items() if _is_code(cell, found)}
+        values = {parse_cell(code)[1]["."] for code in codes}
+        return len(self._cells) <= _FEW_CATEGORIES and len(values) < len(codes)
 
     @property
     def sure_mark(self) -> str:
@@ -168,94 +216,142 @@ class Survey:
     def notation(
         self, form: Form, marks: set[str], separator: str = "", trained: Notation | None = None
     ) -> Notation:
-        """Settle how the cells are written, or raise DoubtError.
+        """Infer how the cells are written, or raise AmbiguousFormatError.
 
         What they leave open is taken from `marks`, the `sure_mark`s of the table's columns, then
         from what training decided, and last from the file's separator.
         """
-        present = self._present()
-        for spelling, tally in present.items():
-            if not (_is_of(spelling, form) and spelling.fits):
-                is_mangled = spelling.form == form == "dates" and spelling.style == "plain"
-                problem = "whose time or zone cannot be read" if is_mangled else f"among {form}"
-                raise DoubtError(tally, problem)
-        choice = self._choice(form, marks - {""}, separator, trained or Notation())
-        styles = {spelling.style for spelling in present}
-        unit = self._unit(trained)
-        if choice == "." and not unit and styles <= {"zero", "digits", "padded", "plain"}:
+        self.check(form, trained)
+        values, known = self._values(form), trained or Notation()
+        choice: Any = self._choice(form, marks - {""}, separator, known)
+        styles = {each.style for each in values}
+        unit = self._unit(form, trained)
+        if choice == "." and not unit and styles <= {"zero", "digits", "padded", "long", "plain"}:
             choice = ""
-        has_accounts = not styles.isdisjoint(("money", "brackets"))
+        zones = {each.zone for each in values}
+        zone = "" if "" in zones else SEVERAL_ZONES if len(zones) > 1 else min(zones, default="")
         return Notation(
-            choice,  # type: ignore[arg-type]
+            choice,
             unit,
-            has_accounts or bool(trained and trained.dash_is_zero),
-            (trained and trained.first_year) or self._first_year(),
+            known.dash_is_zero or not styles.isdisjoint(("money", "brackets")),
+            known.first_year or self._first_year(),
+            known.zone or zone,
+            known.has_words or bool(self._strays(form)),
         )
 
-    def _present(self) -> dict[Spelling, Tally]:
-        return {each: tally for each, tally in self._tallies.items() if each.form != "gaps"}
+    def check(self, form: Form, trained: Notation | None) -> None:
+        """Raise if too many cells are no values, or if a bare number stands among percentages."""
+        values, strays = self._values(form), self._strays(form)
+        if trained:
+            are_few = trained.has_words or _n_rows(strays) <= _n_rows(values)
+        else:
+            are_few = self._are_few(strays.__contains__)
+        if not are_few:
+            found, first = next(iter(strays.items()))
+            has_bad_time = found.form == form == "dates" and found.style == "plain"
+            problem = "whose time or zone cannot be read" if has_bad_time else f"among {form}"
+            raise AmbiguousFormatError(first, problem)
+        percent = [count.cell for each, count in values.items() if each.style == "percent"]
+        for each, count in values.items():
+            if percent and each.style not in ("percent", "zero"):
+                raise NNBoostError(
+                    f"Column {self.name!r} has {count.cell!r} beside percentages such as "
+                    f"{percent[0]!r}. Write the % sign in every cell or in none"
+                )
 
-    def _are_most(self, test: Callable[[Spelling], bool]) -> bool:
-        """Whether half of the rows pass, or nearly all different cells, as beside "unknown"."""
+    def warn_of_strays(self, form: Form) -> None:
+        if strays := self._strays(form):
+            cells = [count.cell for count in strays.values()]
+            cells += [cell for cell, found in self._cells.items() if found in strays]
+            shown = ", ".join(f"{cell!r:.40}" for cell in list(dict.fromkeys(cells))[:3])
+            logs.warn(
+                f"Column {self.name!r} holds {form}, so other cells such as {shown} are read as "
+                f"missing values ({_n_rows(strays):,} of {_n_rows(self._counts):,} rows)"
+            )
+
+    def _present(self) -> dict[CellFormat, _Count]:
+        return {each: count for each, count in self._counts.items() if each.form != "missing"}
+
+    def _values(self, form: Form) -> dict[CellFormat, _Count]:
+        return {each: count for each, count in self._counts.items() if _is_value(each, form)}
+
+    def _strays(self, form: Form) -> dict[CellFormat, _Count]:
+        return {each: n for each, n in self._present().items() if not _is_value(each, form)}
+
+    def _repeats(self) -> bool:
+        """Whether there are few distinct cells, with several rows for each."""
+        return len(self._cells) <= min(_FEW_CATEGORIES, _n_rows(self._present()) / 2)
+
+    def _split(self, test: Callable[[CellFormat], bool]) -> tuple[list[int], list[int]]:
+        """The numbers of rows and of distinct cells that fail and that pass a test."""
         n_rows, n_distinct = [0, 0], [0, 0]
-        for spelling, tally in self._present().items():
-            n_rows[test(spelling)] += tally.n_rows
-            n_distinct[test(spelling)] += tally.n_distinct
-        return n_rows[1] >= n_rows[0] or n_distinct[1] >= _NUMBERS_PER_WORD * n_distinct[0]
+        for each, count in self._present().items():
+            n_rows[test(each)] += count.n_rows
+            n_distinct[test(each)] += count.n_distinct
+        return n_rows, n_distinct
+
+    def _are_most(self, test: Callable[[CellFormat], bool]) -> bool:
+        """Whether half of the rows pass, or nearly all distinct cells, as beside "unknown"."""
+        n_rows, n_distinct = self._split(test)
+        return n_rows[1] >= n_rows[0] or n_distinct[1] >= _VALUES_PER_WORD * n_distinct[0]
+
+    def _are_few(self, test: Callable[[CellFormat], bool]) -> bool:
+        return any(_VALUES_PER_WORD * n[1] <= sum(n) for n in self._split(test))
 
     def _fitting(self, form: Form) -> list[str]:
-        present = self._present()
-        return [choice for choice in CHOICES[form] if all(choice in each.fits for each in present)]
+        values = self._values(form)
+        return [choice for choice in CHOICES[form] if all(choice in each.fits for each in values)]
 
     def _choice(self, form: Form, marks: set[str], separator: str, trained: Notation) -> str:
-        present, fitting = self._present(), self._fitting(form)
+        values, fitting = self._values(form), self._fitting(form)
         if len(fitting) == 1:
             return fitting[0]
         if not fitting:
             best = max(
-                CHOICES[form], key=lambda c: sum(present[s].n_rows for s in present if c in s.fits)
+                CHOICES[form], key=lambda c: sum(values[f].n_rows for f in values if c in f.fits)
             )
-            odd = next(tally for spelling, tally in present.items() if best not in spelling.fits)
-            raise DoubtError(odd, f"which is not written like the column's other {form}")
-        doubts = {spelling.doubt: tally for spelling, tally in reversed(present.items())}
-        doubts.pop("", None)
-        has_only_points = doubts.keys() == {"."}
+            odd = next(count for each, count in values.items() if best not in each.fits)
+            raise AmbiguousFormatError(odd, f"which is not written like the column's other {form}")
+        ambiguous = {each.ambiguous_mark: count for each, count in reversed(values.items())}
+        ambiguous.pop("", None)
+        has_only_points = ambiguous.keys() == {"."}
         is_usual = has_only_points and separator == ","
         if form == "numbers" and (marks == {"."} or (marks == {","} and not is_usual)):
             return min(marks)
-        if trained.choice or not doubts:
+        if trained.choice or not ambiguous:
             return trained.choice
         if is_usual or (has_only_points and "," not in marks and separator != ";"):
             return "."
-        raise DoubtError(min(doubts.values(), key=lambda tally: tally.row), *_DOUBTS[form])
+        first = min(ambiguous.values(), key=lambda count: count.row)
+        raise AmbiguousFormatError(first, *_AMBIGUITIES[form])
 
-    def _unit(self, trained: Notation | None) -> str:
+    def _unit(self, form: Form, trained: Notation | None) -> str:
         """The one unit or currency. A currency may be left out, but "950" is not "950k"."""
-        present = self._present()
+        values = self._values(form)
         n_rows: Counter[str] = Counter()
-        for spelling, tally in present.items():
-            n_rows[spelling.unit] += tally.n_rows * (spelling.style != "zero")
-        is_measured = any(map(has_measure, present))
+        for each, count in values.items():
+            n_rows[each.unit] += count.n_rows * (each.style != "zero")
+        is_measured = any(map(has_measure, values))
         units = [unit for unit, _ in n_rows.most_common() if unit or is_measured]
         unit = units[0] if units else ""
         if trained and (trained.unit or is_measured):
             unit = trained.unit
-        for spelling, tally in present.items():
-            may_be_bare = trained or not is_measured or spelling.style == "zero"
-            if spelling.unit != unit and (spelling.unit or not may_be_bare):
+        for each, count in values.items():
+            may_be_bare = trained or not is_measured or each.style == "zero"
+            if each.unit != unit and (each.unit or not may_be_bare):
                 usual = f"in {unit!r}" if unit else "with no unit"
-                raise DoubtError(tally, f"where the column's numbers are {usual}")
+                raise AmbiguousFormatError(count, f"where the column's numbers are {usual}")
         return unit
 
     def _first_year(self) -> int | None:
         """Centre a century on the two-digit years, so that they stay in one run."""
-        years = sorted({s.short_year for s in self._tallies if s.short_year is not None})
+        years = sorted({each.short_year for each in self._counts if each.short_year is not None})
         if not years:
             return None
         gap, first = max(((b - a - 1) % 100 + 1, b) for a, b in zip([years[-1], *years], years))  # noqa: B905
         span = 100 - gap
         first += 1900 + 100 * (first + span // 2 < 40)
-        if any(year in _DOUBTFUL_YEARS for year in years):
+        if any(year in _AMBIGUOUS_YEARS for year in years):
             logs.warn(
                 f"Column {self.name!r} has two-digit years, which are read as {first} to "
                 f"{first + span}. If the century is wrong, write the years in full"
@@ -263,5 +359,15 @@ class Survey:
         return first - (gap - 1) // 2
 
 
-def _is_of(spelling: Spelling, form: Form) -> bool:
-    return spelling.form == form or (spelling.form, form) == ("truth values", "numbers")
+def _n_rows(counts: dict[CellFormat, _Count]) -> int:
+    return sum(count.n_rows for count in counts.values())
+
+
+def _is_value(found: CellFormat, form: Form) -> bool:
+    is_of_form = found.form == form or (found.form, form) == ("booleans", "numbers")
+    return is_of_form and (bool(found.fits) or form == "vectors")
+
+
+def _is_code(cell: Any, found: CellFormat) -> bool:
+    """Whether it is a string of only digits and a point, as a version or a diagnosis is."""
+    return "." in found.fits and isinstance(cell, str) and cell.strip().replace(".", "").isdecimal()

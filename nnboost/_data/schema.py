@@ -8,23 +8,21 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nnboost._data.column_types import ColumnTypes, Gather, infer_column_types, on_every_rank
 from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label, Vocabulary, composed, saved_labels, saved_names
-from nnboost._data.notation import AS_LABELS, Notation, Typing
+from nnboost._data.notation import AS_CATEGORIES, Notation, Typing
 from nnboost._data.single_row import as_single_row
 from nnboost._data.sources import as_table, is_path
 from nnboost._data.tables import (
     MOST_COLUMNS,
     Kind,
-    Matrix,
     Positions,
-    SideBySide,
     Table,
     every_position,
+    matrix_table,
 )
 from nnboost._data.views import TableColumns
 from nnboost._utils import logs
@@ -126,7 +124,7 @@ class Schema:
             for i in self.numeric
             if i not in undecided
         }
-        return values | dict.fromkeys(self.vocabularies, AS_LABELS)
+        return values | dict.fromkeys(self.vocabularies, AS_CATEGORIES)
 
     def read(self, data: Any, header: bool | None = None) -> TableColumns:
         """Match a table, one row, a Dataset or a file to the model's columns."""
@@ -158,7 +156,9 @@ class Schema:
         """The inverse of `to_matrix`. A code outside its vocabulary is missing."""
         if matrix.ndim != 2 or matrix.shape[1] != len(self.names):
             raise NNBoostError(f"Expected {len(self.names)} columns, got shape {matrix.shape}")
-        return TableColumns(self, Matrix(matrix), every_position(len(self.names)), is_coded=True)
+        return TableColumns(
+            self, matrix_table(matrix), every_position(len(self.names)), is_coded=True
+        )
 
     def state(self) -> dict[str, Any]:
         """Return plain JSON. A list that equals another is stored once, as it may be very long."""
@@ -221,8 +221,7 @@ class Schema:
             table = table.with_absent_as_missing()
         if table.is_open_ended:
             positions = every_position(len(self.names))
-            if (n_lacking := len(self.names) - table.n_columns) > 0:
-                table = SideBySide(table, Matrix(sparse.csr_array((table.n_rows, n_lacking))), None)
+            table = table.widened(len(self.names))
         if positions is None:
             positions = self.positions(table.names, table.n_columns)
         return TableColumns(self, table, positions)

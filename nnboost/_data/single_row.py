@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from nnboost._data.columns import RowIndex
-from nnboost._data.frames import Frame, column_array
+from nnboost._data.frames import column_array, frame_table
 from nnboost._data.labels import to_label
-from nnboost._data.tables import Kind, Levels, Positions, Table
+from nnboost._data.tables import DenseTable, Kind, Table
 
-_GAPS = (type(None), type(pd.NA), type(pd.NaT))
+_MISSING = (type(None), type(pd.NA), type(pd.NaT))
 _NUMBERS = (bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQefd"))
-# A date goes by its label, which is in ISO 8601.
-_LABELS = (str, np.str_, bytes, pd.Timestamp, datetime.datetime, datetime.date)
-_KINDS = dict.fromkeys(_GAPS + _NUMBERS, Kind.NUMBER) | dict.fromkeys(_LABELS, Kind.TEXT)
+# A date goes as its string in ISO 8601.
+_STRINGS = (str, np.str_, bytes, pd.Timestamp, datetime.datetime, datetime.date)
+# A float would change the category of a boolean or a long id.
+_BOOLEANS = {bool, np.bool_}
+_EXACT = {*_BOOLEANS, int, *(np.dtype(code).type for code in "lLqQ")}
+_KINDS = dict.fromkeys(_MISSING + _NUMBERS, Kind.NUMBER) | dict.fromkeys(_STRINGS, Kind.TEXT)
 
 
 def as_single_row(data: Any) -> Table | None:
@@ -26,7 +27,7 @@ def as_single_row(data: Any) -> Table | None:
         if len(data) != 1:
             return None
         cells = [column_array(data, i)[0] for i in range(data.shape[1])]
-        return _Row.of(data.columns.tolist(), cells) or Frame(data)
+        return _from_cells(data.columns.tolist(), cells) or frame_table(data)
     if isinstance(data, pd.Series):
         names, cells = data.index.tolist(), data.tolist()
     elif isinstance(data, Mapping) and not hasattr(data, "shape"):  # as a sparse matrix has
@@ -35,29 +36,24 @@ def as_single_row(data: Any) -> Table | None:
             return None
     else:
         return None
-    return _Row.of(names, cells) or Frame(pd.DataFrame([cells], columns=names))
+    return _from_cells(names, cells) or frame_table(pd.DataFrame([cells], columns=names))
 
 
-class _Row(Table):
-    n_rows = 1
-
-    def __init__(self, names: list[str], kinds: list[Kind], cells: list[Any]) -> None:
-        self.names, self.kinds, self._cells = names, kinds, cells
-
-    @classmethod
-    def of(cls, names: list[Any], cells: list[Any]) -> "_Row | None":
-        """Return None if a cell has one of the rarer types."""
-        try:
-            kinds = [_KINDS[type(cell)] for cell in cells]
-        except KeyError:
-            return None
-        cells = [np.nan if type(cell) in _GAPS else cell for cell in cells]
-        return cls([str(name) for name in names], kinds, cells)
-
-    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
-        return np.array([[self._cells[i] for i in positions.tolist()]], np.float64)[rows]
-
-    def levels(self, rows: RowIndex, position: int) -> Levels:
-        if (cell := self._cells[position]) != cell:
-            return np.array([-1])[rows], []
-        return np.array([0])[rows], [to_label(cell)]
+def _from_cells(names: list[Any], cells: list[Any]) -> Table | None:
+    """Return None if a cell has one of the rarer types, or a time zone."""
+    try:
+        kinds = [_KINDS[type(cell)] for cell in cells]
+    except KeyError:
+        return None
+    numbers, columns = [np.nan] * len(cells), {}
+    for i, cell in enumerate(cells):
+        if kinds[i] is Kind.TEXT:
+            if getattr(cell, "tzinfo", None):
+                return None
+            columns[i] = np.array([to_label(cell)], object)
+        elif type(cell) in _EXACT and (type(cell) in _BOOLEANS or abs(int(cell)) >= 2**53):
+            columns[i] = np.array([cell])
+        elif type(cell) not in _MISSING:
+            numbers[i] = cell
+    matrix = np.array([numbers], np.float64)
+    return DenseTable(matrix, (1, len(cells)), [str(name) for name in names], kinds, None, columns)

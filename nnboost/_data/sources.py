@@ -1,7 +1,10 @@
 """The types that users pass as data: wrapping them as tables, and cutting and joining them."""
 
+import contextlib
 import os
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +12,11 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from nnboost._data.conventions import Bins, Conventions
-from nnboost._data.frames import Frame
+from nnboost._data.conventions import IGNORED, Bins, Conventions
+from nnboost._data.frames import ROW_INDEX_NAME, frame_table, is_row_index, to_pandas
 from nnboost._data.labels import to_label
-from nnboost._data.tables import Batches, Kind, Matrix, Sequence, Table
+from nnboost._data.tables import Kind, Sequence, StreamedTable, Table, matrix_table
+from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 from nnboost_adapters import lightgbm, xgboost
 from nnboost_adapters.rows import CodedMatrix, ForeignDataset, is_instance
@@ -30,36 +34,47 @@ def is_path(data: object) -> bool:
 def as_table(data: Any) -> Table:
     """Wrap data that is in memory, or mapped into it."""
     if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind == "f":  # spared the rest
-        return Matrix(data)
+        return matrix_table(data)
     if isinstance(data, Table):
         return data
     if isinstance(data, pd.DataFrame):
         dtypes = data.dtypes.tolist()
         if dtypes and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in dtypes):
-            return Matrix(data.sparse.to_coo(), [str(name) for name in data.columns])
-        return Frame(data)
+            return matrix_table(data.sparse.to_coo(), [str(name) for name in data.columns])
+        return frame_table(data)
     if isinstance(data, np.ndarray) or sparse.issparse(data):
         return _from_array(data)
     if _is_sequence(data):
-        return Batches([data])
+        return StreamedTable([data])
     if isinstance(data, list | tuple):
         return _from_list(data)
     if isinstance(data, Mapping):
         try:
-            return Frame(pd.DataFrame({name: _as_column(cells) for name, cells in data.items()}))
+            return frame_table(
+                pd.DataFrame({name: _as_column(cells) for name, cells in data.items()})
+            )
         except ValueError as error:
             raise NNBoostError(f"A dict must hold columns of one length: {error}") from error
     if isinstance(data, CodedMatrix):
         return _from_coded(data)
-    if is_instance(data, "polars", "DataFrame"):
-        return Frame(_from_polars(data))
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        return Frame(pa.table(data).to_pandas(split_blocks=True, date_as_object=False))
+    if is_instance(data, "polars", "DataFrame") or isinstance(data, pa.Table | pa.RecordBatch):
+        return frame_table(to_pandas(data))
     if xgboost.is_dmatrix(data) and (foreign := read_foreign(data)):
         return _from_coded(foreign.data)
     if hasattr(data, "__array__"):
         return _from_array(np.asarray(data))
     raise TypeError(f"Cannot initialize Dataset from {type(data).__name__}: it is not a table")
+
+
+def without_row_index(table: Table) -> Table:
+    """Mark saved row numbers as ignored. They keep their place, so that positions stay valid."""
+    for i, name in enumerate(table.names or ()):
+        is_candidate = table.kinds[i] is Kind.NUMBER and ROW_INDEX_NAME.fullmatch(name)
+        if is_candidate and is_row_index(name, table.numbers(slice(None), np.array([i]))[:, 0]):
+            logs.info(f"Column {name!r} is a saved row index, and is not used as a feature")
+            bins = table.conventions.bins | {i: IGNORED}
+            table.conventions = replace(table.conventions, bins=bins)
+    return table
 
 
 def read_foreign(data: Any) -> ForeignDataset | None:
@@ -73,7 +88,7 @@ def read_foreign(data: Any) -> ForeignDataset | None:
 
 
 def from_libsvm(matrix: sparse.csr_array) -> Table:
-    table = Matrix(matrix)
+    table = matrix_table(matrix)
     table.is_open_ended = True
     return table
 
@@ -93,7 +108,7 @@ def take_rows(data: Any, rows: list[int]) -> Any:
         return data.take(rows)
     if sparse.issparse(data):
         return data.tocsr()[rows].asformat(data.format)
-    if isinstance(table := as_table(data), Batches):
+    if isinstance(table := as_table(data), StreamedTable):
         return table.numbers(np.array(rows), np.arange(table.n_columns))
     return [data[row] for row in rows] if isinstance(data, list | tuple) else data[rows]
 
@@ -115,8 +130,22 @@ def _is_sequence(data: object) -> bool:
 
 
 def _as_column(cells: Any) -> Any:
-    """A matrix is a column of vectors."""
-    return list(cells) if isinstance(cells, np.ndarray) and cells.ndim == 2 else cells
+    if getattr(cells, "ndim", 0) == 2:  # a column of vectors
+        return list(cells)
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return to_pandas(pa.table({"": cells})).iloc[:, 0].array
+    if is_instance(cells, "polars", "Series"):
+        return to_pandas(cells.to_frame()).iloc[:, 0].array
+    return _exactly(partial(pd.Series, cells)).array if isinstance(cells, list | tuple) else cells
+
+
+def _exactly(convert: Any) -> Any:
+    """Call a converter of Python's values, again for objects if it may have rounded long ids."""
+    values = convert()
+    floats = values.select_dtypes("float") if isinstance(values, pd.DataFrame) else values
+    floats = np.asarray(floats)
+    is_rounded = floats.dtype.kind == "f" and (np.abs(floats) >= 2**53).any()
+    return convert(dtype=object) if is_rounded else values
 
 
 def _from_coded(coded: CodedMatrix) -> Table:
@@ -131,24 +160,17 @@ def _from_coded(coded: CodedMatrix) -> Table:
         and n_columns > _WIDE_COLUMNS
         and coded.values.nnz < _THIN_DENSITY * n_rows * n_columns
     )
-    absent_is_missing = coded.absent_is_missing and not stays_sparse
-    table = Matrix(coded.values, coded.names, kinds, labels, absent_is_missing)
+    table = matrix_table(coded.values, coded.names, kinds, labels)
+    if absent_is_missing := coded.absent_is_missing and not stays_sparse:
+        table = table.with_absent_as_missing()
     bins = {i: Bins(*column) for i, column in sorted(coded.bins.items())}
     table.conventions = Conventions(coded.missing, absent_is_missing, stays_sparse, bins)
     return table
 
 
-def _from_polars(data: Any) -> pd.DataFrame:
-    frame = data.to_pandas()
-    # An Enum arrives as ordered, but it is only polars' way to fix a set of categories.
-    for name in frame.select_dtypes("category"):
-        frame[name] = frame[name].cat.as_unordered()
-    return frame
-
-
 def _from_array(array: Any) -> Table:
     if array.dtype.names:
-        return Frame(pd.DataFrame(array))
+        return frame_table(pd.DataFrame(array))
     if array.ndim != 2:
         raise NNBoostError(
             f"The data must be 2 dimensional, not of shape {array.shape}. Reshape your data: "
@@ -157,30 +179,36 @@ def _from_array(array: Any) -> Table:
     if array.dtype.kind == "c":
         raise NNBoostError("Complex data not supported")
     if array.dtype.kind in "biuf":
-        return Matrix(np.asarray(array) if isinstance(array, np.matrix) else array)
+        return matrix_table(np.asarray(array) if isinstance(array, np.matrix) else array)
     if array.dtype.kind in "SU":
-        return Frame(pd.DataFrame(dict(enumerate(map(_numbers_or_text, array.T)))), named=False)
+        return frame_table(
+            pd.DataFrame(dict(enumerate(map(_numbers_or_text, array.T)))), named=False
+        )
     if array.dtype.kind in "mM":
-        return Frame(pd.DataFrame(array), named=False)
-    return Frame(pd.DataFrame(array.astype(object, copy=False), dtype=object), named=False)
+        return frame_table(pd.DataFrame(array), named=False)
+    return frame_table(pd.DataFrame(array.astype(object, copy=False), dtype=object), named=False)
 
 
 def _numbers_or_text(column: Any) -> Any:
     """Return a column as numbers if it is. numpy makes text of a whole array for one word."""
-    try:
-        return column.astype(np.float64)
-    except ValueError:
-        return column
+    for dtype in (np.int64, np.float64):
+        with contextlib.suppress(ValueError, OverflowError):
+            return column.astype(dtype)
+    return column
 
 
 def _from_list(items: list[Any] | tuple[Any, ...]) -> Table:
     if items and all(_is_sequence(item) or getattr(item, "ndim", 0) == 2 for item in items):
-        return Batches(list(items))
+        return StreamedTable(list(items))
     if items and all(isinstance(item, dict) for item in items):
-        return Frame(pd.DataFrame(list(items)))
+        return frame_table(_exactly(partial(pd.DataFrame, list(items))))
     try:
-        array = np.asarray(items)
-    except ValueError as error:
-        raise NNBoostError("The rows of the data differ in length") from error
-    # One string would make text of every number.
-    return _from_array(np.array(items, object) if array.dtype.kind in "SU" else array)
+        array = _exactly(partial(np.asarray, items))
+    except (ValueError, TypeError, RuntimeError):
+        array = None  # Some cells may be vectors or tensors.
+    # One string would make a string of every number.
+    if array is not None and (array.ndim < 2 or (array.ndim == 2 and array.dtype.kind not in "SU")):
+        return _from_array(array)
+    if not all(map(pd.api.types.is_list_like, items)) or len(set(map(len, items))) > 1:
+        raise NNBoostError("The rows of the data differ in length")
+    return frame_table(pd.DataFrame([list(row) for row in items], dtype=object), named=False)

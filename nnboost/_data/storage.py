@@ -14,15 +14,15 @@ from scipy import sparse
 from nnboost._compat import datasets
 from nnboost._data.conventions import IGNORED, Conventions
 from nnboost._data.fields import FIELDS, sizes_of_runs
-from nnboost._data.frames import Frame
+from nnboost._data.frames import frame_table
 from nnboost._data.labels import Label, Vocabulary, in_order, saved_labels, saved_names
-from nnboost._data.notation import AS_LABELS
+from nnboost._data.notation import AS_CATEGORIES
 from nnboost._data.options import find_columns, find_text_columns
 from nnboost._data.readers import TableFile, open_table
 from nnboost._data.roles import SIDE_FILES, find_roles, read_side_file, typings_like, unused_index
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.sources import from_libsvm
-from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Matrix
+from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, matrix_table
 from nnboost._utils import files
 from nnboost.errors import NNBoostError
 
@@ -101,7 +101,7 @@ def _load_columns(
         features = [column for column in features if column not in index]
 
     known = typings_like(reference, features, file.has_header)
-    listed += [column for column, typing in known.items() if typing == AS_LABELS]
+    listed += [column for column, typing in known.items() if typing == AS_CATEGORIES]
     as_typed = [*listed, *(roles.others[i] for i in prose), *roles.ignored, *index, roles.group]
     whole = file.typed([column for column in as_typed if column != roles.weight], known).data
     named = {"label": roles.label, "weight": roles.weight, "group": roles.group}
@@ -115,7 +115,7 @@ def _load_columns(
     bins = {i: IGNORED for i, column in enumerate(features) if column in unread or column in index}
     for i in bins:
         frame.isetitem(i, np.zeros(len(frame), np.int8))
-    table = Frame(frame, named=file.has_header)
+    table = frame_table(frame, named=file.has_header)
     before_label = takewhile(lambda column: column != roles.label, whole)
     label_position = 0 if roles.label is None else len({*before_label} & {*features})
     table.conventions = replace(table.conventions, bins=bins, label_position=label_position)
@@ -189,7 +189,7 @@ def _load_binary(content: bytes) -> DatasetContents:
             raise ValueError("its columns do not agree")
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise NNBoostError(f"The {_KIND} file is corrupt: {error}") from error
-    table = Matrix(values, table_names, kinds, labels, vectors=vectors)
+    table = matrix_table(values, table_names, kinds, labels, vectors=vectors)
     table.conventions = conventions
     fields = {name: arrays.get(name) for name in FIELDS}
     return DatasetContents(table, fields, names, categorical, text)

@@ -1,4 +1,4 @@
-"""Tables: one interface to every kind of data. They refer to it, and read it in blocks."""
+"""Dense, sparse and streamed tables. They refer to the user's data, and read it in blocks."""
 
 import copy
 import mmap
@@ -7,24 +7,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nnboost._data.columns import RowIndex
+from nnboost._data.column_arrays import Levels, factorize, to_numbers, to_vectors
 from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label, decoded, to_labels
-from nnboost._data.notation import AS_LABELS, Typing
+from nnboost._data.notation import AS_CATEGORIES, Typing
 from nnboost.errors import NNBoostError
 
 MOST_COLUMNS = 1 << 24
 
 Positions = NDArray[np.int64]
-#: Each row's index into the labels, or −1, and the labels that occur.
-Levels = tuple[NDArray[np.int64], list[Label]]
+RowIndex = slice | NDArray[np.int64]
 
 
 class Kind(StrEnum):
@@ -38,7 +37,7 @@ class Kind(StrEnum):
     VECTOR = "vectors"
 
 
-#: Kinds whose type lists the categories, and kinds that hold labels at all.
+#: Kinds whose type lists the categories, and kinds that hold categories at all.
 TYPED = (Kind.CATEGORY, Kind.ORDERED)
 LABELLED = (*TYPED, Kind.TEXT)
 
@@ -87,11 +86,20 @@ class Sequence(ABC):
 
 
 class Table(ABC):
-    """Rows whose columns can be read as numbers or as labels."""
+    """Rows whose columns can be read as numbers, categories or vectors.
 
-    n_rows: int
-    kinds: list[Kind]
-    names: list[str] | None = None
+    The subclasses differ only in how they store a matrix of shape (rows, columns). A column that
+    does not fit in a matrix, such as one of strings, is an array in `columns`.
+
+    Args:
+        values: The matrix.
+        shape: Its shape.
+        names: The columns' own names, if they have any.
+        kinds: Each column's kind. By default they are all numbers.
+        categories: For each column of the matrix that holds codes, the categories they stand for.
+        columns: Arrays by position, which are read in place of those columns of the matrix.
+    """
+
     #: Whether a sparse block is the natural way to read it.
     is_sparse = False
     is_mapped = False
@@ -99,48 +107,295 @@ class Table(ABC):
     is_open_ended = False
     conventions = Conventions()
 
+    def __init__(
+        self,
+        values: Any,
+        shape: tuple[int, int],
+        names: list[str] | None = None,
+        kinds: list[Kind] | None = None,
+        categories: Mapping[int, list[Label]] | None = None,
+        columns: Mapping[int, Any] | None = None,
+    ) -> None:
+        if shape[1] > MOST_COLUMNS:
+            raise NNBoostError(
+                f"The data has {shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}"
+            )
+        self._values, self._categories, self._columns = values, categories or {}, columns or {}
+        self.n_rows = self._n_stored_rows = shape[0]
+        self.names, self.kinds = names, kinds or [Kind.NUMBER] * shape[1]
+        self._selection: NDArray[np.int64] | None = None
+        #: What `parse_column` has made of whole columns. Selections of rows share it.
+        self.parsed: dict[tuple[int, Typing], tuple[NDArray[np.int64], NDArray[np.float64]]] = {}
+
+    @abstractmethod
+    def _block(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        """A new array with these cells of the matrix."""
+
     @property
     def n_columns(self) -> int:
         return len(self.kinds)
 
-    @abstractmethod
     def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
         """A new array of shape (rows, positions). Dates are seconds since 1970."""
+        rows, wanted = self.rows_of_whole(rows), positions.tolist() if self._columns else []
+        apart = [i for i, position in enumerate(wanted) if position in self._columns]
+        if len(apart) < len(positions):
+            block = self._block(rows, positions)
+        else:
+            block = np.empty((_count(rows, self._n_stored_rows), len(positions)))
+        for i in apart:
+            values, is_date = self._columns[wanted[i]][rows], self.kinds[wanted[i]] is Kind.DATE
+            block[:, i] = self._converted(wanted[i], to_numbers, values, is_date)
+        return block
 
     def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
         return sparse.csr_array(self.numbers(rows, positions))
 
     def levels(self, rows: RowIndex, position: int) -> Levels:
-        """One column read as labels."""
-        return levels_of(self.numbers(rows, np.array([position]))[:, 0])
+        """One column as each row's index into its distinct values, and those values."""
+        values = self._column(self.rows_of_whole(rows), position)
+        if position in self._categories:
+            return decoded(values, self._categories[position])
+        return self._converted(position, factorize, values)  # type: ignore[no-any-return]
 
     def declared(self, position: int) -> list[Label]:
         """The categories that the column's type lists, in their order, used or not."""
-        raise NotImplementedError
+        if position in self._categories:
+            return self._categories[position]
+        return to_labels(self._columns[position].categories)
 
     def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
         """A column of vectors as a new array of shape (rows, length). A missing one is all NaN."""
-        raise NotImplementedError
+        column = self._columns[position]
+        return self._converted(position, to_vectors, column, self.rows_of_whole(rows))
+
+    def time_zone(self, position: int) -> str:
+        """The zone of a column of dates, or "" if they have none."""
+        notation = self.conventions.notations.get(position)
+        return notation.zone if notation else ""
 
     def has_values(self, position: int) -> bool:
         """Whether any cell of a column is not missing."""
         is_vector = self.kinds[position] is Kind.VECTOR
         return is_vector or any(self.levels(rows, position)[1] for rows in self.blocks(1 << 12))
 
-    @property
-    def whole(self) -> "Table":
-        """The table from which these rows were selected, or else this one."""
-        return self
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        """Select rows, without copying them."""
+        part = copy.copy(self)
+        part._selection, part.n_rows = np.asarray(self.rows_of_whole(rows)), len(rows)
+        return part
 
-    def with_absent_as_missing(self) -> "Table":
+    @property
+    def whole(self) -> Self:
+        """The table from which these rows were selected, or else this one."""
+        if self._selection is None:
+            return self
+        whole = copy.copy(self)
+        whole._selection, whole.n_rows = None, self._n_stored_rows
+        return whole
+
+    def rows_of_whole(self, rows: RowIndex) -> RowIndex:
+        return rows if self._selection is None else self._selection[rows]
+
+    def with_absent_as_missing(self) -> Self:
         """The table as XGBoost reads it. Only a sparse one has absent entries."""
-        return self
+        if not self.is_sparse:
+            return self
+        table = copy.copy(self)
+        table.is_sparse = False
+        return table
+
+    def widened(self, n_columns: int) -> "Table":
+        """The table with columns of zeros appended, if it has fewer than this."""
+        if n_columns <= self.n_columns:
+            return self
+        zeros = sparse.csr_array((self.n_rows, n_columns - self.n_columns))
+        return join(self, matrix_table(zeros), None)
 
     def count(self, rows: RowIndex) -> int:
-        return len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
+        return _count(rows, self.n_rows)
 
     def blocks(self, n_rows: int = 1 << 20) -> Iterator[slice]:
         return (slice(start, start + n_rows) for start in range(0, self.n_rows, n_rows))
+
+    def state(self) -> dict[str, Any]:
+        """What a pickle holds: arrays and plain values, which name no class of nnboost."""
+        return {
+            "values": self._values,
+            "n_rows": self._n_stored_rows,
+            "names": self.names,
+            "kinds": [kind.value for kind in self.kinds],
+            "categories": self._categories,
+            "columns": self._columns,
+            "selection": self._selection,
+            "is_sparse": self.is_sparse,
+            "is_open_ended": self.is_open_ended,
+            "conventions": self.conventions.state(),
+        }
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Table":
+        values, kinds = state["values"], [Kind(kind) for kind in state["kinds"]]
+        parts = state["names"], kinds, state["categories"], state["columns"]
+        if isinstance(values, list):
+            table: Table = StreamedTable(values)
+        else:
+            stored_as = SparseTable if sparse.issparse(values) else DenseTable
+            table = stored_as(values, (state["n_rows"], len(kinds)), *parts)
+        table.is_sparse, table.is_open_ended = state["is_sparse"], state["is_open_ended"]
+        table.conventions = Conventions.from_state(state["conventions"])
+        return table if state["selection"] is None else table.take(state["selection"])
+
+    def _column(self, rows: RowIndex, position: int) -> Any:
+        """A column in its own type, in which long ids are exact."""
+        if position in self._columns:
+            return self._columns[position][rows]
+        return self._block(rows, np.array([position]))[:, 0]
+
+    def _converted(self, position: int, convert: Any, *arguments: Any) -> Any:
+        try:
+            return convert(*arguments)
+        except TypeError as error:
+            name = self.names[position] if self.names else position
+            raise NNBoostError(f"Column {name!r} cannot be read: {error}") from error
+
+    def _is_every(self, positions: Positions) -> bool:
+        return len(positions) == len(self.kinds) and (
+            positions is every_position(len(positions))
+            or bool((positions[1:] > positions[:-1]).all())
+        )
+
+
+class DenseTable(Table):
+    """A numpy array or a frame. There is no matrix if every column is an array of its own."""
+
+    @property
+    def is_mapped(self) -> bool:  # type: ignore[override]
+        values = self._values
+        while isinstance(values, np.ndarray):
+            values = values.base
+        return isinstance(values, mmap.mmap)
+
+    def _block(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        if self._is_every(positions):
+            block = self._values[rows]
+        elif isinstance(rows, slice):
+            block = self._values[rows][:, positions]
+        else:
+            block = self._values[np.ix_(rows, positions)]
+        if isinstance(block, np.ma.MaskedArray):
+            block = np.ma.filled(block.astype(np.float64), np.nan)
+        return np.array(block, np.float64, order="C")
+
+    def _column(self, rows: RowIndex, position: int) -> Any:
+        if position in self._columns or not _holds_integers(self._values):
+            return super()._column(rows, position)
+        values = self._values[rows, position]
+        if position in self._categories or not np.ma.isMA(values):
+            return np.asarray(values)
+        return pd.arrays.IntegerArray(values.data, np.ma.getmaskarray(values))
+
+
+class SparseTable(Table):
+    """A CSR matrix. Its absent entries are zero if `is_sparse`, and otherwise missing."""
+
+    is_sparse = True
+
+    def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
+        if not self.is_sparse:
+            return super().sparse_numbers(rows, positions)
+        block = self._entries(self.rows_of_whole(rows), positions)
+        block.eliminate_zeros()
+        block.sort_indices()
+        return block
+
+    def _block(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        block = self._entries(rows, positions)
+        if self.is_sparse:
+            return block.toarray()
+        entries, dense = block.tocoo(), np.full(block.shape, np.nan)
+        dense[entries.row, entries.col] = entries.data
+        return dense
+
+    def _entries(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
+        block = self._values[rows]
+        return (block if self._is_every(positions) else block[:, positions]).astype(np.float64)
+
+
+class StreamedTable(Table):
+    """Sequences or matrices, one below the other, read a batch at a time."""
+
+    def __init__(self, parts: list[Any]) -> None:
+        self._batches = [
+            (part, start, min(start + size, len(part)))
+            for part in parts
+            for size in [int(getattr(part, "batch_size", None) or Sequence.batch_size)]
+            for start in range(0, len(part), size)
+        ]
+        self._starts = np.cumsum([0, *(stop - start for _, start, stop in self._batches)])
+        widths = {np.shape(part[0:1])[-1] for part in parts if len(part)}
+        if len(widths) > 1:
+            raise NNBoostError(f"The parts of the data differ in their columns: {sorted(widths)}")
+        super().__init__(parts, (int(self._starts[-1]), max(widths, default=0)))
+
+    def _block(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
+        wanted = np.arange(*rows.indices(self._n_stored_rows)) if isinstance(rows, slice) else rows
+        block = np.empty((len(wanted), len(positions)))
+        batch_of_row = self._starts.searchsorted(wanted, "right") - 1
+        for batch, here in pd.Series(wanted).groupby(batch_of_row).indices.items():
+            part, start, _ = self._batches[batch]
+            inside = wanted[here] - self._starts[batch] + start
+            first, stop = int(inside.min()), int(inside.max()) + 1
+            values = np.asarray(part[first:stop])
+            if values.shape != (stop - first, self.n_columns) or values.dtype.kind not in "biuf":
+                raise NNBoostError(
+                    f"Rows {first} to {stop - 1} of a Sequence should be numbers of shape "
+                    f"{(stop - first, self.n_columns)}, not {values.dtype} of shape {values.shape}"
+                )
+            block[here] = values[np.ix_(inside - first, positions)]
+        return block
+
+
+def matrix_table(
+    values: Any,
+    names: list[str] | None = None,
+    kinds: list[Kind] | None = None,
+    categories: Mapping[int, list[Label]] | None = None,
+    vectors: Mapping[int, NDArray[np.float64]] | None = None,
+) -> Table:
+    """Wrap a dense or sparse matrix. The arguments are those of `Table`."""
+    if isinstance(values, np.ndarray) or not sparse.issparse(values):
+        return DenseTable(values, values.shape, names, kinds, categories, vectors)
+    values = sparse.csr_array(values)
+    if not values.has_canonical_format:
+        values = values.copy()
+        values.sum_duplicates()
+    return SparseTable(values, values.shape, names, kinds, categories, vectors)
+
+
+def join(left: Table, right: Table, names: list[str] | None) -> Table:
+    """Copy the columns of two tables with the same rows into one."""
+    every, is_sparse = slice(None), left.is_sparse or right.is_sparse
+    matrices, columns, categories, bins, notations = [], {}, {}, {}, {}
+    for side, start in ((left, 0), (right, left.n_columns)):
+        is_exact = isinstance(side, DenseTable) and _holds_integers(side._values)
+        for i in range(side.n_columns) if is_exact else side._columns:
+            columns[start + i] = side._column(side.rows_of_whole(every), i)
+        # Only numbers go into the matrix. Other columns get a column of zeros as a placeholder.
+        odd = [i for i in side._columns if side.kinds[i] not in (Kind.NUMBER, Kind.DATE)]
+        kept = np.delete(every_position(side.n_columns), odd)
+        if side.is_sparse and not odd:
+            matrices.append(side.sparse_numbers(every, kept))
+        else:
+            matrices.append(np.zeros((side.n_rows, side.n_columns)))
+            matrices[-1][:, kept] = side.numbers(every, kept)
+        categories |= {start + i: each for i, each in side._categories.items()}
+        bins |= {start + i: each for i, each in side.conventions.bins.items()}
+        notations |= {start + i: each for i, each in side.conventions.notations.items()}
+    values = sparse.hstack([*map(sparse.csr_array, matrices)]) if is_sparse else np.hstack(matrices)
+    table = matrix_table(values, names, left.kinds + right.kinds, categories, columns)
+    table.conventions = replace(left.conventions, bins=bins, notations=notations)
+    return table
 
 
 @dataclass(frozen=True)
@@ -166,7 +421,7 @@ class DatasetContents:
             i: ("dates" if kinds[i] is Kind.DATE else "numbers", notation)
             for i, notation in self.table.conventions.notations.items()
         }
-        return written | {i: AS_LABELS for i, kind in enumerate(kinds) if kind in LABELLED}
+        return written | {i: AS_CATEGORIES for i, kind in enumerate(kinds) if kind in LABELLED}
 
     def categorical_positions(self, kinds: list[Kind] | None = None) -> list[int]:
         """List the columns that are declared to be categorical, by LightGBM's rule."""
@@ -191,213 +446,9 @@ def every_position(n_columns: int) -> Positions:
     return positions
 
 
-def levels_of(values: Any) -> Levels:
-    codes, distinct = pd.factorize(values)
-    return codes, to_labels(distinct)
+def _count(rows: RowIndex, n_rows: int) -> int:
+    return len(range(n_rows)[rows]) if isinstance(rows, slice) else len(rows)
 
 
-def _is_mapped(values: Any) -> bool:
-    while isinstance(values, np.ndarray):
-        values = values.base
-    return isinstance(values, mmap.mmap)
-
-
-class Matrix(Table):
-    """A dense or sparse matrix of numbers, some of whose columns may be codes or dates.
-
-    The cells of a column of vectors are in `vectors`, and its place in the matrix is not read.
-    """
-
-    def __init__(
-        self,
-        values: Any,
-        names: list[str] | None = None,
-        kinds: list[Kind] | None = None,
-        labels: Mapping[int, list[Label]] | None = None,
-        absent_is_missing: bool = False,
-        vectors: Mapping[int, NDArray[np.float64]] | None = None,
-    ) -> None:
-        if values.shape[1] > MOST_COLUMNS:
-            raise NNBoostError(
-                f"The data has {values.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}"
-            )
-        self._is_csr = not isinstance(values, np.ndarray) and sparse.issparse(values)
-        if self._is_csr:
-            values = sparse.csr_array(values)
-            if not values.has_canonical_format:
-                values = values.copy()
-                values.sum_duplicates()
-        self._values = values
-        self._labels, self._vectors = labels or {}, vectors or {}
-        self._absent_is_missing = absent_is_missing
-        self.is_sparse = self._is_csr and not absent_is_missing
-        self.is_mapped = _is_mapped(values)
-        self.n_rows = values.shape[0]
-        self.names = names
-        self.kinds = kinds or [Kind.NUMBER] * values.shape[1]
-
-    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
-        if self._is_csr:
-            block = self._stored(rows, positions)
-            if not self._absent_is_missing:
-                return block.toarray()
-            entries = block.tocoo()
-            dense = np.full(block.shape, np.nan)
-            dense[entries.row, entries.col] = entries.data
-            return dense
-        if self._is_every(positions):
-            block = self._values[rows]
-        elif isinstance(rows, slice):
-            block = self._values[rows][:, positions]
-        else:
-            block = self._values[np.ix_(rows, positions)]
-        if isinstance(block, np.ma.MaskedArray):
-            block = np.ma.filled(block.astype(np.float64), np.nan)
-        return np.array(block, np.float64, order="C")
-
-    def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
-        if not self.is_sparse:
-            return super().sparse_numbers(rows, positions)
-        block = self._stored(rows, positions)
-        block.eliminate_zeros()
-        block.sort_indices()
-        return block
-
-    def levels(self, rows: RowIndex, position: int) -> Levels:
-        if position not in self._labels:
-            if self._is_csr or self._values.dtype.kind not in "iu" or np.ma.isMA(self._values):
-                return super().levels(rows, position)
-            return levels_of(np.asarray(self._values[rows, position]))  # long ids stay exact
-        return decoded(self.numbers(rows, np.array([position]))[:, 0], self._labels[position])
-
-    def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
-        return np.array(self._vectors[position][rows], np.float64)
-
-    def declared(self, position: int) -> list[Label]:
-        return self._labels[position]
-
-    def with_absent_as_missing(self) -> Table:
-        if not self.is_sparse:
-            return self
-        table = copy.copy(self)
-        table._absent_is_missing, table.is_sparse = True, False
-        return table
-
-    def _stored(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
-        block = self._values[rows]
-        return (block if self._is_every(positions) else block[:, positions]).astype(np.float64)
-
-    def _is_every(self, positions: Positions) -> bool:
-        return len(positions) == len(self.kinds) and (
-            positions is every_position(len(positions))
-            or bool((positions[1:] > positions[:-1]).all())
-        )
-
-
-class Batches(Table):
-    """Sequences or matrices, one below the other, read a slice at a time."""
-
-    def __init__(self, parts: list[Any]) -> None:
-        self._batches = [
-            (part, start, min(start + size, len(part)))
-            for part in parts
-            for size in [int(getattr(part, "batch_size", None) or Sequence.batch_size)]
-            for start in range(0, len(part), size)
-        ]
-        self._starts = np.cumsum([0, *(stop - start for _, start, stop in self._batches)])
-        widths = {np.shape(part[0:1])[-1] for part in parts if len(part)}
-        if len(widths) > 1:
-            raise NNBoostError(f"The parts of the data differ in their columns: {sorted(widths)}")
-        self.n_rows = int(self._starts[-1])
-        self.kinds = [Kind.NUMBER] * max(widths, default=0)
-
-    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
-        wanted = np.arange(*rows.indices(self.n_rows)) if isinstance(rows, slice) else rows
-        block = np.empty((len(wanted), len(positions)))
-        batch_of_row = self._starts.searchsorted(wanted, "right") - 1
-        for batch, here in pd.Series(wanted).groupby(batch_of_row).indices.items():
-            part, start, _ = self._batches[batch]
-            inside = wanted[here] - self._starts[batch] + start
-            first, stop = int(inside.min()), int(inside.max()) + 1
-            values = np.asarray(part[first:stop])
-            if values.shape != (stop - first, self.n_columns) or values.dtype.kind not in "biuf":
-                raise NNBoostError(
-                    f"Rows {first} to {stop - 1} of a Sequence should be numbers of shape "
-                    f"{(stop - first, self.n_columns)}, not {values.dtype} of shape {values.shape}"
-                )
-            block[here] = values[np.ix_(inside - first, positions)]
-        return block
-
-
-class Subset(Table):
-    """Some rows of another table."""
-
-    def __init__(self, whole: Table, rows: NDArray[np.int64]) -> None:
-        self._whole, self._rows = whole, rows
-        self.n_rows = len(rows)
-        self.kinds, self.names = whole.kinds, whole.names
-        self.is_sparse, self.is_open_ended = whole.is_sparse, whole.is_open_ended
-        self.is_mapped, self.conventions = whole.is_mapped, whole.conventions
-
-    @property
-    def whole(self) -> Table:
-        return self._whole.whole
-
-    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
-        return self._whole.numbers(self._rows[rows], positions)
-
-    def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
-        return self._whole.sparse_numbers(self._rows[rows], positions)
-
-    def levels(self, rows: RowIndex, position: int) -> Levels:
-        return self._whole.levels(self._rows[rows], position)
-
-    def declared(self, position: int) -> list[Label]:
-        return self._whole.declared(position)
-
-    def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
-        return self._whole.vectors(self._rows[rows], position)
-
-    def with_absent_as_missing(self) -> Table:
-        return Subset(self._whole.with_absent_as_missing(), self._rows)
-
-
-class SideBySide(Table):
-    """The columns of two tables with the same rows."""
-
-    def __init__(self, left: Table, right: Table, names: list[str] | None) -> None:
-        self._left, self._right = left, right
-        self.n_rows, self.kinds, self.names = left.n_rows, left.kinds + right.kinds, names
-        self.is_sparse = left.is_sparse or right.is_sparse
-        shifted = {left.n_columns + i: bins for i, bins in right.conventions.bins.items()}
-        written = {left.n_columns + i: each for i, each in right.conventions.notations.items()}
-        bins, notations = left.conventions.bins | shifted, left.conventions.notations | written
-        self.conventions = replace(left.conventions, bins=bins, notations=notations)
-
-    def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
-        left, right, order = self._split(positions)
-        sides = [self._left.numbers(rows, left), self._right.numbers(rows, right)]
-        return np.hstack(sides).take(order, axis=1)
-
-    def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
-        left, right, order = self._split(positions)
-        sides = [self._left.sparse_numbers(rows, left), self._right.sparse_numbers(rows, right)]
-        return sparse.hstack(sides, format="csr")[:, order].sorted_indices()
-
-    def levels(self, rows: RowIndex, position: int) -> Levels:
-        past = position - self._left.n_columns
-        return self._left.levels(rows, position) if past < 0 else self._right.levels(rows, past)
-
-    def declared(self, position: int) -> list[Label]:
-        past = position - self._left.n_columns
-        return self._left.declared(position) if past < 0 else self._right.declared(past)
-
-    def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
-        past = position - self._left.n_columns
-        return self._left.vectors(rows, position) if past < 0 else self._right.vectors(rows, past)
-
-    def _split(self, positions: Positions) -> tuple[Positions, Positions, Positions]:
-        """The positions within each side, and the order that puts them back together."""
-        is_right = positions >= self._left.n_columns
-        order = np.argsort(np.argsort(is_right, kind="stable"))
-        return positions[~is_right], positions[is_right] - self._left.n_columns, order
+def _holds_integers(matrix: Any) -> bool:
+    return matrix is not None and matrix.dtype.kind in "iu"

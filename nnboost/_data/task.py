@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from nnboost._data.fields import checked
-from nnboost._data.frames import Frame
+from nnboost._data.frames import frame_table
 from nnboost._data.readers import TableFile, index_columns, open_table
 from nnboost._data.roles import SIDE_FILES, find_roles, read_side_file, typings_like, unused_index
 from nnboost._data.schema import Schema
@@ -57,7 +57,7 @@ class Task:
         """The features that hold strings."""
         if sparse.issparse(self.features):
             return []
-        kinds = zip(self.features.dtypes.items(), Frame(self.features).kinds, strict=True)
+        kinds = zip(self.features.dtypes.items(), frame_table(self.features).kinds, strict=True)
         return [name for (name, t), kind in kinds if t.kind in "OSU" and kind is not Kind.VECTOR]
 
     def describe(self, n_features: int) -> str:

@@ -10,7 +10,7 @@ from nnboost._data.columns import Columns
 from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label
 from nnboost._data.schema import Schema, are_numbered, default_names
-from nnboost._data.tables import Kind, Matrix
+from nnboost._data.tables import Kind, matrix_table
 from nnboost._data.views import TableColumns
 from nnboost.errors import NNBoostError
 
@@ -118,5 +118,5 @@ class Translation:
                     matrix[:, i], strings = columns.texts(rows, self._positions[i])
                     labels[i] = list(strings)
             vectors = {i: columns.vectors(rows, self._positions[i]) for i in self.target.vectors}
-            table = Matrix(matrix, None, self._kinds, labels, vectors=vectors)
+            table = matrix_table(matrix, None, self._kinds, labels, vectors=vectors)
             yield rows, TableColumns(self.target, table, np.arange(table.n_columns))

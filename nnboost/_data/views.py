@@ -8,7 +8,8 @@ from scipy import sparse
 
 from nnboost._data.columns import RowIndex
 from nnboost._data.labels import Texts, as_texts, decoded, shortened
-from nnboost._data.notation import Notation
+from nnboost._data.notation import AS_VECTORS, Notation, Typing
+from nnboost._data.parsing import parse_column
 from nnboost._data.tables import Kind, Levels, Positions, Table, every_position
 from nnboost.errors import NNBoostError
 
@@ -40,7 +41,13 @@ class TableColumns:
             self._indirect = [
                 column
                 for column, position in zip(schema.numeric, self._numeric.tolist(), strict=True)
-                if kinds[position] is not wanted(column, number) or kinds[position] is ordered
+                if kinds[position] is not wanted(column, number)
+                or kinds[position] is ordered
+                or (
+                    kinds[position] is Kind.DATE
+                    and not table.time_zone(position)
+                    and schema.conventions.notations.get(column, _USUAL).zone
+                )
             ]
 
     def numbers(
@@ -87,18 +94,17 @@ class TableColumns:
 
     def vectors(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
         position, length = int(self.positions[column]), self.layout.vectors[column]
-        found: str = self.table.kinds[position]
-        if found is Kind.VECTOR:
-            block = self.table.vectors(rows, position)
+        name = self.layout.names[column]
+        if not (self._is_coded or position in self.table.conventions.ignored):
+            block = parse_column(self.table, rows, position, AS_VECTORS, name)
             if block.shape[1] == length:
                 return block
-            found = f"vectors of length {block.shape[1]}"
-        elif self._is_coded or not self._levels(rows, column)[1]:
-            return np.full((self.table.count(rows), length), np.nan)
-        raise NNBoostError(
-            f"Column {self.layout.names[column]!r} held vectors of length {length} in training, "
-            f"but here it has {found}"
-        )
+            if block.shape[1]:
+                raise NNBoostError(
+                    f"Column {name!r} held vectors of length {length} in training, but here it "
+                    f"has vectors of length {block.shape[1]}"
+                )
+        return np.full((self.table.count(rows), length), np.nan)
 
     def has_label(self, rows: RowIndex, column: int) -> NDArray[np.bool_]:
         """Whether each cell of a column of labels holds one, be it unseen in training."""
@@ -111,11 +117,6 @@ class TableColumns:
         position = int(self.positions[column])
         if position in self.table.conventions.ignored:  # its zeros are not labels
             return np.full(self.table.count(rows), -1), []
-        if self.table.kinds[position] is Kind.VECTOR:
-            raise NNBoostError(
-                f"Column {self.layout.names[column]!r} must hold one value in each cell, as it "
-                "did in training"
-            )
         return self.table.levels(rows, position)
 
     def _column_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
@@ -142,16 +143,9 @@ class TableColumns:
         if wanted is Kind.ORDERED:
             codes = self._column_codes(rows, column)
             return np.where(codes < 0, np.nan, codes)
-        index, labels = self._levels(rows, column)
+        position = int(self.positions[column])
+        if position in self.table.conventions.ignored:
+            return np.full(self.table.count(rows), np.nan)
         notation = self.layout.conventions.notations.get(column, _USUAL)
-        values = np.full(len(labels) + 1, np.nan)
-        for i, label in enumerate(labels):
-            try:
-                values[i] = notation.read(label, "dates" if wanted is Kind.DATE else "numbers")
-            except ValueError:
-                row = np.arange(self.n_rows)[rows][np.argmax(index == i)]
-                raise NNBoostError(
-                    f"Column {self.layout.names[column]!r} held {wanted}{notation} in training, "
-                    f"but row {row} has {label!r}"
-                ) from None
-        return values[index]
+        typing: Typing = "dates" if wanted is Kind.DATE else "numbers", notation
+        return parse_column(self.table, rows, position, typing, self.layout.names[column])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from nnboost._data.frames import Frame
+from nnboost._data.frames import frame_table
 from nnboost._data.schema import Schema
 from nnboost._data.tables import Kind
 from nnboost._data.task import Task
@@ -120,7 +120,7 @@ def _common_form(features: Any) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
 
 
 def _as_vectors(column: pd.Series) -> pd.Series | None:
-    table = Frame(column.to_frame())
+    table = frame_table(column.to_frame())
     if table.kinds[0] is not Kind.VECTOR:
         return None
     return pd.Series(list(table.vectors(slice(None), 0).clip(-_LARGEST, _LARGEST)))

@@ -16,11 +16,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from nnboost._data.frames import NOTATIONS
-from nnboost._data.notation import AS_LABELS, Notation, Typing
-from nnboost._data.readers import cells, delimited
+from nnboost._data.frames import NOTATIONS, to_pandas
+from nnboost._data.notation import AS_CATEGORIES, Notation, Typing
+from nnboost._data.parsing import infer_file_typings, parse_frame
+from nnboost._data.readers import delimited
 from nnboost._data.readers.layout import Layout, Row, first_rows
 from nnboost._data.readers.text import find_encoding, open_text
+from nnboost._data.readers.totals import refuse_totals
 from nnboost._data.readers.workbook import read_sheet
 from nnboost._data.tables import MOST_COLUMNS
 from nnboost.errors import NNBoostError
@@ -80,10 +82,10 @@ class TableFile:
         """
         if self.format != "delimited":
             return self
-        known = {**(known or {}), **dict.fromkeys(text_columns, AS_LABELS)}
-        typings = cells.settle([self.data], known, self.separator)
-        frame = cells.typed(self.data, typings)
-        cells.refuse_totals(self.data, frame)
+        known = {**(known or {}), **dict.fromkeys(text_columns, AS_CATEGORIES)}
+        typings = infer_file_typings([self.data], known, self.separator)
+        frame = parse_frame(self.data, typings)
+        refuse_totals(self.data, frame)
         pairs = zip(frame.columns, typings, strict=True)
         if notations := {name: asdict(each) for name, (_, each) in pairs if each != Notation()}:
             frame.attrs[NOTATIONS] = notations
@@ -208,7 +210,7 @@ def _read_parquet(file: Path, n_cells: int | None) -> Iterator[TableFile]:
                     with contextlib.suppress(pa.ArrowInvalid):
                         table = table.set_column(i, column.name, table[i].cast(pa.large_string()))
             table = table.rename_columns(names) if repeats else table
-            frame = table.to_pandas(date_as_object=False)
+            frame = to_pandas(table)
             yield TableFile(frame, "parquet", has_header=True, stored=stored, repeats=repeats)
 
 
