@@ -19,7 +19,7 @@ from common import markdown, timed
 
 import nnboost
 from nnboost._learners.backend import Backend
-from nnboost._learners.descent import Descent
+from nnboost._learners.mlp.descent import Descent
 
 N_COLUMNS = 30
 

@@ -9,8 +9,7 @@ from small_tasks import dataset, small, table
 
 import nnboost
 from nnboost._boosting import newton
-from nnboost._boosting.additive.teams import TeamsConfig
-from nnboost._boosting.config import RoundConfig
+from nnboost._boosting.settings import resolve
 from nnboost._learners.backend import Backend
 from nnboost._params import parse
 from nnboost._params.learning import LearningParams
@@ -242,7 +241,5 @@ def test_networks_that_never_leave_zero_are_a_warning():
     ],
 )
 def test_wider_layers_get_a_lower_rate_unless_it_is_given(params, n_rows, width, rate):
-    recipe = (RoundConfig if "boosting" in params else TeamsConfig).of(
-        parse(params), n_rows, 1, False
-    )
-    assert (recipe.hidden_widths[0], recipe.rate) == (width, pytest.approx(rate))
+    learner = resolve(parse(params), n_rows, 1).groups[0].learner
+    assert (learner.hidden_widths[0], learner.rate) == (width, pytest.approx(rate))

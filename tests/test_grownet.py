@@ -6,7 +6,7 @@ import torch
 from small_tasks import dataset, small, table
 
 import nnboost
-from nnboost._boosting.additive.corrective import whole_query_batches
+from nnboost._boosting.corrective import whole_query_batches
 from nnboost._encoding.cells import TableCells
 from nnboost._encoding.encoder import read_features
 from nnboost._model.network import Perceptrons
@@ -41,7 +41,7 @@ def training_loss(booster):
 def test_a_corrective_step_changes_the_networks_in_its_window(window, n_unchanged):
     before, after = (chain(train(n_rounds, corrective_window=window)) for n_rounds in (3, 4))
     is_same = [
-        np.array_equal(old.network.weights[0], new.network.weights[0])
+        np.array_equal(old.model.weights[0], new.model.weights[0])
         for old, new in zip(before, after[:3], strict=True)
     ]
     assert is_same == [True] * n_unchanged + [False] * (3 - n_unchanged)
@@ -69,7 +69,7 @@ def test_the_score_is_the_papers_sum_over_stacked_networks():
     inputs = encoder.expansions[0].transform(read_features(encoder.blocks, cells))
     score, hidden = label.mean(), np.zeros((len(frame), 16))
     for learner in chain(booster):
-        network = learner.network.map(lambda tensor: tensor[0].astype(float))
+        network = learner.model.map(lambda tensor: tensor[0].astype(float))
         hidden = np.hstack([inputs, hidden / np.sqrt(1 + hidden**2 / 9)]) * network.scale.T
         for weight, bias in zip(network.weights[:-1], network.biases, strict=False):
             hidden = hidden @ weight + bias
@@ -141,16 +141,15 @@ def test_stacking_that_starts_late_predicts_what_training_saw():
     np.testing.assert_allclose(booster.to_torch()(matrix).detach().ravel(), seen[-1], atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:In most of these rows")
-def test_a_warm_started_step_is_bounded_by_its_moves_on_the_training_rows(monkeypatch):
-    # Unbounded, the far rows move twice as much. The real headroom takes a long chain to reach.
-    monkeypatch.setattr("nnboost._boosting.additive.round._HEADROOM", 1.5)
+def test_a_warm_started_step_adds_at_most_five_times_its_moves_on_the_training_rows():
     rng = np.random.default_rng(0)
-    x, far = rng.normal(size=(300, 12)), 20 * rng.normal(size=(2000, 12))
+    x = rng.normal(size=(300, 12))
     booster = train(4, nnboost.Dataset(x, x.sum(1)), warm_start=True, corrective_interval=0)
-
-    def largest_moves(rows):
-        scores = [booster.predict(rows, num_iteration=n_rounds) for n_rounds in range(1, 5)]
-        return abs(np.diff(scores, axis=0)).max(1)
-
-    np.testing.assert_allclose(largest_moves(far), 1.5 * largest_moves(x), rtol=1e-3)
+    rounds = [booster.predict(x, num_iteration=n_rounds) for n_rounds in range(1, 5)]
+    largest_moves = abs(np.diff([np.full(300, x.sum(1).mean()), *rounds], axis=0)).max(1)
+    # No table's encoding gives such inputs in four rounds, but a long chain's hidden layers can.
+    member = booster._predictor.model.terms[0].model.members[0]
+    wild = 1e3 * rng.normal(size=(200, 16)).astype(np.float32)
+    scores = [np.zeros((200, 1)), *(member.cut(n).function(1)(wild) for n in range(1, 5))]
+    wild_moves = abs(np.diff(scores, axis=0)).max((1, 2))
+    np.testing.assert_allclose(wild_moves, 5 * largest_moves, rtol=1e-3)

@@ -3,15 +3,20 @@
 import numpy as np
 import pytest
 import torch
+from small_tasks import METHODS, dataset, small
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from nnboost._learners import fast_paths
+import nnboost
 from nnboost._learners.backend import CPU, Backend
-from nnboost._learners.constraints import weight_bounds
-from nnboost._learners.descent import Descent, Limits
-from nnboost._learners.fast_paths import BETAS, scoring_layer
-from nnboost._learners.fitting import FitTargets, Schedule, fit, take
-from nnboost._learners.learner import NetworkShape, Perceptron, SharedHeads, stacked
-from nnboost._learners.muon import orthogonalised
+from nnboost._learners.base import WeightedTargets
+from nnboost._learners.mlp import fast_paths
+from nnboost._learners.mlp.architectures import NetworkShape, Perceptron, SharedHeads, stacked
+from nnboost._learners.mlp.constraints import weight_bounds
+from nnboost._learners.mlp.descent import Descent, OptimizerSettings
+from nnboost._learners.mlp.fast_paths import BETAS, scoring_layer
+from nnboost._learners.mlp.fitting import BatchPlan, fit
+from nnboost._learners.mlp.muon import orthogonalised
+from nnboost._utils.arrays import take_rows
 
 
 def new(learner, widths, activation, rng):
@@ -67,7 +72,7 @@ def squared_error(network, inputs, weight, weighted):
 def test_the_backward_pass_is_autograds(widths, activation, dtype, tolerance, n_heads, either_path):
     network = random_networks(widths, activation, n_heads=n_heads)
     inputs, weight, weighted = random_batch(network)
-    descent = Descent(network, Limits(), dtype)
+    descent = Descent(network, OptimizerSettings(), dtype)
     descent.differentiate(inputs.to(dtype), lambda outputs: outputs * weight - weighted)
 
     leaves = network.map(lambda tensor: tensor.clone().requires_grad_())
@@ -79,7 +84,7 @@ def test_the_backward_pass_is_autograds(widths, activation, dtype, tolerance, n_
 
 def test_steps_are_those_of_torchs_adamw(either_path):
     network = random_networks((6, 8, 8, 2))
-    descent = Descent(network, Limits(0.2, scale_speedup=6), torch.float32)
+    descent = Descent(network, OptimizerSettings(0.2, scale_speedup=6), torch.float32)
     leaves = network.map(lambda tensor: tensor.clone().requires_grad_())
     groups = [
         {"params": [leaves.scale], "lr": 0.06, "weight_decay": 0.0},
@@ -110,7 +115,7 @@ def test_muon_keeps_the_singular_vectors_and_evens_out_their_values(shape, size)
 
 def test_muon_leaves_a_network_without_slopes_where_it_is():
     network = random_networks((6, 8, 8, 2))
-    descent = Descent(network, Limits(0.0, muon=1.0), torch.float32)
+    descent = Descent(network, OptimizerSettings(0.0, muon=1.0), torch.float32)
     descent.differentiate(random_batch(network)[0], torch.zeros_like)
     descent.update(0.01)
     torch.testing.assert_close(descent.network.arrays, network.arrays)
@@ -137,15 +142,15 @@ def test_each_network_learns_its_own_target_from_its_own_rows(has_bfloat16, monk
     truth = torch.stack([inputs[:, :1] * inputs[:, 1:2], inputs[:, 2:3].abs()])
     weighted = truth.clone()
     weighted[:, 400:] = 1000.0
-    targets = FitTargets(
-        lambda rows: take(inputs, rows),
+    targets = WeightedTargets(
+        lambda rows: take_rows(inputs, rows),
         torch.ones_like(weighted),
         weighted,
         [np.arange(400)] * 2,
     )
     start = stacked([new(Perceptron(), (4, 32, 32, 1), "silu", rng) for _ in range(2)], CPU)
-    descent = Descent(start, Limits(), Backend().fitting_dtype)
-    fit(descent, targets, Schedule(200, 64, 0.02), [0, 0.01], Backend(), rng.spawn(2))
+    descent = Descent(start, OptimizerSettings(), Backend().fitting_dtype)
+    fit(descent, targets, BatchPlan(200, 64, 0.02), [0, 0.01], Backend(), rng.spawn(2))
     errors = (by_definition(descent.network, inputs[400:]) - truth[:, 400:]).square().mean((1, 2))
     assert (errors < 0.05 * truth.var((1, 2))).all()
 
@@ -163,3 +168,22 @@ def test_any_weights_within_the_monotone_bounds_give_slopes_of_the_right_sign(se
     )
     assert slopes[:, 0].min() >= 0 >= slopes[:, 1].max()
     assert slopes[:, 0].max() > 0 > slopes[:, 1].min()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("batch_size", [1, 64])
+def test_no_batched_product_has_an_inner_size_of_one(method, batch_size):
+    """On CUDA, torch 2.13 compiles a kernel for those, and fails without a C compiler."""
+    inner_sizes = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            if function.overloadpacket is torch.ops.aten.bmm:
+                inner_sizes.append(arguments[0].shape[2])
+            return function(*arguments, **options or {})
+
+    with Recorder():
+        nnboost.train(
+            small(boosting=method, batch_size=batch_size, epochs_per_round=0.2), dataset(20), 2
+        )
+    assert min(inner_sizes) > 1

@@ -12,8 +12,8 @@ from small_tasks import dataset, small, table
 
 import nnboost
 from nnboost import NNBoostError
-from nnboost._boosting.fitter import LearnerFitter
 from nnboost._boosting.resfgb import embedding, head
+from nnboost._learners.mlp.learner import NetworkLearner
 from nnboost._params import details
 from nnboost._params.learning import LearningParams
 from nnboost._params.resfgb import ResFGBParams
@@ -58,13 +58,13 @@ def tower_of(booster):
 @pytest.fixture
 def seen_rows(monkeypatch):
     """The rows from which the first member's network learns, in each round."""
-    rounds, fit = [], LearnerFitter.fit
+    rounds, fit = [], NetworkLearner.fit
 
     def recording(self, *arguments):
-        rounds.append(arguments[-1].rows[0])
+        rounds.append(arguments[-1].targets.rows[0])
         return fit(self, *arguments)
 
-    monkeypatch.setattr(LearnerFitter, "fit", recording)
+    monkeypatch.setattr(NetworkLearner, "fit", recording)
     return rounds
 
 

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import nnboost
-from nnboost._boosting.config import RoundConfig
+from nnboost._boosting.settings import resolve
 from nnboost._params import Params
 
 
@@ -119,14 +119,16 @@ def test_what_cannot_fit_is_refused_before_it_is_allocated(
 @pytest.mark.parametrize("preset", ["fast", "default", "best"])
 @pytest.mark.parametrize("n_rows", [20_000, 200_000, 700_000, 2_000_000])
 def test_grownet_keeps_its_stacked_layers_within_a_bound(preset, n_rows):
-    def config(**params):
-        return RoundConfig.of(Params(boosting="grownet", preset=preset, **params), n_rows, 1, False)
+    def settings(**params):
+        return resolve(Params(boosting="grownet", preset=preset, **params), n_rows, 1)
 
-    n_tables = 2 * len(config().members) + 3
-    assert n_rows * n_tables * config().hidden_widths[-1] * 4 <= 0.64e9
-    assert (len(set(config().hidden_widths)) == 1) == (n_rows == 20_000)
-    assert config(hidden_size=100).hidden_widths == (100, 100)
-    assert len(config(num_members=5).members) == 5
+    def widths(**params):
+        return settings(**params).groups[0].learner.hidden_widths
+
+    assert n_rows * (2 * settings().n_members + 3) * widths()[-1] * 4 <= 0.64e9
+    assert (len(set(widths())) == 1) == (n_rows == 20_000)
+    assert widths(hidden_size=100) == (100, 100)
+    assert settings(num_members=5).n_members == 5
 
 
 def test_grownet_goes_on_from_layers_of_another_width(monkeypatch):
@@ -135,7 +137,7 @@ def test_grownet_goes_on_from_layers_of_another_width(monkeypatch):
     params = {"boosting": "grownet", "num_members": 1, "holdout": "none", "verbosity": -1}
     train_set = nnboost.Dataset(x, y)
     wide = nnboost.train(params, train_set, 1)
-    monkeypatch.setattr("nnboost._boosting.config.MAX_STACKED_BYTES", 0)
+    monkeypatch.setattr("nnboost._boosting.settings.MAX_STACKED_BYTES", 0)
     narrow = nnboost.train(
         params, train_set, 2, [train_set], init_model=wide, keep_training_booster=True
     )

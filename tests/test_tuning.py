@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import nnboost
-from nnboost._boosting.additive.teams import TeamsConfig
-from nnboost._boosting.config import RoundConfig
+from nnboost._boosting.settings import resolve
 from nnboost._params import details, parse
 from nnboost._params.search_space import METHOD_SPACES, Range
 
@@ -120,15 +119,14 @@ def test_every_searched_parameter_acts_on_its_method_and_is_in_range(method):
 
 @pytest.mark.parametrize("method", METHOD_SPACES)
 def test_the_searched_ranges_hold_the_defaults(method):
-    kind, space = TeamsConfig if method == "gbnn" else RoundConfig, METHOD_SPACES[method]
-    recipe = kind.of(parse({"boosting": method}), 10_000, 1, False)
+    space, group = METHOD_SPACES[method], resolve(parse({"boosting": method}), 10_000, 1).groups[0]
     defaults = {
-        "optimizer_rate": recipe.rate,
-        "weight_decay": recipe.weight_decay,
-        "input_dropout": recipe.members[0].dropout,
-        "relearn_fraction": recipe.relearned,
+        "optimizer_rate": group.learner.rate,
+        "weight_decay": group.learner.weight_decay,
+        "input_dropout": group.learner.dropout[0],
+        "relearn_fraction": group.relearn_fraction,
     }
-    assert recipe.hidden_widths[0] in space["hidden_size"]
+    assert group.learner.hidden_widths[0] in space["hidden_size"]
     for name in defaults.keys() & space.keys():
         assert space[name].low <= defaults[name] < space[name].high
 

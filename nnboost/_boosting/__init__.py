@@ -1,1 +1,1 @@
-"""One round of gbnn, GrowNet or ResFGB: targets, holdouts and the choice of step."""
+"""One round of gbnn, GrowNet or ResFGB. `trainer.py` says what a round does."""

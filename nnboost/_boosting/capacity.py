@@ -1,10 +1,11 @@
 """Refusing, before anything is allocated, work that cannot fit in memory."""
 
-from collections.abc import Sequence
 from decimal import Decimal
 from itertools import pairwise
 
+from nnboost._boosting.settings import USUAL_WIDTH, Settings
 from nnboost._learners.backend import Backend
+from nnboost._learners.mlp.learner import NetworkLearner
 from nnboost.errors import NNBoostError
 
 #: Values, gradients, two moments and their bfloat16 and starting copies.
@@ -17,15 +18,12 @@ _BYTES_PER_DRAW = 16
 _SHARE_OUT = "or share the rows out with distributed=True"
 
 
-def require_room(
-    widths: Sequence[int],
-    n_networks: int,
-    batch_size: int,
-    table_bytes: int,
-    backend: Backend,
-    n_steps: int = 1,
-) -> None:
+def require_room(settings: Settings, n_outputs: int, table_bytes: int, backend: Backend) -> None:
     """`table_bytes` is what the method keeps for all rows, such as scores and hidden layers."""
+    if not isinstance(learner := settings.groups[0].learner, NetworkLearner):
+        return
+    widths, n_networks = (USUAL_WIDTH, *learner.hidden_widths, n_outputs), settings.n_members
+    batch_size, n_steps = learner.batch_size, learner.n_steps
     n_parameters = n_networks * sum(d_in * d_out for d_in, d_out in pairwise(widths))
     n_activations = n_networks * max(batch_size // backend.peers.size, 2048) * sum(widths)
     networks = f"{n_networks} networks of {' × '.join(map(str, widths))} units"

@@ -28,8 +28,8 @@ _N_PERIODS = 64
 
 @dataclass(frozen=True, eq=False)
 class Holdouts:
-    #: Each team's members hold out the first folds, in order.
-    team_size: int
+    #: Each learner group's members hold out the first folds, in order.
+    group_size: int
     #: Each row's fold, or −1 where no member holds it out.
     folds: NDArray[np.int8]
     #: False where there are no holdouts, on any rank.
@@ -43,12 +43,11 @@ class Holdouts:
     def draw(
         cls,
         rows: TrainingRows,
-        team_size: int,
+        group_size: int,
         fewest_rows: int,
         params: Params,
         objective: Objective,
         peers: Peers,
-        hashes: NDArray[np.uint64] | None = None,
     ) -> Self:
         """Deal queries, related rows, or else single rows into folds, evenly along the strata.
 
@@ -56,8 +55,9 @@ class Holdouts:
         no part.
         """
         targets, kind = rows.targets, "none" if rows.offset_is_fitted else params.holdout
+        hashes = rows.hashes
         counts, n_rows = (targets.weight > 0).cpu().numpy(), rows.columns.n_rows
-        result = cls(team_size, np.full(n_rows, -1, np.int8), exist=False)
+        result = cls(group_size, np.full(n_rows, -1, np.int8), exist=False)
         if targets.query is not None:
             unit = torch.unique_consecutive(targets.query, return_inverse=True)[1].cpu().numpy()
             counts, least = np.bincount(unit, counts) > 0, MIN_GROUPS
@@ -99,11 +99,11 @@ class Holdouts:
 
     @cached_property
     def is_held(self) -> NDArray[np.bool_]:
-        """Shape (members of a team, rows)."""
-        return self.folds == (np.arange(self.team_size) % N_FOLDS)[:, None]
+        """Shape (members of a learner group, rows)."""
+        return self.folds == (np.arange(self.group_size) % N_FOLDS)[:, None]
 
     def of(self, member: int) -> NDArray[np.bool_]:
-        return self.is_held[member % self.team_size]
+        return self.is_held[member % self.group_size]
 
 
 def _given_folds(rows: TrainingRows, params: Params, peers: Peers) -> NDArray[np.int8] | None:

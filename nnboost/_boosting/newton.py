@@ -1,7 +1,7 @@
-"""Newton steps: the target of a network, and the judging of a step."""
+"""From a loss's derivatives to the weighted targets that a learner fits."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -61,15 +61,6 @@ class Derivatives:
             return objective.loss(scores, targets).sum()
         change = scores - self.scores
         return (change * (self.gradient + self.curvature * change / 2)).sum()
-
-    def losses(
-        self, candidates: Sequence[Tensor], targets: Targets, objective: Objective, peers: Peers
-    ) -> list[float]:
-        """`loss` at each of some scores, over all ranks. What is not finite counts as infinite."""
-        losses = self.scores.new_zeros(len(candidates))
-        if len(self.scores):
-            losses = torch.stack([self.loss(scores, targets, objective) for scores in candidates])
-        return peers.total(losses).nan_to_num(torch.inf, torch.inf, torch.inf).tolist()
 
 
 def write_targets(

@@ -1,4 +1,4 @@
-"""The rows and columns that a round draws: bagging, sample splitting and `feature_fraction`."""
+"""The rows that a round draws: bagging and sample splitting."""
 
 import numpy as np
 import torch
@@ -18,7 +18,8 @@ def bag(
         return np.ones(n_rows, bool)
     unit = _units(targets)
     rng = random_stream(params.seed, "bag", round_index // params.bagging_freq, member, rank)
-    return _drawn(int(unit[-1]) + 1, params.bagging_fraction, rng)[unit]
+    count = int(unit[-1]) + 1
+    return (rng.permutation(count) < max(1, round(count * params.bagging_fraction)))[unit]
 
 
 def shares(targets: Targets, params: Params, member: int, rank: int) -> NDArray[np.int64]:
@@ -27,22 +28,8 @@ def shares(targets: Targets, params: Params, member: int, rank: int) -> NDArray[
     return rng.permutation(int(unit[-1]) + 1)[unit] % params.sample_splits
 
 
-def open_inputs(
-    origins: NDArray[np.int64], params: Params, round_index: int, member: int
-) -> NDArray[np.bool_]:
-    """Whether each input's column is drawn in this round, or it has no one column."""
-    columns, position = np.unique(origins, return_inverse=True)
-    is_drawn, rng = columns < 0, random_stream(params.seed, "columns", round_index, member)
-    is_drawn[~is_drawn] = _drawn(int((~is_drawn).sum()), params.feature_fraction, rng)
-    return is_drawn[position]
-
-
 def _units(targets: Targets) -> NDArray[np.int64]:
     """Each row's query, counted from zero, or else its own number."""
     if targets.query is None:
         return np.arange(len(targets.weight))
     return torch.unique_consecutive(targets.query, return_inverse=True)[1].numpy(force=True)
-
-
-def _drawn(count: int, fraction: float, rng: np.random.Generator) -> NDArray[np.bool_]:
-    return rng.permutation(count) < max(1, round(count * fraction))

@@ -46,7 +46,7 @@ class ScoreCache:
             extra = sum(self._kind.bytes_per_row(each, model.n_outputs) for each in model.members)
             _, features = read_all(model.encoder.blocks, self._columns)
             self._inputs = inputs = EncodedRows(
-                model.encoder, model.team_size, features, self._backend, extra
+                model.encoder, model.group_size, features, self._backend, extra
             )
             self._caches = [self._kind(inputs, i, model) for i in range(len(model.members))]
         for member, weight, cache in zip(model.members, model.weights, self._caches, strict=False):

@@ -1,4 +1,4 @@
-"""Growing a model one round at a time. The methods share all of this, and differ in their round."""
+"""Growing a model one round at a time. The methods share all of this, and differ in `_round`."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -6,17 +6,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from nnboost._boosting import identity
+from nnboost._boosting import identity, schedule
 from nnboost._boosting.capacity import require_room
-from nnboost._boosting.config import USUAL_WIDTH, RoundConfig
+from nnboost._boosting.chain_cache import ChainCache
 from nnboost._boosting.holdouts import Holdouts
-from nnboost._boosting.level import gradient_size, level
+from nnboost._boosting.intercept import best_intercept
+from nnboost._boosting.line_search import LineSearchResult
 from nnboost._boosting.newton import Derivatives
-from nnboost._boosting.prepared import PreparedRows, ranks_are_alike
-from nnboost._boosting.rows import TrainingRows
+from nnboost._boosting.round import PreparedRows, Round
+from nnboost._boosting.rows import TrainingRows, ranks_are_alike
+from nnboost._boosting.schedule import Outcome
 from nnboost._boosting.score_cache import MemberCache, ScoreCache
+from nnboost._boosting.settings import Settings, bytes_per_stacked_unit, resolve
 from nnboost._data.columns import Columns
 from nnboost._encoding.encoder import Encoder
 from nnboost._encoding.features import read_all
@@ -24,7 +26,10 @@ from nnboost._encoding.fitting import fit_encoder
 from nnboost._encoding.target import EncodingTarget
 from nnboost._learners.backend import Backend
 from nnboost._learners.inputs import EncodedRows
+from nnboost._model.chain import Chain
 from nnboost._model.ensemble import Ensemble, Member
+from nnboost._model.mixture import Mixture
+from nnboost._model.progress import Progress
 from nnboost._objectives.base import Objective
 from nnboost._params import Params, details
 from nnboost._utils import logs
@@ -32,36 +37,73 @@ from nnboost.errors import NNBoostError
 
 
 class Trainer(ABC):
-    """Holds what makes the next round cheap. All that decides its result is in `model`."""
+    """Boosts several members side by side, each of which holds out one fold of the rows.
 
-    config_kind: ClassVar[type[RoundConfig]] = RoundConfig
-    cache_kind: ClassVar[type[MemberCache]]
+    The first round fits the encoder. Then, in every round:
+
+    1. The schedule says who is still learning.
+    2. Each such member takes the gradient g and curvature h at its own scores, and a learner fits
+       a weak model to the Newton step −g/h on the rows that the member sees.
+    3. A line search on held-out rows takes a fraction of that step, or none.
+    4. The schedule takes in what the line searches found.
+
+    A trainer holds only caches. All that decides the next round is in `model`.
+    """
+
+    cache_kind: ClassVar[type[MemberCache]] = ChainCache
+    #: Whether steps are chosen and scheduled for each learner group, or else for each member.
+    schedules_groups: ClassVar[bool] = False
 
     def __init__(
         self, rows: TrainingRows, objective: Objective, backend: Backend, model: Ensemble | None
     ) -> None:
         #: The model so far. To go back to an earlier one of this trainer, assign it.
         self.model = model or Ensemble(objective.starting_score().numpy())
+        if not rows.fingerprint:
+            fingerprint, hashes = identity.of_rows(rows, backend.peers, self.model.encoder)
+            rows = replace(rows, fingerprint=fingerprint, hashes=hashes)
         self._rows, self._backend = rows, backend
-        self._fingerprint, self._hashes = identity.of_rows(rows, backend.peers, self.model.encoder)
         self._n_rows = sum(backend.peers.gather(int((rows.targets.weight > 0).sum())))
-        self._plan: tuple[Params, Params, RoundConfig, str] | None = None
+        self._resolved: tuple[Params, Params, Settings, str] | None = None
         self._prepared: PreparedRows | None = None
         self._prepared_for: tuple[object, ...] = ()
         self._caches: list[Any] = []
 
     def boost(self, params: Params, objective: Objective) -> bool:
         """Add one round. Return whether the learning has ended, so that it changed nothing."""
-        params, config, course = self._plan_for(params)
-        model = self.model
-        if course != model.course:
-            model = replace(model, course=course, course_start=model.n_rounds)
-        has_ended = bool(model.members) and not self._learning(model, config)
-        if not has_ended:
-            model, rows, shared = self._prepare(model, params, config, objective)
-            model = self._round(model, rows, shared, params, config, objective)
-        self.model = replace(model, n_rounds=model.n_rounds + 1)
-        return has_ended
+        params, settings, config_hash = self.check(params)
+        model, number = self.model, self.model.n_rounds + 1
+        if config_hash != model.config_hash:
+            model = replace(model, config_hash=config_hash, config_start=model.n_rounds)
+        progress, age = self._progress(model, settings), number - model.config_start
+        if active := schedule.active(progress, age - 1, settings.rules):
+            model, rows, first = self._prepare(model, params, settings, objective)
+            this_round = Round(number, rows, objective, params, settings, progress, active, first)
+            if settings.max_step or any(each.gain.any() for each in rows.inputs.encoder.expansions):
+                model, outcome = self._round(model, this_round)
+                if age == 1 and not any(each.last_change for each in model.members):
+                    logs.warn(
+                        "The first round learned nothing, so the model is a constant. The label "
+                        "may be constant, the penalties too strong, or optimizer_rate far off"
+                    )
+            else:
+                model, outcome = self._constant_round(model, this_round)
+            progress = schedule.next_state(progress, outcome, age, settings.rules)
+            model = replace(model, progress=(*model.progress, replace(progress, added=number)))
+        self.model = replace(model, n_rounds=number)
+        return not active
+
+    def check(self, given: Params) -> tuple[Params, Settings, str]:
+        """Raise if the next round cannot have these parameters, and otherwise resolve them."""
+        if self._resolved is None or self._resolved[0] is not given:
+            params, model, rows = _without_other_methods(given), self.model, self._rows
+            settings = resolve(params, self._n_rows, model.n_outputs, rows.offset_is_fitted)
+            if model.encoder:
+                _refuse_changes(model.encoder, params)
+            self._check(params, settings)
+            self._require_room(settings, 0)
+            self._resolved = given, params, settings, identity.course(rows.fingerprint, params)
+        return self._resolved[1:]
 
     def watch(self, columns: Columns) -> ScoreCache:
         return ScoreCache(columns, self.cache_kind, self._backend)
@@ -75,80 +117,76 @@ class Trainer(ABC):
         shares = is_held[:, rows, None].double() / is_held[:, rows, None].sum(0)
         model = self.model
         scores = self._prepared.base.cpu()[rows] + torch.from_numpy(model.mixture.shift)
-        for team, weight in enumerate(model.mixture.weights.tolist()):
-            for member, share in zip(model.team(team), shares, strict=True):
+        for index, weight in enumerate(model.mixture.weights.tolist()):
+            for member, share in zip(model.group(index), shares, strict=True):
                 own = self._caches[member].scores(model.members[member])
                 scores += weight * share * own.cpu()[rows]
         return rows, scores
 
     @abstractmethod
+    def _round(self, model: Ensemble, this_round: Round) -> tuple[Ensemble, Outcome]:
+        """The model with the round's steps, and what the schedule needs to know of them."""
+
     def _new_member(self, encoder: Encoder, derivatives: Derivatives, params: Params) -> Member:
         """A member before its first round. `derivatives` are those at the starting score."""
+        return Chain()
 
-    @abstractmethod
-    def _round(
-        self,
-        model: Ensemble,
-        rows: PreparedRows,
-        shared: Derivatives | None,
-        params: Params,
-        config: Any,
-        objective: Objective,
-    ) -> Ensemble:
-        """The model after one more round. A new model's members share their derivatives."""
-
-    @abstractmethod
-    def _check(self, params: Params, config: Any) -> None:
+    def _check(self, params: Params, settings: Settings) -> None:
         """Refuse, or warn of, what this method cannot do."""
+        if settings.max_step and params.relearn_fraction:
+            logs.warn("relearn_fraction has no effect beside max_delta_step")
 
-    def _learning(self, model: Ensemble, config: Any) -> list[int]:
-        """The members that have not yet run out of rounds or of patience."""
-        if model.n_rounds - model.course_start >= config.max_rounds:
-            return []
-        changes = (max(model.course_start, each.last_change) for each in model.members)
-        return [i for i, last in enumerate(changes) if model.n_rounds - last < config.patience]
+    def _bytes_per_row(self, settings: Settings, width: int) -> int:
+        """Each member's scores, targets and hidden layers, and one member's derivatives."""
+        hidden = settings.stacked_width * bytes_per_stacked_unit(settings.n_members)
+        return (16 * settings.n_members + 32) * self.model.n_outputs + hidden
 
-    def _plan_for(self, given: Params) -> tuple[Params, RoundConfig, str]:
-        if self._plan is None or self._plan[0] is not given:
-            params, model = _without_other_methods(given), self.model
-            config = self.config_kind.of(
-                params, self._n_rows, model.n_outputs, self._rows.offset_is_fitted
-            )
-            if model.encoder:
-                _refuse_changes(model.encoder, params)
-            self._check(params, config)
-            self._require_room(config, 0)
-            self._plan = given, params, config, identity.course(self._fingerprint, params)
-        return self._plan[1:]
+    def _progress(self, model: Ensemble, settings: Settings) -> Progress:
+        if model.progress:
+            latest = model.progress[-1]
+            return latest if latest.added > model.config_start else schedule.restarted(latest)
+        if not self.schedules_groups:
+            return schedule.first_state(*[len(model.members) or settings.n_members] * 2)
+        if model.members:
+            return schedule.first_state(*[len(model.mixture.weights)] * 2)
+        return schedule.first_state(settings.n_initial_groups, len(settings.groups))
 
-    def _require_room(self, config: RoundConfig, width: int) -> int:
+    def _constant_round(self, model: Ensemble, this_round: Round) -> tuple[Ensemble, Outcome]:
+        """With no input, the best constant is all that there is to learn."""
+        objective, rows, shift = this_round.objective, this_round.rows, np.zeros(model.n_outputs)
+        is_best = objective.params.boost_from_average and self._rows.offset is None
+        if not (is_best and np.array_equal(model.start, objective.starting_score())):
+            best = best_intercept(rows.base, rows.targets, objective, this_round.peers)
+            shift = this_round.peers.first(best.numpy(force=True))
+        mixture = replace(model.mixture, shift=shift, added=this_round.number)
+        outcome = Outcome(dict.fromkeys(this_round.active, LineSearchResult(0.0)), False)
+        return replace(model, mixtures=(*model.mixtures, mixture)), outcome
+
+    def _require_room(self, settings: Settings, width: int) -> int:
         """Return the bytes that each row takes. A width of 0 is one that is not yet known."""
-        n_outputs = self.model.n_outputs
-        widths, each = (
-            (USUAL_WIDTH, *config.hidden_widths, n_outputs),
-            config.bytes_per_row(width, n_outputs),
+        each = self._bytes_per_row(settings, width)
+        require_room(
+            settings, self.model.n_outputs, self._rows.columns.n_rows * each, self._backend
         )
-        sizes = (len(config.members), config.batch_size, self._rows.columns.n_rows * each)
-        require_room(widths, *sizes, self._backend, config.n_steps)
         return each
 
     def _prepare(
-        self, model: Ensemble, params: Params, config: RoundConfig, objective: Objective
+        self, model: Ensemble, params: Params, settings: Settings, objective: Objective
     ) -> tuple[Ensemble, PreparedRows, Derivatives | None]:
         """Encode the rows if that is still to do. A new model gets its encoder and members."""
         if self._prepared and self._prepared_for == (model.encoder, params.holdout, params.seed):
             return model, self._prepared, None
         self._prepared, self._caches = None, []  # so that two sets of tables are never held
         rows, encoder, peers = self._rows, model.encoder, self._backend.peers
-        team_size = model.team_size or config.team_size
+        group_size, is_new = model.group_size or settings.group_size, encoder is None
         holdouts = Holdouts.draw(
-            rows, team_size, config.fewest_rows, params, objective, peers, self._hashes
+            rows, group_size, settings.min_holdout_rows, params, objective, peers
         )
-        if encoder is None and params.boost_from_average and not config.limit:
-            model = replace(model, start=self._levelled(model, objective))
+        if is_new and params.boost_from_average and not settings.max_step:
+            model = self._with_best_start(model, objective)
         base = self._base(model)
-        first, shared, target = Derivatives.at(base, rows.targets, objective), None, None
-        if encoder is None or encoder.fingerprint == self._fingerprint:
+        first, target = Derivatives.at(base, rows.targets, objective), None
+        if encoder is None or encoder.fingerprint == rows.fingerprint:
             known = (first.gradient.numpy(), rows.targets.weight.numpy(), holdouts.is_held)
             target = EncodingTarget.of(*known, peers, holdouts.groups)
         if encoder is not None:
@@ -158,41 +196,42 @@ class Trainer(ABC):
             encoder, features = fit_encoder(
                 rows.columns,
                 target,
-                [member.style for member in config.members],
+                settings.styles,
                 directions=params.monotone_constraints,
                 interactions=params.interaction_constraints,
                 looks_ahead=holdouts.looks_ahead,
-                fingerprint=self._fingerprint,
+                fingerprint=rows.fingerprint,
                 seed=params.seed,
                 peers=peers,
             )
             if not any(expansion.gain.any() for expansion in encoder.expansions):
                 logs.warn("No column varies in a useful way, so the model will be a constant")
             members = (self._new_member(encoder, first, params),) * encoder.n_members
-            mixtures, shared = config.first_mixtures(model.n_outputs), first
-            model = replace(model, encoder=encoder, members=members, mixtures=mixtures)
+            mixture = Mixture.even(settings.n_initial_groups, len(settings.groups), model.n_outputs)
+            model = replace(model, encoder=encoder, members=members, mixtures=(mixture,))
 
-        extra = self._require_room(config, encoder.width)
-        inputs = EncodedRows(encoder, team_size, features, self._backend, extra)
-        device, size = inputs.score_device, gradient_size(first, peers)
+        extra = self._require_room(settings, encoder.width)
+        inputs = EncodedRows(encoder, group_size, features, self._backend, extra)
+        device, size = inputs.score_device, peers.total(first.gradient.abs().sum(0))
         self._caches = [self.cache_kind(inputs, i, model) for i in range(encoder.n_members)]
         on_device = rows.targets.to(device), base.to(device), size.to(device)
         are_alike = ranks_are_alike(features, first.gradient, peers)
         self._prepared = PreparedRows(inputs, *on_device, holdouts, are_alike)
         self._prepared_for = (encoder, params.holdout, params.seed)
-        return model, self._prepared, shared and shared.to(device)
+        return model, self._prepared, first.to(device) if is_new else None
 
     def _base(self, model: Ensemble) -> torch.Tensor:
         base = torch.from_numpy(model.start).expand(self._rows.columns.n_rows, -1)
         return base if self._rows.offset is None else base + self._rows.offset
 
-    def _levelled(self, model: Ensemble, objective: Objective) -> NDArray[np.float64]:
-        """The best starting score. A custom objective does not know it, nor any with an offset."""
+    def _with_best_start(self, model: Ensemble, objective: Objective) -> Ensemble:
+        """A custom objective does not know its best constant, nor does any with an offset."""
         rows, peers = self._rows, self._backend.peers
         has_offset = any(peers.gather(rows.offset is not None))
         if rows.offset_is_fitted or not (has_offset or objective.needs_all_rows):
-            return model.start
-        return model.start + level(self._base(model), rows.targets, objective, peers).numpy()
+            return model
+        shift = best_intercept(self._base(model), rows.targets, objective, peers)
+        return replace(model, start=model.start + shift.numpy())
 
 
 def _without_other_methods(params: Params) -> Params:

@@ -68,12 +68,12 @@ def _known_blocks(predictor: Predictor, schema: Schema) -> list[tuple[Schema, li
                 raise NNBoostError(
                     "compact cannot keep constraints where a model's parts read different columns"
                 )
-            known.append((own, [_shared(block, model.team_size) for block in encoder.blocks]))
+            known.append((own, [_shared(block, model.group_size) for block in encoder.blocks]))
     return known
 
 
-def _shared(block: FeatureBlock, team_size: int) -> FeatureBlock:
+def _shared(block: FeatureBlock, group_size: int) -> FeatureBlock:
     """The block with one feature in place of each member's own."""
     if not isinstance(block, LevelMeans):
         return block
-    return replace(block, table=block.table.reshape(len(block.table), team_size, -1).mean(1))
+    return replace(block, table=block.table.reshape(len(block.table), group_size, -1).mean(1))

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from nnboost._encoding.encoder import Encoder
 from nnboost._learners.backend import Backend
-from nnboost._learners.constraints import UNITS_PER_GROUP, weight_bounds
-from nnboost._learners.descent import Descent, Limits
-from nnboost._learners.fitting import FitTargets, Schedule, fit
+from nnboost._learners.base import WeightedTargets
 from nnboost._learners.inputs import EncodedRows
-from nnboost._learners.learner import NetworkShape, Perceptron, stacked, unstacked
+from nnboost._learners.mlp.architectures import NetworkShape, Perceptron, stacked, unstacked
+from nnboost._learners.mlp.constraints import UNITS_PER_GROUP, weight_bounds
+from nnboost._learners.mlp.descent import Descent, OptimizerSettings
+from nnboost._learners.mlp.fitting import BatchPlan, fit
 from nnboost._model.chain import Chain, Step
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.network import Network
@@ -66,11 +67,11 @@ class Student:
         tables = (weight, weight * (lessons.scores - self._centre) / unit)
         weights, weighted = (torch.from_numpy(each[None]).float().to(rows.home) for each in tables)
         inputs = partial(rows.batches, [0])
-        targets = FitTargets(inputs, weights, weighted, [np.arange(len(lessons))])
+        targets = WeightedTargets(inputs, weights, weighted, [np.arange(len(lessons))])
 
         rate = _RATE * math.sqrt(min(_USUAL_SIZE / widths[1], 1))
-        descent, schedule = self._descent(widths), Schedule(n_steps, _BATCH_SIZE, rate)
-        fit(descent, targets, schedule, [0.0], self._backend, [self._rng])
+        descent, plan = self._descent(widths), BatchPlan(n_steps, _BATCH_SIZE, rate)
+        fit(descent, targets, plan, [0.0], self._backend, [self._rng])
         (self._network,) = unstacked(descent.network, 1)
 
     def model(self, n_rounds: int) -> Ensemble:
@@ -86,8 +87,8 @@ class Student:
             activation = "relu" if encoder.directions else "silu"
             shape = NetworkShape(widths, activation, origins, encoder.is_piece(0), directions != 0)
             start = Perceptron().new(shape, self._rng)
-        limits = Limits(_WEIGHT_DECAY)
+        optimizer = OptimizerSettings(_WEIGHT_DECAY)
         if encoder.directions or encoder.interactions:
             low, high = weight_bounds(start, origins, directions, encoder.interactions)
-            limits = replace(limits, bounds=(stacked([low], device), stacked([high], device)))
-        return Descent(stacked([start], device), limits, self._backend.fitting_dtype)
+            optimizer = replace(optimizer, bounds=(stacked([low], device), stacked([high], device)))
+        return Descent(stacked([start], device), optimizer, self._backend.fitting_dtype)

@@ -1,1 +1,1 @@
-"""The weak learners, the one loop that fits them, and its fast paths."""
+"""The weak learners. `base.Learner` is all that boosting asks of one."""

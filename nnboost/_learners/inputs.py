@@ -28,15 +28,15 @@ class EncodedRows:
     def __init__(
         self,
         encoder: Encoder,
-        team_size: int,
+        group_size: int,
         features: BaseFeatures,
         backend: Backend,
         extra: int = 0,
     ) -> None:
         """`extra` is the bytes a row of other tables that the caller will keep at `home`."""
         self.encoder, self.backend, self.n_rows = encoder, backend, len(features)
-        self._team_size = team_size
-        #: The inputs of each team that has been asked for, in float32 and as they are fitted.
+        self._group_size = group_size
+        #: The inputs of each group that has been asked for, in float32 and as they are fitted.
         self._tables: dict[tuple[int, torch.dtype], Tensor] = {}
         room = backend.device_bytes() * DEVICE_SHARE
         needed = self.n_rows * (features[:1].nbytes + extra)
@@ -50,7 +50,7 @@ class EncodedRows:
 
     def chunks(self, member: int) -> Iterator[tuple[slice, Tensor]]:
         """One member's float32 inputs, some rows at a time and padded, on the device."""
-        table, place = self._table(member, torch.float32), member % self._team_size
+        table, place = self._table(member, torch.float32), member % self._group_size
         for rows in row_chunks(self.n_rows, self.backend.device):
             yield (
                 rows,
@@ -58,10 +58,10 @@ class EncodedRows:
             )
 
     def batches(self, members: Sequence[int], rows: Tensor) -> Tensor:
-        """Inputs for members of one team: rows (steps, members, batch) gain an axis of inputs."""
+        """Inputs for members of one group: rows (steps, members, batch) gain an axis of inputs."""
         shape = (*rows.shape, len(self.encoder.expansions[members[0]].gain))
         if (table := self._table(members[0], self.backend.fitting_dtype)) is not None:
-            firsts = [member % self._team_size * self.n_rows for member in members]
+            firsts = [member % self._group_size * self.n_rows for member in members]
             places = torch.stack([rows[:, i] + first for i, first in enumerate(firsts)], 1)
             return table.flatten(0, 1).index_select(0, places.flatten()).view(shape)
         inputs = torch.empty(shape, dtype=self.backend.fitting_dtype, device=self.backend.device)
@@ -80,9 +80,9 @@ class EncodedRows:
         return self.encoder.expansions[member].on(device).transform(pad_rows(features))
 
     def _table(self, member: int, dtype: torch.dtype) -> Tensor | None:
-        """The inputs of a member's team, of shape (members, rows, inputs), if there is room."""
-        first = member - member % self._team_size
-        shape = (self._team_size, self.n_rows, len(self.encoder.expansions[first].gain))
+        """The inputs of a member's group, of shape (members, rows, inputs), if there is room."""
+        first = member - member % self._group_size
+        shape = (self._group_size, self.n_rows, len(self.encoder.expansions[first].gain))
         if (first, dtype) not in self._tables and (
             size := math.prod(shape) * dtype.itemsize
         ) <= self._spare_bytes:

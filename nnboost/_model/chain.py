@@ -1,23 +1,24 @@
-"""A member of `gbnn` and `grownet`: a chain of steps, each of which adds a network to the score."""
+"""A member of `gbnn` and `grownet`: a chain of steps, each adding a weak model to the score."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from nnboost._model.ensemble import Member, MemberFunction
 from nnboost._model.network import LayerFunction, Network, Perceptrons, plain_layer
+from nnboost._model.weak_model import WeakModel
 from nnboost._utils.arrays import Array, Doubles, namespace, soft_clip, widened
 from nnboost._utils.records import TRANSIENT, Record
 from nnboost.errors import NNBoostError
 
 
 class Stage(Record):
-    """One step, or several at once, ready to run: score ← keep · score + Σ gain · network."""
+    """The networks of some steps, ready to run: score ← keep · score + Σ gain · network."""
 
     networks: Perceptrons
     gain: Doubles  # (networks, 1, outputs)
@@ -37,9 +38,9 @@ class Stage(Record):
 
 
 class Step(Record):
-    """What one round adds to a chain: score ← keep · score + gain · network(inputs)."""
+    """What one round adds to a chain: score ← keep · score + gain · model(inputs)."""
 
-    network: Network
+    model: WeakModel
     gain: Doubles  # (outputs,)
     keep: float
     #: The round that added it, and the last that changed it.
@@ -49,15 +50,24 @@ class Step(Record):
     limit: float | None = None
     #: Whether its inputs go on with the last hidden layer of the step before.
     is_stacked: bool = False
-    #: The share of the full step that its holdout chose.
-    share: float = 1.0
     #: What it was until `revised`.
     before: "Step | None" = field(default=None, metadata=TRANSIENT)
 
-    def stage(self, networks: Perceptrons | None = None) -> Stage:
-        """The step ready to run. Give its network's dense form if that is at hand."""
-        networks, gain = networks or self.network.dense(), self.gain[None, None]
-        return Stage(networks, gain, self.keep, self.limit, self.is_stacked)
+    @property
+    def stacked_width(self) -> int:
+        return self.model.widths[-2] if isinstance(self.model, Network) and self.is_stacked else 0
+
+    def compiled(self) -> "Stage | Step":
+        """The step ready to run. Networks have a quicker form, and other weak models need none."""
+        if not isinstance(self.model, Network):
+            return self
+        return Stage(
+            self.model.dense(), self.gain[None, None], self.keep, self.limit, self.is_stacked
+        )
+
+    def evaluate(self, inputs: Array, *_: object) -> tuple[Array, None]:
+        """As `Stage.evaluate`."""
+        return self.model(inputs)[None], None
 
     def as_of(self, n_rounds: int) -> "Step":
         if self.revised <= n_rounds:
@@ -70,12 +80,13 @@ class Step(Record):
         return self.before.as_of(n_rounds)
 
     def is_sound(self) -> bool:
-        has_outputs = self.gain.shape == self.network.widths[-1:]
-        return has_outputs and 0 <= self.keep <= 1 and (self.limit is None or self.limit > 0)
+        return (
+            self.gain.ndim == 1 and 0 <= self.keep <= 1 and (self.limit is None or self.limit > 0)
+        )
 
 
 class ChainFunction(MemberFunction):
-    stages: tuple[Stage, ...]
+    stages: tuple[Stage | Step, ...]
 
     def __call__(self, inputs: Array) -> Array:
         scores, hidden = 0.0, None
@@ -86,6 +97,8 @@ class ChainFunction(MemberFunction):
 
 
 class Chain(Member):
+    """A score that starts at zero and goes through its steps in order."""
+
     steps: tuple[Step, ...] = ()
     #: How many of the last steps the next round may still change.
     n_open: int = field(default=0, metadata=TRANSIENT)
@@ -94,17 +107,23 @@ class Chain(Member):
     def last_change(self) -> int:
         return self.steps[-1].added if self.steps else 0
 
+    @property
+    def latest(self) -> WeakModel | None:
+        return self.steps[-1].model if self.steps else None
+
     def cut(self, n_rounds: int) -> Self:
         steps = (step.as_of(n_rounds) for step in self.steps if step.added <= n_rounds)
         return replace(self, steps=tuple(steps))
 
     def function(self, most_at_once: int) -> ChainFunction:
-        stages = []
-        for _, group in groupby(self.steps, _kind):
+        stages: list[Stage | Step] = []
+        for kind, group in groupby(self.steps, _kind):
             alike = list(group)
-            size = most_at_once // len(alike[0].network.scale)
-            size = 1 if alike[0].is_stacked or alike[0].limit else max(size, 1)
-            stages += [_merged(alike[i : i + size]) for i in range(0, len(alike), size)]
+            if kind is None:
+                stages += [step.compiled() for step in alike]
+            else:
+                size = max(most_at_once // kind[0], 1)
+                stages += [_merged(alike[i : i + size]) for i in range(0, len(alike), size)]
         return ChainFunction(tuple(stages))
 
 
@@ -123,14 +142,17 @@ def stack_features(inputs: Array, hidden: Array | None, width: int) -> Array:
     return widened(inputs, width)
 
 
-def _kind(step: Step) -> tuple[object, ...]:
-    network = step.network
-    return network.widths, len(network.scale), network.activation, step.limit, step.is_stacked
+def _kind(step: Step) -> tuple[int, tuple[int, ...], str] | None:
+    """What steps must share to run in one product, or None for a step that runs alone."""
+    if not isinstance(network := step.model, Network) or step.limit or step.is_stacked:
+        return None
+    return len(network.scale), network.widths, network.activation
 
 
 def _merged(steps: Sequence[Step]) -> Stage:
     """Successive steps as one stage, each with the share of it that the later ones keep."""
-    stages, keeps = [step.stage() for step in steps], [step.keep for step in steps]
+    stages: list[Any] = [step.compiled() for step in steps]
+    keeps = [step.keep for step in steps]
     gain = np.concatenate([each.gain * math.prod(keeps[i + 1 :]) for i, each in enumerate(stages)])
     networks = Perceptrons.joined([each.networks for each in stages])
     return replace(stages[0], networks=networks, gain=gain, keep=math.prod(keeps))

@@ -13,6 +13,7 @@ from nnboost._data.columns import Columns
 from nnboost._encoding.cells import CHUNK_ROWS, MatrixCells, TableCells
 from nnboost._encoding.encoder import Encoder, read_features
 from nnboost._model.mixture import Mixture
+from nnboost._model.progress import Progress
 from nnboost._utils.arrays import (
     FEW_ROWS,
     Array,
@@ -85,35 +86,39 @@ class EnsembleFunction(Record):
 
 
 class Ensemble(Record):
-    """A trained model. It never changes, so threads may share it and a rollback is an older one."""
+    """score = start + shift + Σ weight · member(expansion(features)), of shape (rows, outputs).
+
+    It never changes, so threads may share it, and a rollback is just an older one.
+    """
 
     start: Doubles  # (outputs,)
     #: Fitted in the first round, like the members.
     encoder: Encoder | None = None
     members: tuple[Member, ...] = ()
     n_rounds: int = 0
-    #: Stands for the data and parameters of the latest rounds, which began after `course_start`.
-    course: str = ""
-    course_start: int = 0
-    #: The last is in use. Without any, the members are one team, and the score is their mean.
+    #: Of the rows and parameters of the latest rounds, which began after round `config_start`.
+    config_hash: str = ""
+    config_start: int = 0
+    #: The last is in use. Without any, the members are one group, and the score is their mean.
     mixtures: tuple[Mixture, ...] = ()
+    progress: tuple[Progress, ...] = ()
 
     @property
     def mixture(self) -> Mixture:
         return self.mixtures[-1] if self.mixtures else Mixture.even(1, 1, self.n_outputs)
 
     @property
-    def team_size(self) -> int:
+    def group_size(self) -> int:
         return len(self.members) // len(self.mixture.weights)
 
-    def team(self, index: int) -> range:
-        """The places of a team's members."""
-        return range(index * self.team_size, (index + 1) * self.team_size)
+    def group(self, index: int) -> range:
+        """The places of a learner group's members."""
+        return range(index * self.group_size, (index + 1) * self.group_size)
 
     @property
     def weights(self) -> list[float]:
         """Each member's."""
-        return [w / self.team_size for w in self.mixture.weights.repeat(self.team_size).tolist()]
+        return [w / self.group_size for w in self.mixture.weights.repeat(self.group_size).tolist()]
 
     @cached_property
     def intercept(self) -> Doubles:
@@ -169,8 +174,11 @@ class Ensemble(Record):
             return type(self)(self.start)
         members = tuple(member.cut(n_rounds) for member in self.members)
         mixtures = tuple(each for each in self.mixtures if each.added <= n_rounds)
-        cut = replace(self, members=members, mixtures=mixtures, n_rounds=n_rounds)
-        return replace(cut, course_start=min(self.course_start, n_rounds))
+        progress = tuple(each for each in self.progress if each.added <= n_rounds)
+        cut = replace(
+            self, members=members, mixtures=mixtures, progress=progress, n_rounds=n_rounds
+        )
+        return replace(cut, config_start=min(self.config_start, n_rounds))
 
     @cached_property
     def function(self) -> Callable[[int], EnsembleFunction]:
@@ -193,8 +201,8 @@ class Ensemble(Record):
             and len(self.members) == (self.encoder.n_members if self.encoder else 0)
             and all(each.shift.shape == self.start.shape for each in self.mixtures)
             and all(
-                len(self.members) == len(each.weights) * self.team_size for each in self.mixtures
+                len(self.members) == len(each.weights) * self.group_size for each in self.mixtures
             )
-            and min(self.course_start, last_change) >= 0
-            and max(self.course_start, last_change) <= self.n_rounds
+            and min(self.config_start, last_change) >= 0
+            and max(self.config_start, last_change) <= self.n_rounds
         )

@@ -1,11 +1,11 @@
 """Small networks: the form in which they are fitted and saved, and the form in which they run."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from nnboost._model.weak_model import WeakModel
 from nnboost._utils.arrays import Array, Floats, Halves, floats, is_few, namespace, silu
 from nnboost._utils.records import Record
 
@@ -17,9 +17,13 @@ LayerFunction = Callable[[Array, Array, Array, str | None], Array]
 def plain_layer(inputs: Array, weight: Array, bias: Array, activation: str | None) -> Array:
     sums = inputs @ weight
     sums += bias
-    if activation != "silu":
-        return sums if activation is None else sums.clip(min=0)
-    return silu(sums)
+    return activated(sums, activation)
+
+
+def activated(sums: Array, activation: str | None) -> Array:
+    if activation is None:
+        return sums
+    return silu(sums) if activation == "silu" else sums.clip(min=0)
 
 
 class Perceptrons(Record):
@@ -56,7 +60,7 @@ class Perceptrons(Record):
         return values, hidden
 
 
-class Network(Record):
+class Network(WeakModel):
     """A perceptron with a learned scale on each input, kept in half precision.
 
     It may have several heads, whose mean is its output. Each has its own scales, first biases
@@ -73,12 +77,8 @@ class Network(Record):
         """From the inputs to the outputs."""
         return (self.scale.shape[-2], *(weight.shape[-1] for weight in self.weights))
 
-    @cached_property
-    def arrays(self) -> list[Array]:
-        """Every array, in the order of `map`."""
-        arrays: list[Array] = []
-        self.map(arrays.append)
-        return arrays
+    def __call__(self, inputs: Array) -> Array:
+        return self.dense().forward(inputs)[0][0]
 
     def holding(self, arrays: Sequence[Array]) -> Self:
         """The same kind of network with other values, in the order of `arrays`."""
@@ -96,9 +96,6 @@ class Network(Record):
         return Perceptrons(
             weights, (first_bias.reshape(1, 1, -1), *middle_biases, last_bias), net.activation
         )
-
-    def is_finite(self) -> bool:
-        return all(np.isfinite(array).all() for array in self.arrays)
 
     def is_sound(self) -> bool:
         return self.activation in ACTIVATIONS and len(self.weights) == len(self.biases) > 1

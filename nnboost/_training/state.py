@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nnboost._boosting.additive.gbnn import GBNNTrainer
-from nnboost._boosting.additive.grownet import GrowNetTrainer
 from nnboost._boosting.capacity import require_room_for_classes
+from nnboost._boosting.gbnn import GBNNTrainer
+from nnboost._boosting.grownet import GrowNetTrainer
 from nnboost._boosting.resfgb.trainer import ResFGBTrainer
 from nnboost._boosting.rows import TrainingRows
 from nnboost._boosting.score_cache import ScoreCache

@@ -70,6 +70,11 @@ def take_columns(table: Array, columns: Array) -> Array:
     return namespace(table).take(table, columns, axis=1)
 
 
+def take_rows(table: Array, rows: Array) -> Array:
+    """`table[rows]` for a tensor of two axes, several times faster."""
+    return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
+
+
 def sorted_rows(table: Array) -> Array:
     return namespace(table).sort(table, axis=1)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nnboost._boosting.resfgb.units import SPARE_GAIN
-from nnboost._boosting.sample import Sample
+from nnboost._boosting.validation import Subset
 from nnboost._model.tower import Units
 
 #: Whitening fades out for directions that are weaker than this share of the strongest.
@@ -26,13 +26,13 @@ def gradient_directions(weight: Tensor, gradient: Tensor) -> Tensor:
     return torch.nn.functional.normalize(gradient @ root.to(gradient.device), dim=1, eps=1e-300)
 
 
-def paper_matrix(weight: Tensor, gradient: Tensor, embedded: Tensor, sample: Sample) -> Tensor:
-    """A, the mean over the sample of w g ιᵀ: (width, outputs)."""
-    return weight @ _mean_product(gradient, embedded, sample)
+def paper_matrix(weight: Tensor, gradient: Tensor, embedded: Tensor, subset: Subset) -> Tensor:
+    """A, the mean over the subset of w g ιᵀ: (width, outputs)."""
+    return weight @ _mean_product(gradient, embedded, subset)
 
 
 def whitened_matrix(
-    weight: Tensor, gradient: Tensor, newton_steps: Tensor, sample: Sample, units: Units
+    weight: Tensor, gradient: Tensor, newton_steps: Tensor, subset: Subset, units: Units
 ) -> Tensor:
     """The matrix that takes a network's Newton steps s to A ι, for the embedding ι = M s.
 
@@ -40,11 +40,11 @@ def whitened_matrix(
     that every output moves by about its Newton step, and not only those with the most to gain.
     """
     unit = torch.from_numpy(units.score)
-    product = _mean_product(gradient, newton_steps, sample) * (unit[:, None] / unit)
+    product = _mean_product(gradient, newton_steps, subset) * (unit[:, None] / unit)
     left, sizes, right = torch.linalg.svd(product.nan_to_num(0, 0, 0))
     kept = sizes / (sizes + _FAINT * sizes[0]).clamp(min=1e-300)
     return (weight / unit) @ (left * kept) @ right / (unit * SPARE_GAIN**2)
 
 
-def _mean_product(gradient: Tensor, embedded: Tensor, sample: Sample) -> Tensor:
-    return sample.peers.total(gradient.T @ embedded).cpu() / sample.total_weight
+def _mean_product(gradient: Tensor, embedded: Tensor, subset: Subset) -> Tensor:
+    return subset.peers.total(gradient.T @ embedded).cpu() / subset.total_weight

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nnboost._boosting.sample import Sample
+from nnboost._boosting.validation import Subset
 
 #: The fit ends when a step gains less than this share of what the fit has gained so far.
 TOLERANCE = 0.03
@@ -35,26 +35,26 @@ class Penalty:
 
 
 def fit_head(
-    head: Tensor, features: Tensor, scores: Tensor, sample: Sample, penalty: Penalty
+    head: Tensor, features: Tensor, scores: Tensor, subset: Subset, penalty: Penalty
 ) -> tuple[Tensor, Tensor]:
     """Return a better head, and how it moves `scores`, which are all rows' under this one."""
-    peers = sample.peers
-    total_move, scores = torch.zeros_like(scores), scores[sample.rows]
-    derivatives = sample.at(scores)
-    precondition = _preconditioner(features, derivatives.curvature, sample, penalty)
+    peers = subset.peers
+    total_move, scores = torch.zeros_like(scores), scores[subset.rows]
+    derivatives = subset.derivatives(scores)
+    precondition = _preconditioner(features, derivatives.curvature, subset, penalty)
 
     def risk_at(head: Tensor, scores: Tensor) -> float:
         # Every decision rests on a figure that the ranks share, so that none leaves the loop alone.
-        return sample.losses([scores])[0] + peers.first(penalty.value(head))
+        return subset.losses([scores])[0] + peers.first(penalty.value(head))
 
     first_risk = risk = risk_at(head, scores)
-    slope = _pull_back(features, derivatives.gradient, sample) + penalty.slope(head)
+    slope = _pull_back(features, derivatives.gradient, subset) + penalty.slope(head)
     history: list[tuple[Tensor, Tensor]] = []
     for _ in range(MAX_STEPS):
         step = -_inverse_hessian_times(slope, history, precondition)
         move = _push_forward(features, step, scores.device)
         for _ in range(_MAX_HALVINGS):
-            new_scores = scores + move[sample.rows]
+            new_scores = scores + move[subset.rows]
             if (new_risk := risk_at(head + step, new_scores)) < risk:
                 break
             step, move = step / 2, move / 2
@@ -65,7 +65,9 @@ def fit_head(
         if gain <= TOLERANCE * (first_risk - risk):
             break
         old_slope = slope
-        slope = _pull_back(features, sample.at(scores).gradient, sample) + penalty.slope(head)
+        slope = _pull_back(features, subset.derivatives(scores).gradient, subset) + penalty.slope(
+            head
+        )
         if (step * (slope - old_slope)).sum() > 0:
             history.append((step, slope - old_slope))
     return peers.first(head), total_move
@@ -89,18 +91,18 @@ def _inverse_hessian_times(
 
 
 def _preconditioner(
-    features: Tensor, curvature: Tensor, sample: Sample, penalty: Penalty
+    features: Tensor, curvature: Tensor, subset: Subset, penalty: Penalty
 ) -> Callable[[Tensor], Tensor]:
     """Inverts the Hessian as if it were one matrix for all outputs, times each one's strength.
 
     The encoded inputs are nearly collinear, so without this the fit takes hundreds of steps.
     """
-    peers, relative = sample.peers, curvature / penalty.strength.to(curvature.device)
+    peers, relative = subset.peers, curvature / penalty.strength.to(curvature.device)
     by_row, stride = relative.mean(1), 1 + len(curvature) * peers.size // _GRAM_ROWS
-    mean = float(peers.total(by_row.sum())) / sample.total_weight
-    chosen = features[sample.rows[::stride].to(features.device)]
+    mean = float(peers.total(by_row.sum())) / subset.total_weight
+    chosen = features[subset.rows[::stride].to(features.device)]
     # The rows left out may be the few that still bend, so the chosen all count for something.
-    weights = by_row[::stride] + 0.1 * mean * sample.targets.weight[::stride]
+    weights = by_row[::stride] + 0.1 * mean * subset.targets.weight[::stride]
     weights = weights / peers.total(weights.sum()).clamp(min=1e-300)
     design = functional.pad(chosen, (0, 1), value=1) * weights.sqrt().float()[:, None].to(chosen)
     gram = peers.total((design.T @ design).cpu().double()).nan_to_num() * mean
@@ -117,14 +119,14 @@ def _push_forward(features: Tensor, step: Tensor, device: torch.device) -> Tenso
     return move.mul_(size.to(device)).add_(step[-1].to(device))
 
 
-def _pull_back(features: Tensor, gradient: Tensor, sample: Sample) -> Tensor:
-    """The slope of the mean loss in the head, from the gradient in the sample's scores."""
+def _pull_back(features: Tensor, gradient: Tensor, subset: Subset) -> Tensor:
+    """The slope of the mean loss in the head, from the gradient in the subset's scores."""
     scaled, size = _within_float32(gradient)
     spread = features.new_zeros(len(features), len(size))
-    spread[sample.rows.to(features.device)] = scaled.to(features.device)
+    spread[subset.rows.to(features.device)] = scaled.to(features.device)
     by_weight = (spread.T @ features).T.cpu().double() * size.cpu()
     slope = torch.cat([by_weight, gradient.sum(0, keepdim=True).cpu()])
-    return sample.peers.total(slope) / sample.total_weight
+    return subset.peers.total(slope) / subset.total_weight
 
 
 def _within_float32(table: Tensor) -> tuple[Tensor, Tensor]:

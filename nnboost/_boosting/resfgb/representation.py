@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from nnboost._learners.fast_paths import scoring_layer
 from nnboost._learners.inputs import EncodedRows, row_chunks
+from nnboost._learners.mlp.fast_paths import scoring_layer
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.network import Network
 from nnboost._model.tower import Layer, Tower, moved

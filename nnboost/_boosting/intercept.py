@@ -9,20 +9,20 @@ from nnboost._utils.arrays import value_chunks
 from nnboost._utils.peers import Peers
 
 _MOST_STEPS = 40
-#: Gradients count as balanced when their sum is below this share of their sizes' sum.
-_TOLERANCE = 1e-3
+#: By default, gradients count as balanced when their sum is below this share of their sizes' sum.
+_EXACT = 1e-9
 #: A step may turn the slope round to less than this share of what it was.
 _MOST_OVERSHOOT = 0.9
 
 
-def gradient_size(derivatives: Derivatives, peers: Peers) -> Tensor:
-    return peers.total(derivatives.gradient.abs().sum(0))
-
-
-def level(
-    scores: Tensor, targets: Targets, objective: Objective, peers: Peers, size: Tensor | None = None
+def best_intercept(
+    scores: Tensor,
+    targets: Targets,
+    objective: Objective,
+    peers: Peers,
+    tolerance: Tensor | None = None,
 ) -> Tensor:
-    """Shape (outputs,). `size` is the `gradient_size` that counts, and by default the current one.
+    """Shape (outputs,). It stops when each output's gradients sum to within its `tolerance`.
 
     These are Newton steps. As h may be a mere stand-in, one that falls far short is doubled, and
     one that overshoots is halved. A step is judged as a whole, since in a softmax every output
@@ -43,9 +43,8 @@ def level(
     known, factor = sums(shift), torch.ones_like(shift)
     for _ in range(_MOST_STEPS):
         slope, curvature, own_size = known
-        is_open = (slope.abs() > _TOLERANCE * (own_size if size is None else size)) & (
-            curvature > 0
-        )
+        is_open = slope.abs() > (_EXACT * own_size if tolerance is None else tolerance)
+        is_open &= curvature > 0
         if not is_open.any():
             break
         step = (factor * slope / curvature).where(is_open, 0)

@@ -1,4 +1,4 @@
-"""What boosting asks of a weak learner, and the two kinds of network that provide it."""
+"""The two kinds of network: how each starts, and how its fit is regularised."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nnboost._learners.descent import Limits
+from nnboost._learners.mlp.descent import OptimizerSettings
 from nnboost._model.network import Network
 
 #: Most inputs vary little, so at the usual scale a network would start out nearly linear.
@@ -29,16 +29,14 @@ class NetworkShape:
     is_monotone: NDArray[np.bool_]
 
 
-class Learner(Protocol):
-    """A kind of network. `fitting.fit` fits any kind to weighted targets; `dense()` scores rows."""
-
+class Architecture(Protocol):
     @property
     def n_heads(self) -> int: ...
 
     def new(self, shape: NetworkShape, rng: np.random.Generator) -> Network:
         """A network whose outputs start at zero."""
 
-    def limits(self, weight_decay: float, sparsity: torch.Tensor) -> Limits:
+    def optimizer(self, weight_decay: float, sparsity: torch.Tensor) -> OptimizerSettings:
         """How its fit is regularised, given each network's L1 penalty on its inputs."""
 
 
@@ -59,8 +57,10 @@ class Perceptron:
         scale = np.ones((1, shape.widths[0], 1), np.float32)
         return Network(scale, tuple(weights), tuple(biases), shape.activation)
 
-    def limits(self, weight_decay: float, sparsity: torch.Tensor) -> Limits:
-        return Limits(weight_decay, 6.0, sparsity)  # so that a useless input fades within a round
+    def optimizer(self, weight_decay: float, sparsity: torch.Tensor) -> OptimizerSettings:
+        return OptimizerSettings(
+            weight_decay, 6.0, sparsity
+        )  # so that a useless input fades within a round
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ class SharedHeads:
         scale = np.where(shape.is_monotone[:, None], 1, signs)
         return Network(scale, (first, *middle, last), tuple(biases), shape.activation)
 
-    def limits(self, weight_decay: float, sparsity: torch.Tensor) -> Limits:
-        return Limits(weight_decay)
+    def optimizer(self, weight_decay: float, sparsity: torch.Tensor) -> OptimizerSettings:
+        return OptimizerSettings(weight_decay)
 
 
 def stacked(networks: Sequence[Network], device: torch.device) -> Network:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nnboost._learners.fast_paths import activation_backward, adamw
-from nnboost._learners.muon import muon
+from nnboost._learners.mlp.fast_paths import activation_backward, adamw
+from nnboost._learners.mlp.muon import muon
 from nnboost._model.network import Network
 from nnboost._utils.peers import Peers
 
@@ -19,8 +19,8 @@ _ACTIVATIONS = {"silu": torch.nn.functional.silu, "relu": torch.relu}
 
 
 @dataclass(frozen=True)
-class Limits:
-    """What a fit may do to the networks. Tensors have the networks on their first axis."""
+class OptimizerSettings:
+    """How a fit moves the networks. Tensors have the networks on their first axis."""
 
     weight_decay: float = 0.0
     #: How many times faster than the weights the input scales learn.
@@ -42,10 +42,13 @@ class Descent:
     every row, at the cost of one head.
     """
 
-    def __init__(self, start: Network, limits: Limits, dtype: torch.dtype) -> None:
-        self._limits = limits
+    def __init__(self, start: Network, settings: OptimizerSettings, dtype: torch.dtype) -> None:
+        self._settings = settings
         self._values = _flatten(start)
-        self._bounds = limits.bounds and (_flatten(limits.bounds[0]), _flatten(limits.bounds[1]))
+        self._bounds = settings.bounds and (
+            _flatten(settings.bounds[0]),
+            _flatten(settings.bounds[1]),
+        )
         self._slopes = torch.zeros_like(self._values)
         # With float32 these are the same buffers, and copying between them does nothing.
         self._fast_values, self._fast_slopes = self._values.to(dtype), self._slopes.to(dtype)
@@ -55,7 +58,7 @@ class Descent:
         self._moments = self._values.new_zeros(2, len(self._values))
         self._n_steps = self._values.new_zeros(())
         shaped = (_views(each, start) for each in (self._values, self._slopes, self._moments[0]))
-        hidden = (each.weights[:-1] if limits.muon else () for each in shaped)
+        hidden = (each.weights[:-1] if settings.muon else () for each in shaped)
         self._matrices = list(zip(*hidden, strict=True))
         n_scales, n_hidden = start.scale.numel(), sum(each[0].numel() for each in self._matrices)
         # A slope that cannot be followed must not turn Muon's step.
@@ -82,14 +85,14 @@ class Descent:
         delta = loss_slope(sums[-1].view(*inputs.shape[:2], -1)).to(inputs.dtype)
         for layer in range(len(weights) - 1, 0, -1):
             delta = delta.view(sums[layer].shape)
-            torch.bmm(layer_inputs[layer].mT, delta, out=slope.weights[layer])
+            _product(layer_inputs[layer].mT, delta, out=slope.weights[layer])
             torch.sum(delta, 1, keepdim=True, out=slope.biases[layer])
-            delta = torch.bmm(delta, weights[layer].mT).view(sums[layer - 1].shape)
+            delta = _product(delta, weights[layer].mT).view(sums[layer - 1].shape)
             delta = activation_backward(delta, sums[layer - 1], net.activation)
         torch.sum(delta, 1, keepdim=True, out=slope.biases[0])
-        by_head = torch.bmm(layer_inputs[0].mT, delta).view(n_networks, -1, d_in, d_first)
-        if self._limits.learns is not None:
-            by_head.mul_(self._limits.learns[:, None])
+        by_head = _product(layer_inputs[0].mT, delta).view(n_networks, -1, d_in, d_first)
+        if self._settings.learns is not None:
+            by_head.mul_(self._settings.learns[:, None])
         torch.sum((by_head * first).flatten(0, 1), 2, keepdim=True, out=slope.scale)
         if scale.shape[1] == 1:
             torch.mul(by_head[:, 0], net.scale, out=slope.weights[0])
@@ -98,7 +101,7 @@ class Descent:
 
     def update(self, rate: float, peers: Peers | None = None) -> None:
         """Move along `gradient`, or along the sum of the peers' gradients."""
-        limits, (scales, others) = self._limits, self._groups
+        settings, (scales, others) = self._settings, self._groups
         self._slopes.copy_(self._fast_slopes)
         if peers:
             peers.total(self._slopes)
@@ -106,12 +109,12 @@ class Descent:
             self._slopes.mul_(self._is_free)
         self._n_steps += 1
         for weight, slope, mean in self._matrices:
-            weight.mul_(1 - rate * limits.weight_decay)
-            muon(weight, slope, mean, rate, limits.muon, self._fast_values.dtype)
-        adamw(scales, self._n_steps, rate * limits.scale_speedup, 0.0)
-        adamw(others, self._n_steps, rate, limits.weight_decay)
-        if limits.sparsity is not None:
-            self.network.scale.sub_(limits.sparsity, alpha=rate * limits.scale_speedup).clamp_(
+            weight.mul_(1 - rate * settings.weight_decay)
+            muon(weight, slope, mean, rate, settings.muon, self._fast_values.dtype)
+        adamw(scales, self._n_steps, rate * settings.scale_speedup, 0.0)
+        adamw(others, self._n_steps, rate, settings.weight_decay)
+        if settings.sparsity is not None:
+            self.network.scale.sub_(settings.sparsity, alpha=rate * settings.scale_speedup).clamp_(
                 min=0
             )
         self._project()
@@ -126,6 +129,11 @@ class Descent:
         if self._bounds:
             self._values.clamp_(*self._bounds)
         self._fast_values.copy_(self._values)
+
+
+def _product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """`bmm`. With an inner size of 1, torch 2.13 would compile a kernel for CUDA, or fail to."""
+    return (torch.mul if left.shape[2] == 1 else torch.bmm)(left, right, out=out)
 
 
 def _flatten(network: Network) -> Tensor:

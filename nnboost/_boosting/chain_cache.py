@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from nnboost._learners.fast_paths import scoring_layer
 from nnboost._learners.inputs import EncodedRows
+from nnboost._learners.mlp.fast_paths import scoring_layer
 from nnboost._model.chain import Chain, Step, advance
 from nnboost._model.ensemble import Ensemble
 from nnboost._utils.arrays import pad_rows, value_chunks
@@ -23,7 +23,7 @@ class ChainState:
     hidden: Tensor | None = None
 
     def then(self, step: Step, outputs: Tensor, hidden: Tensor | None) -> "ChainState":
-        """One step further, given its network's outputs."""
+        """One step further, given its weak model's outputs."""
         scores = self.scores.new_empty(self.scores.shape)
         for rows in value_chunks(scores):
             scores[rows] = advanced(step, self.scores[rows], outputs[rows])
@@ -41,7 +41,7 @@ class ChainCache:
 
     @staticmethod
     def bytes_per_row(member: Chain, n_outputs: int) -> int:
-        d_hidden = max((s.network.widths[-2] for s in member.steps if s.is_stacked), default=0)
+        d_hidden = max((step.stacked_width for step in member.steps), default=0)
         return 2 * (8 * n_outputs + 4 * d_hidden)
 
     def scores(self, member: Chain) -> Tensor:
@@ -50,9 +50,9 @@ class ChainCache:
     def follow(self, chain: Chain, *known: ChainState) -> ChainState:
         """The state after a chain, which is kept, as is the one before its open steps."""
         self._known += known
-        settled = self.after(chain.steps[: max(len(chain.steps) - chain.n_open, 0)])
-        self._known.append(settled)
-        self._known = [settled, self.after(chain.steps)]
+        frozen = self.after(chain.steps[: max(len(chain.steps) - chain.n_open, 0)])
+        self._known.append(frozen)
+        self._known = [frozen, self.after(chain.steps)]
         return self._known[-1]
 
     def after(self, steps: tuple[Step, ...]) -> ChainState:
@@ -63,11 +63,11 @@ class ChainCache:
         return state
 
     def evaluate(self, step: Step, after: ChainState) -> tuple[Tensor, Tensor | None]:
-        """A step's network's outputs for all rows, and its hidden layer if it is stacked."""
-        inputs, (*_, d_hidden, n_outputs) = self._inputs, step.network.widths
+        """A weak model's outputs for all rows, and its hidden layer if it is stacked."""
+        inputs = self._inputs
         empty = partial(torch.empty, inputs.n_rows, dtype=torch.float32, device=inputs.home)
-        tables = empty(n_outputs), empty(d_hidden) if step.is_stacked else None
-        stage = step.stage().on(device := inputs.backend.device)
+        tables = empty(len(step.gain)), empty(step.stacked_width) if step.is_stacked else None
+        stage = step.compiled().on(device := inputs.backend.device)
         for rows, chunk in inputs.chunks(self._index):
             previous = None if after.hidden is None else pad_rows(after.hidden[rows]).to(device)
             outputs, hidden = stage.evaluate(chunk, previous, scoring_layer)
@@ -78,6 +78,6 @@ class ChainCache:
 
 
 def advanced(step: Step, scores: Tensor, outputs: Tensor) -> Tensor:
-    """Some scores after a step, given its network's outputs."""
+    """Some scores after a step, given its weak model's outputs."""
     gain = torch.from_numpy(step.gain).to(scores.device)
     return advance(scores, outputs.to(scores.device)[None], gain, step.keep, step.limit)

@@ -1,6 +1,6 @@
 """The one loop that fits networks to targets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost._learners.backend import Backend
-from nnboost._learners.descent import Descent
-
-#: Maps row numbers (steps, networks, batch) to inputs (steps, networks, batch, inputs).
-InputSource = Callable[[Tensor], Tensor]
+from nnboost._learners.base import WeightedTargets
+from nnboost._learners.mlp.descent import Descent
+from nnboost._utils.arrays import take_rows
 
 WARM_UP_SHARE = 0.1
 #: Input values gathered at once: few enough for a CPU's cache, many enough to keep a GPU busy.
@@ -22,7 +21,9 @@ _N_MASK_OFFSETS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Schedule:
+class BatchPlan:
+    """The steps of one fit."""
+
     n_steps: int
     #: Rows in a step on this rank.
     batch_size: int
@@ -40,22 +41,10 @@ class Schedule:
         )
 
 
-@dataclass(frozen=True)
-class FitTargets:
-    """Least squares on the targets. The first axis counts the networks."""
-
-    inputs: InputSource
-    #: (networks, rows, outputs). A target is kept times its weight, which may be zero.
-    weight: Tensor
-    weighted_target: Tensor
-    #: The rows that each network may see.
-    rows: Sequence[NDArray[np.int64]]
-
-
 def fit(
     descent: Descent,
-    targets: FitTargets,
-    schedule: Schedule,
+    targets: WeightedTargets,
+    plan: BatchPlan,
     dropout: Sequence[float],
     backend: Backend,
     streams: Sequence[np.random.Generator],
@@ -65,15 +54,13 @@ def fit(
     `dropout` is the share of each network's inputs that a step drops.
     """
     device, dtype = backend.device, backend.fitting_dtype
-    n_steps, d_inputs = schedule.n_steps, descent.network.widths[0]
-    batch_shape = (len(streams), schedule.batch_size, d_inputs)
-    orders = [
-        _batches(rows, schedule, rng) for rows, rng in zip(targets.rows, streams, strict=True)
-    ]
+    n_steps, d_inputs = plan.n_steps, descent.network.widths[0]
+    batch_shape = (len(streams), plan.batch_size, d_inputs)
+    orders = [_batches(rows, plan, rng) for rows, rng in zip(targets.rows, streams, strict=True)]
     order = torch.from_numpy(np.stack(orders, 1)).to(targets.weight.device)
     masks = _Masks(dropout, batch_shape, n_steps, streams, device, dtype)
-    rates, peers, is_joint = schedule.rates().tolist(), backend.peers, schedule.interval == 1
-    row_share = (schedule.share if is_joint else 1) / schedule.batch_size
+    rates, peers, is_joint = plan.rates().tolist(), backend.peers, plan.interval == 1
+    row_share = (plan.share if is_joint else 1) / plan.batch_size
 
     networks = torch.arange(len(streams), device=order.device)[:, None] * targets.weight.shape[1]
     block_steps = max(1, _BLOCK_VALUES[device.type] // int(np.prod(batch_shape)))
@@ -81,30 +68,25 @@ def fit(
         rows = order[first : first + block_steps]
         inputs = targets.inputs(rows).to(device, dtype)
         weight, weighted_target = (
-            take(table.flatten(0, 1), rows + networks).to(device) * row_share
+            take_rows(table.flatten(0, 1), rows + networks).to(device) * row_share
             for table in (targets.weight, targets.weighted_target)
         )
         for i, step in enumerate(range(first, first + len(rows))):
             slope = partial(_slope, weight[i], weighted_target[i])
             descent.differentiate(masks.apply(step, inputs[i]), slope)
             descent.update(rates[step], peers if is_joint else None)
-            if not is_joint and (n_steps - 1 - step) % schedule.interval == 0:
-                descent.average(peers, schedule.share)
-
-
-def take(table: Tensor, rows: Tensor) -> Tensor:
-    """`table[rows]`, several times faster."""
-    return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
+            if not is_joint and (n_steps - 1 - step) % plan.interval == 0:
+                descent.average(peers, plan.share)
 
 
 def _batches(
-    rows: NDArray[np.int64], schedule: Schedule, rng: np.random.Generator
+    rows: NDArray[np.int64], plan: BatchPlan, rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    needed = schedule.n_steps * schedule.batch_size
+    needed = plan.n_steps * plan.batch_size
     if len(rows) == 0:  # a rank whose few rows are all held out; they weigh nothing
         rows = np.zeros(1, np.int64)
     epochs = rng.permuted(np.tile(rows, (-(-needed // len(rows)), 1)), axis=1)
-    return epochs.ravel()[:needed].reshape(schedule.n_steps, schedule.batch_size)
+    return epochs.ravel()[:needed].reshape(plan.n_steps, plan.batch_size)
 
 
 class _Masks:

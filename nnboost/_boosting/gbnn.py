@@ -1,0 +1,173 @@
+"""The round of `gbnn`, the default method."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nnboost._boosting.intercept import best_intercept
+from nnboost._boosting.line_search import LineSearchResult, line_search
+from nnboost._boosting.mixing import best_weights
+from nnboost._boosting.proposals import Proposal, Proposer
+from nnboost._boosting.round import Round
+from nnboost._boosting.schedule import Outcome
+from nnboost._boosting.trainer import Trainer
+from nnboost._boosting.validation import PooledValidation
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.mixture import Mixture
+
+#: The fractions of the full step between which a learner group chooses.
+_FRACTIONS = (0.5, 1.0)
+#: Newton steps towards large margins fall short, and with rare classes a second step overshoots.
+_LONG_FRACTION, _SHORT_FRACTION = 1.4, 0.15
+#: Below this share of the loss removed, a model is on a plateau, for up to so many rounds.
+_PLATEAU_GAIN, _PLATEAU_ROUNDS = 0.003, 7
+#: If this many rounds have found nothing at all, the learners start afresh.
+_RESTART_ROUND = 2
+
+
+class GBNNTrainer(Trainer):
+    """In a round, each active learner group in turn proposes a step for each of its members.
+
+    A line search on the pooled holdouts takes one fraction of those steps. Last, the groups'
+    weights and the intercept are refitted.
+    """
+
+    schedules_groups = True
+
+    def _round(self, model: Ensemble, this_round: Round) -> tuple[Ensemble, Outcome]:
+        multipliers, has_holdouts = (
+            this_round.progress.step_multipliers,
+            this_round.rows.holdouts.exist,
+        )
+        started, results = np.flatnonzero(multipliers).tolist(), {}
+        validation = PooledValidation(this_round) if has_holdouts else None
+        restarts = model.n_rounds == _RESTART_ROUND and not model.mixture.weights.any()
+        for index in this_round.active:
+            chains: Any = {member: model.members[member] for member in model.group(index)}
+            group = this_round.settings.group(index, chains[min(chains)].latest)
+            advice = {"step_multiplier": multipliers[index], "restarts": restarts}
+            proposals = list(Proposer(this_round, group, self._caches).propose(chains, **advice))
+            results[index] = LineSearchResult(float(bool(proposals)))
+            if validation and proposals:
+                results[index] = self._search(model, started, index, proposals, validation)
+            model = self._stepped(model, proposals, results[index].fraction)
+
+        # Other rows than those that the model began with may be known to all of its members.
+        is_unseen = this_round.rows.inputs.encoder.fingerprint == self._rows.fingerprint
+        mixes = validation is not None and is_unseen and not this_round.settings.max_step
+        mixture = self._mixture(model, started, this_round, validation, mixes)
+        outcome = Outcome(results, has_holdouts, mixture.weights.tolist() if mixes else None)
+        return replace(model, mixtures=(*model.mixtures, mixture)), outcome
+
+    def _search(
+        self,
+        model: Ensemble,
+        started: list[int],
+        index: int,
+        proposals: list[Proposal],
+        validation: PooledValidation,
+    ) -> LineSearchResult:
+        """The step that is best for the mean of all the groups that have started."""
+        scores = {i: self._held_scores(model, i, validation) / len(started) for i in started}
+        before, first = torch.stack(list(scores.values())).sum(0), proposals[0]
+        if not (n_steps := len(first.start.state.steps)):
+            return LineSearchResult(1.0)
+        remaining = validation.remaining_loss(before)
+        may_be_on_plateau = model.n_rounds < _PLATEAU_ROUNDS and not first.max_step
+        # On a plateau nothing pays at first, so steps are taken as they come.
+        if (
+            may_be_on_plateau
+            and validation.gains(0 * before, [before])[0] < _PLATEAU_GAIN * remaining
+        ):
+            return LineSearchResult(1.0)
+        fractions = [_SHORT_FRACTION] * (n_steps == 1) + [*_FRACTIONS]
+        # Past the Newton step, the earlier weak models could change sign and break a constraint.
+        fractions += [_LONG_FRACTION] * (_LONG_FRACTION * first.shrinkage <= 1)
+
+        def scores_at(fraction: float) -> Tensor:
+            moved = self._held_scores(model, index, validation, proposals, fraction)
+            return before - scores[index] + moved / len(started)
+
+        result = line_search(validation, scores_at, fractions)
+        return replace(result, gain=(result.gain or 0) / remaining)
+
+    def _stepped(self, model: Ensemble, proposals: list[Proposal], fraction: float) -> Ensemble:
+        members: list[Any] = list(model.members)
+        for proposal in proposals:
+            if state := proposal.taken(fraction):
+                member = proposal.start.member
+                members[member] = replace(members[member], steps=state.steps)
+                self._caches[member].follow(members[member], state)
+        return replace(model, members=tuple(members))
+
+    def _held_scores(
+        self,
+        model: Ensemble,
+        index: int,
+        validation: PooledValidation,
+        proposals: Sequence[Proposal] = (),
+        fraction: float = 0.0,
+    ) -> Tensor:
+        """A group's out-of-fold scores, after a fraction of any proposed steps."""
+        proposed = {each.start.member: each for each in proposals}
+        parts = [
+            proposed[member].scores(fold, fraction)
+            if member in proposed
+            else self._caches[member].scores(model.members[member])[fold]
+            for member, fold in zip(model.group(index), validation.folds, strict=False)
+        ]
+        return torch.cat(parts)
+
+    def _mixture(
+        self,
+        model: Ensemble,
+        started: list[int],
+        this_round: Round,
+        validation: PooledValidation | None,
+        fits_weights: bool,
+    ) -> Mixture:
+        old, objective = model.mixture, this_round.objective
+        weights = np.isin(np.arange(len(old.weights)), started) / len(started)
+        if not fits_weights and old.weights.sum() > 0.5:
+            weights = old.weights  # Lighter ones would keep the groups from learning the rows.
+        held = None
+        if validation:
+            groups = torch.stack([self._held_scores(model, i, validation) for i in started])
+            if fits_weights:
+                weights[started] = best_weights(validation, groups)
+            held = torch.tensordot(groups.new_tensor(weights[started]), groups, 1)
+        mixture = replace(old, weights=weights, added=this_round.number)
+        if not this_round.settings.max_step:
+            shift = self._shift(model, weights, this_round, validation, held)
+            mixture = replace(mixture, shift=shift)
+        if validation and held is not None and objective.is_zero_at_best:
+            mixture = replace(mixture, held_loss=validation.mean_loss(held))
+        return mixture
+
+    def _shift(
+        self,
+        model: Ensemble,
+        weights: NDArray[np.float64],
+        this_round: Round,
+        validation: PooledValidation | None,
+        held: Tensor | None,
+    ) -> NDArray[np.float64]:
+        """The constant at which the gradients sum to zero: for a quantile, on held-out rows."""
+        rows, objective, peers = this_round.rows, this_round.objective, this_round.peers
+        if not weights.any() or (objective.needs_calibration and not validation):
+            return np.zeros(model.n_outputs)
+        if validation and held is not None and objective.needs_calibration:
+            scores, targets = validation.base + held, validation.targets
+        else:
+            scores, targets = rows.base.clone(), rows.targets
+            for index in np.flatnonzero(weights).tolist():
+                for member in model.group(index):
+                    own = self._caches[member].scores(model.members[member])
+                    scores.add_(own, alpha=weights[index] / model.group_size)
+        shift = best_intercept(scores, targets, objective, peers, 1e-3 * rows.gradient_size)
+        return peers.first(shift.numpy(force=True))

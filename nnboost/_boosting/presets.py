@@ -1,0 +1,112 @@
+"""The one table of presets: which learners each method runs, how many, and for how long."""
+
+from dataclasses import dataclass, replace
+
+from nnboost._encoding.block import Style
+from nnboost._learners.base import Learner
+from nnboost._learners.mlp.architectures import Perceptron, SharedHeads
+from nnboost._learners.mlp.learner import NetworkLearner
+
+
+@dataclass(frozen=True)
+class LearnerGroup:
+    """Members that share a learner. Each holds out another fold of the training rows."""
+
+    learner: Learner
+    #: How numbers are encoded. The members take these in turn.
+    styles: tuple[Style, ...]
+    #: The full step, as a share of the Newton step, at the default `learning_rate`.
+    shrinkage: float
+    #: The most of its member's score that a weak model learns again, and then replaces.
+    relearn_fraction: float = 0.0
+
+
+@dataclass(frozen=True)
+class Preset:
+    initial_groups: tuple[LearnerGroup, ...]
+    group_size: int
+    max_rounds: int
+    #: A group stops when rounds remove less than this share of the held-out loss. With None,
+    #: a member stops only when the line search rejects its steps.
+    min_gain: float | None = None
+    #: These start only on tables where the initial groups keep gaining.
+    deferred_groups: tuple[LearnerGroup, ...] = ()
+
+
+#: A style, a dropout and an L1 penalty for plain networks. No one setting suits every table.
+_VARIANTS = (
+    (Style(bins=16, thresholds=32, focus=0.3), 0.1, 0.0),
+    (Style(bins=6, max_ramps=96, thresholds=16, waves=12, pair_share=0.5, focus=0.3), 0.1, 0.0),
+    (Style(bins=32, ramp_gain=0.5, thresholds=32, focus=0.4), 0.03, 0.03),
+    (Style(bins=12), 0.1, 0.0),
+    (
+        Style(
+            bins=12, max_ramps=128, ramp_gain=0.7, thresholds=56, focus=0.4,
+            waves=6, max_waves=40, wave_gain=0.25, frequency=25, pair_share=0.7,
+        ),
+        0.03,
+        0.04,
+    ),
+    (Style(bins=24, ramp_gain=0.7, thresholds=16, focus=0.6, smooth_gain=2), 0.1, 0.0),
+)  # fmt: skip
+
+_HEADS = NetworkLearner(
+    SharedHeads(4), (64, 64), batch_size=1024, rate=0.02, weight_decay=0.05, epochs=1.5, n_steps=10
+)
+HEADS = LearnerGroup(
+    _HEADS,
+    (Style(bins=24, max_ramps=128, thresholds=16, focus=0.3),),
+    shrinkage=0.65,
+    relearn_fraction=0.8,
+)
+HEADS_FOR_LARGE_TABLES = replace(
+    HEADS,
+    learner=replace(_HEADS, architecture=SharedHeads(2)),
+    styles=(Style(bins=24, max_ramps=96, thresholds=56, focus=0.4),),
+)
+_FAST_HEADS = replace(
+    HEADS,
+    learner=replace(_HEADS, architecture=SharedHeads(2), epochs=1.8, rate=0.025),
+    styles=(Style(bins=16, max_ramps=64, thresholds=24, focus=0.4),),
+    shrinkage=0.75,
+)
+
+
+def _plain(*variants: int) -> LearnerGroup:
+    styles, dropout, sparsity = zip(*(_VARIANTS[i] for i in variants), strict=True)
+    learner = NetworkLearner(
+        Perceptron(), (96, 96), batch_size=768, rate=0.02, weight_decay=0.1, epochs=1.5,
+        n_steps=10, dropout=dropout, sparsity=sparsity,
+    )  # fmt: skip
+    return LearnerGroup(learner, styles, shrinkage=0.55, relearn_fraction=0.7)
+
+
+def _of_the_papers(width: int, epochs: float, n_steps: int, shrinkage: float) -> LearnerGroup:
+    styles, dropout, sparsity = zip(*_VARIANTS, strict=True)
+    learner = NetworkLearner(
+        Perceptron(), (width, width), batch_size=256, rate=0.01, weight_decay=0.2, epochs=epochs,
+        n_steps=n_steps, dropout=dropout, sparsity=sparsity, uses_muon=False, halving_rows=(6_000,),
+    )  # fmt: skip
+    return LearnerGroup(learner, styles, shrinkage)
+
+
+PLAIN = _plain(1, 2, 0, 4)
+_PAPERS = {
+    "fast": Preset((_of_the_papers(128, 1.5, 20, 0.4),), group_size=2, max_rounds=14),
+    "default": Preset((_of_the_papers(128, 2, 30, 0.3),), group_size=4, max_rounds=26),
+    "best": Preset((_of_the_papers(192, 2.2, 36, 0.26),), group_size=8, max_rounds=36),
+}
+#: By `boosting`, and then by `preset`.
+PRESETS = {
+    "gbnn": {
+        "fast": Preset((_FAST_HEADS,), group_size=1, max_rounds=7, min_gain=0.002),
+        "default": Preset(
+            (HEADS,), group_size=2, max_rounds=12, min_gain=0.0006, deferred_groups=(PLAIN,)
+        ),
+        "best": Preset(
+            (HEADS, PLAIN, _plain(4, 0, 5, 3)), group_size=4, max_rounds=13, min_gain=0.0002
+        ),
+    },
+    "grownet": _PAPERS,
+    "resfgb": _PAPERS,
+}

@@ -1,0 +1,112 @@
+"""Who goes on learning, and for how long a round. State and outcome in, next state out.
+
+An index is that of a learner group in gbnn, and of a member in GrowNet and ResFGB.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nnboost._boosting.line_search import LineSearchResult
+from nnboost._model.progress import Progress
+
+#: The largest step multipliers, with holdouts and without.
+_MAX_MULTIPLIER, _MAX_UNVALIDATED_MULTIPLIER = 10.0, 2.0
+#: As a share of the held-out loss.
+LARGE_RELATIVE_GAIN = 0.02
+#: Deferred groups start if, from this round on, a round's gain is still large.
+_FIRST_DEFERRED_ROUND = 5
+#: They need this many rounds to catch up.
+_GRACE_ROUNDS = 3
+#: `underfit` starts at the first, and rises while the mean step fraction is above the second.
+_FIRST_UNDERFIT, _NEUTRAL_FRACTION = 0.4, 0.85
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The schedule's settings. Rounds count from the last change of rows or parameters."""
+
+    max_rounds: float
+    #: A group or member stops after this many rounds without gain.
+    patience: int
+    #: The least relative gain that counts. With None, any step counts, and restores the patience.
+    min_gain: float | None = None
+    #: A full step multiplies the length of the next fit by this.
+    growth: float = 1.0
+    #: How quickly `underfit` follows the step fractions.
+    underfit_rate: float = 0.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a round's line searches found."""
+
+    #: By index, with each gain as a share of the held-out loss.
+    results: Mapping[int, LineSearchResult]
+    has_holdouts: bool
+    #: Each group's weight in the mixture, if held-out rows chose it.
+    weights: Sequence[float] | None = None
+
+
+def first_state(n_initial: int, count: int) -> Progress:
+    multipliers, zeros = tuple(float(i < n_initial) for i in range(count)), (0,) * count
+    return Progress(multipliers, zeros, zeros, _FIRST_UNDERFIT, added=0)
+
+
+def restarted(state: Progress) -> Progress:
+    """New rows or parameters give everyone that has started a new chance."""
+    return replace(
+        state,
+        step_multipliers=tuple(min(m, _MAX_UNVALIDATED_MULTIPLIER) for m in state.step_multipliers),
+        rounds_without_gain=(0,) * len(state.rounds_without_gain),
+        underfit=_FIRST_UNDERFIT,
+    )
+
+
+def active(state: Progress, n_rounds: int, rules: Rules) -> list[int]:
+    """The indices that learn in the round after `n_rounds`."""
+    if n_rounds >= rules.max_rounds:
+        return []
+    pairs = enumerate(zip(state.step_multipliers, state.rounds_without_gain, strict=True))
+    return [i for i, (multiplier, n_idle) in pairs if multiplier and n_idle < rules.patience]
+
+
+def next_state(state: Progress, outcome: Outcome, n_rounds: int, rules: Rules) -> Progress:
+    """The state after round `n_rounds`, which had this outcome."""
+    multipliers, without_gain = list(state.step_multipliers), list(state.rounds_without_gain)
+    most = _MAX_MULTIPLIER if outcome.has_holdouts else _MAX_UNVALIDATED_MULTIPLIER
+    for i, result in outcome.results.items():
+        without_gain[i] = _rounds_without_gain(state, i, outcome, rules)
+        if result.fraction >= 1:
+            multipliers[i] = max(multipliers[i], min(multipliers[i] * rules.growth, most))
+
+    grace = [max(each - 1, 0) for each in state.grace_rounds]
+    if (
+        outcome.weights is not None
+        and _FIRST_DEFERRED_ROUND <= n_rounds < rules.max_rounds - _GRACE_ROUNDS
+        and sum(each.gain or 0 for each in outcome.results.values()) > LARGE_RELATIVE_GAIN
+    ):
+        grace = [own if m else _GRACE_ROUNDS for own, m in zip(grace, multipliers, strict=True)]
+        multipliers = [each or max(multipliers) for each in multipliers]
+
+    underfit = state.underfit
+    if outcome.has_holdouts:
+        fractions = [each.fraction for each in outcome.results.values()]
+        underfit += rules.underfit_rate * (sum(fractions) / len(fractions) - _NEUTRAL_FRACTION)
+    underfit = min(max(underfit, 0.0), 1.0)
+    return Progress(tuple(multipliers), tuple(without_gain), tuple(grace), underfit, state.added)
+
+
+def _rounds_without_gain(state: Progress, i: int, outcome: Outcome, rules: Rules) -> int:
+    count, result = state.rounds_without_gain[i], outcome.results[i]
+    if rules.min_gain is None:
+        return 0 if result.fraction else count + 1
+    gain = result.gain or 0
+    if result.fraction == 0 or (result.fraction == 0.5 and gain < LARGE_RELATIVE_GAIN / 2):
+        return count + 2
+    if gain > LARGE_RELATIVE_GAIN:  # If the next step fails, it has overshot and not overfitted.
+        return -1
+    if result.gain is None or state.grace_rounds[i]:
+        return count
+    if outcome.weights is not None:  # A gain counts as far as the mixture uses the group.
+        gain *= min(outcome.weights[i] * sum(map(bool, state.step_multipliers)), 1)
+    return count + (gain < rules.min_gain * state.step_multipliers[i])

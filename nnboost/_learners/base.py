@@ -1,0 +1,74 @@
+"""What boosting asks of a weak learner: a weighted least-squares fit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nnboost._encoding.encoder import Encoder
+from nnboost._learners.backend import Backend
+from nnboost._model.weak_model import WeakModel
+from nnboost._params import Params
+from nnboost._utils.streams import random_stream
+
+
+@dataclass(frozen=True)
+class WeightedTargets:
+    """For each member, minimise Σ weight · (f(inputs) − target)² over its `rows`."""
+
+    #: Maps row numbers (batches, members, rows) to inputs (batches, members, rows, inputs).
+    inputs: Callable[[Tensor], Tensor]
+    #: Both are (members, all rows, outputs). A target is kept times its weight, which may be zero.
+    weight: Tensor
+    weighted_target: Tensor
+    #: The rows that each member may see.
+    rows: Sequence[NDArray[np.int64]]
+
+
+@dataclass(frozen=True, eq=False)
+class FitTask:
+    """One round's fit, for some members of one learner group."""
+
+    targets: WeightedTargets
+    #: Each member's place in the model, and its latest weak model.
+    previous: dict[int, WeakModel | None]
+    #: Any inputs past the encoder's come last.
+    n_inputs: int
+    encoder: Encoder
+    params: Params
+    backend: Backend
+    round_number: int
+    group_size: int
+    #: Whether every rank's rows are like the others', so that ranks can go some way alone.
+    ranks_are_alike: bool
+    #: The schedule's advice, which a learner is free to ignore. See `Progress`.
+    step_multiplier: float = 1.0
+    underfit: float | None = None
+    #: Whether nothing has been learned so far, so that a fresh start may do better.
+    restarts: bool = False
+
+    def stream(self, purpose: str, *where: int) -> np.random.Generator:
+        return random_stream(self.params.seed, purpose, self.round_number, *where)
+
+
+class Learner(ABC):
+    """Anything that fits weighted targets, and returns arrays that score rows."""
+
+    @abstractmethod
+    def fit(self, task: FitTask) -> list[WeakModel]:
+        """A weak model for each member, the same on every rank.
+
+        It must honour the encoder's monotone and interaction constraints, or raise.
+        """
+
+    def configured(self, params: Params, n_rows: int) -> Self:
+        """The learner with the user's parameters, and with defaults for a table of this size."""
+        return self
+
+    def can_continue(self, model: WeakModel) -> bool:
+        """Whether a member whose latest weak model is this one should go on with this learner."""
+        return True

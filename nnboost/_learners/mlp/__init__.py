@@ -1,0 +1,1 @@
+"""The learner that fits small multilayer perceptrons: its architectures and its optimiser."""
