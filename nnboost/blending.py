@@ -1,7 +1,6 @@
 """`blend`: one model from several, weighted on held-out rows."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
@@ -13,15 +12,17 @@ from nnboost._data.schema import Schema
 from nnboost._data.translation import shared_schema
 from nnboost._learners.backend import Backend
 from nnboost._metrics import make_metrics
+from nnboost._model.constraints import Constraints
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
 from nnboost._model.trees import Trees
 from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective, restore_objective
-from nnboost._params import parse
+from nnboost._params import Params, parse
 from nnboost._training.evaluation import Evaluator
 from nnboost._training.foreign_trees import take_in
 from nnboost._training.labelled_rows import LabelledRows
+from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost.booster import Booster
@@ -75,16 +76,12 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
         rows = LabelledRows.read(dataset, schema)
         measure = _measurer(sums, rows, lead, backend)
         weights = _search(lambda weights: _cost(measure(weights)), len(sums))
-        model = lead.model.with_terms(
-            term
-            for each, w in zip(sums, weights.tolist(), strict=True)
-            for term in each.times(w).terms
-        )
+        sums = [each.times(weight) for each, weight in zip(sums, weights.tolist(), strict=True)]
+        model = lead.model.with_terms(term for each in sums for term in each.terms)
         summary = Summary.of(rows.columns, backend.peers)
 
-    blended = Booster._of(
-        replace(lead, model=model, schema=schema, summary=summary, earlier={}), hardware
-    )
+    params = _with_constraints(lead.params, sums, schema)
+    blended = Booster._of(Predictor(model, schema, lead.objective, summary, params), hardware)
     blended._notes = (boosters[0]._notes if boosters else {}) | {"blend_weights": weights.tolist()}
     return blended
 
@@ -102,13 +99,30 @@ def _copy_of(model: Any) -> Booster | tree_models.TreeModel:
 
 
 def _reference_schema(members: list[Booster | tree_models.TreeModel], dataset: Dataset) -> Schema:
-    """The widest of our models' schemas, or the data's if a tree model reads more columns."""
+    """The widest of our models' schemas, or the data's if a tree model reads other columns."""
     schemas = [member._predictor.schema for member in members if isinstance(member, Booster)]
     widest = max(schemas, key=lambda schema: len(schema.names), default=None)
-    widths = [member.n_columns for member in members if not isinstance(member, Booster)]
-    if widest is None or len(widest.names) < max(widths, default=0):
+    if widest is None:
         return Schema.fit(dataset)
+    # LightGBM writes underscores for spaces.
+    others = {n.replace(" ", "_") for n in set(dataset.feature_name).difference(widest.names)}
+    for trees in (member for member in members if not isinstance(member, Booster)):
+        names = (name.replace(" ", "_") for name in trees.names or ())
+        is_wider_data = dataset.num_feature() > len(widest.names)
+        if trees.n_columns > len(widest.names) or (is_wider_data and others.intersection(names)):
+            return Schema.fit(dataset)
     return widest
+
+
+def _with_constraints(params: Params, sums: list[WeightedSum], schema: Schema) -> Params:
+    """The parameters with the constraints that all the models share. Any others are warned of."""
+    held = Constraints.of(tuple(term for each in sums for term in each.terms), schema)
+    if lost := {name for each in sums for name in held.lacks(Constraints.of(each.terms, schema))}:
+        logs.warn(
+            f"The models differ in their {' and '.join(sorted(lost))}, so the blend keeps only "
+            "what holds for all of them"
+        )
+    return params.model_copy(update=vars(held) | ({"boosting": "gbnn"} if held.params else {}))
 
 
 def _predictor_of(

@@ -3,23 +3,27 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from nnboost._params import overridden
+from nnboost._training import file_roles
 from nnboost._training.rounds import in_order, run_rounds, settle
 from nnboost._utils import files
 from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost._utils.peers import Peers
 from nnboost.booster import Booster, starting_point
 from nnboost.callback import Callback, EvalResult, Feval
-from nnboost.dataset import Dataset, as_dataset, is_dataset
+from nnboost.dataset import Dataset, is_dataset
 from nnboost.errors import NNBoostError
 
 Folds = Iterable[tuple[Any, Any]]
 Preprocess = Callable[[Dataset, Dataset, dict[str, Any]], tuple[Any, Any, dict[str, Any]]]
+
+_CHANGING_METHODS = ("update", "reset_parameter", "add_valid", "eval")
 
 
 class CVBooster:
@@ -44,9 +48,14 @@ class CVBooster:
     def __getattr__(self, name: str) -> Callable[..., list[Any]]:
         if name.startswith("_") or not hasattr(Booster, name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return lambda *args, **kwargs: [
-            getattr(booster, name)(*args, **kwargs) for booster in self.boosters
-        ]
+
+        def call(*args: Any, **kwargs: Any) -> list[Any]:
+            with ExitStack() as stack:  # What one fold refuses must change none.
+                for booster in self.boosters if name in _CHANGING_METHODS else ():
+                    stack.enter_context(booster._all_or_nothing())
+                return [getattr(booster, name)(*args, **kwargs) for booster in self.boosters]
+
+        return call
 
     def model_to_string(
         self,
@@ -176,7 +185,7 @@ def cv(
         raise NNBoostError("cv runs in one process: leave out distributed and tree_learner")
     callbacks = in_order(callbacks, parsed)
     start = starting_point(init_model)
-    dataset = as_dataset(train_set)._update_params(settled)
+    dataset = file_roles.applied(train_set, settled, file_roles.of_model(start))
 
     if folds is None:
         folds = _make_folds(dataset, nfold, stratified, shuffle, seed)

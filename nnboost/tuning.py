@@ -1,7 +1,7 @@
 """Tuning with Optuna: a whole study in one call, or the parts for an objective of your own."""
 
-import hashlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -10,9 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from nnboost._compat import identities
+from nnboost._data.row_hashes import digest
+from nnboost._data.schema import Schema
 from nnboost._params import given, overridden, parse
 from nnboost._params.search_space import METHOD_SPACES, quiet_optuna, seeded_sampler, suggest
 from nnboost._utils import logs
+from nnboost._utils.peers import Peers
 from nnboost.booster import Booster
 from nnboost.callback import CallbackEnv, early_stopping
 from nnboost.cross_validation import cv
@@ -230,7 +234,7 @@ def tune(
         study = library.create_study(
             storage=_open(storage), direction=direction, load_if_exists=True, **search
         )
-        _claim(study, fixed, metric, _fingerprint([train_set, *sets], not sets and nfold))
+        _claim(study, fixed, metric, [train_set, *sets], nfold, folds)
         while not _finished(study, "COMPLETE") or (
             time.monotonic() < deadline and len(_finished(study)) < (n_trials or np.inf)
         ):
@@ -240,15 +244,6 @@ def tune(
 
     best_params = fixed | study.best_trial.user_attrs["params"]
     return TuneResult(best_params, train(best_params, train_set), study)
-
-
-def _fingerprint(sets: list[Any], nfold: int) -> str:
-    """A hash that tells data sets apart by their columns' names and their labels."""
-    digest = hashlib.sha256(repr(nfold).encode())
-    for dataset in (as_dataset(each).construct() for each in sets):
-        digest.update(repr(dataset.get_feature_name()).encode())
-        digest.update(np.asarray(dataset.get_label(), dtype=float).tobytes())
-    return digest.hexdigest()[:16]
 
 
 def _by_main_name(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -315,16 +310,38 @@ def _open(storage: Any) -> Any:
         raise NNBoostError(f"Cannot open the study's storage: {cause}") from error
 
 
-def _claim(study: "optuna.Study", fixed: dict[str, Any], metric: str, data: str) -> None:
-    """Refuse a stored study whose trials answer another question."""
-    shown = {name: getattr(value, "__name__", None) or str(value) for name, value in fixed.items()}
-    params = {name: value for name, value in shown.items() if name not in _PLACEMENT}
-    question = {"parameters": params, "metric": metric, "data": data}
-    if not study.get_trials(deepcopy=False):
+def _claim(
+    study: "optuna.Study", fixed: dict[str, Any], metric: str, sets: Any, nfold: int, folds: Any
+) -> None:
+    """Refuse a stored study whose trials answer another question. It keeps only digests."""
+    from nnboost._training.labelled_rows import LabelledRows
+
+    params = {name: value for name, value in fixed.items() if name not in _PLACEMENT}
+    datasets = [as_dataset(sets[0])._update_params(fixed), *map(as_dataset, sets[1:])]
+    schema, is_cv = Schema.fit(datasets[0]), len(sets) == 1
+    question = {
+        "parameters": digest({name: _described(value) for name, value in params.items()}),
+        "metric": metric,
+        "data": [LabelledRows.read(each, schema).fingerprint(Peers()) for each in datasets],
+        "folds": is_cv and digest(_described(nfold if folds is None else folds)),
+    }
+    released = identities.of_study(params, metric, datasets, is_cv and nfold)
+    if not study.get_trials(deepcopy=False) or study.user_attrs.get("nnboost") == released:
         study.set_user_attr("nnboost", question)
     stored = study.user_attrs.get("nnboost", {})
+    if "folds" not in stored:  # so that only what differs from a released study is named
+        question = released
     if changed := [key for key, value in question.items() if stored.get(key) != value]:
         raise NNBoostError(
             f"The stored study {study.study_name!r} differs from this one in its "
             f"{' and '.join(changed)}: choose another study name or storage"
         )
+
+
+def _described(value: Any) -> Any:
+    """JSON for a parameter, folds or a splitter that is the same in every process."""
+    if hasattr(value, "tolist"):  # whose `str` would leave entries out
+        return _described(value.tolist())
+    if isinstance(value, list | tuple | range):
+        return [_described(each) for each in value]
+    return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", str(value))

@@ -11,10 +11,12 @@ from scipy import sparse
 from small_tasks import small, table
 
 import nnboost
-from nnboost._boosting import identity, row_hashes
+from nnboost._compat import identities
+from nnboost._data import row_hashes
 from nnboost._data.schema import Schema
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._training.process_group import FRAME_BYTES, ProcessGroup
+from nnboost._training.state import TrainingState
 
 FRAME, LABEL = table(400)
 QUERIES = np.arange(400).reshape(40, 10)
@@ -61,8 +63,7 @@ def test_nccl_serves_all_ranks_or_none(on_cuda, n_by_nccl, monkeypatch):
 
 def hashes_of(*arguments, **fields):
     dataset = nnboost.Dataset(*arguments, **fields).construct()
-    rows = LabelledRows.read(dataset, Schema.fit(dataset))
-    return row_hashes.of_rows(rows.columns, rows.targets, rows.init_score, dataset.holdout_group)
+    return LabelledRows.read(dataset, Schema.fit(dataset)).hashes
 
 
 def test_a_rows_hash_follows_from_its_content_and_from_every_cell():
@@ -126,11 +127,21 @@ def test_a_run_resumes_with_the_same_holdouts_after_its_rows_have_moved(objectiv
             train_on([MOVED], 3, tmp_path / "run", lambda *both: squared(*both, power=2))
 
 
-def test_a_model_that_knows_its_rows_by_their_order_keeps_its_holdouts(tmp_path, monkeypatch):
-    """Those of format 1 do."""
+@pytest.mark.parametrize("file_format", [1, 2])
+def test_a_released_model_keeps_its_holdouts(file_format, tmp_path, monkeypatch):
+    """Format 1 dealt them by the rows' order, and format 2 by other hashes."""
+
+    def as_released(training, given, rows):
+        set_train_set(training, given, rows)
+        hashes = identities.hashes_of(rows)
+        training._fingerprint = row_hashes.total(hashes, training.backend.peers)
+        training._hashes = hashes
+        if file_format == 1:
+            training._fingerprint, training._hashes = "0" * 16, None
+
     shards, path = np.split(QUERIES, [30]), tmp_path / "run"
-    with monkeypatch.context() as as_released:
-        in_order = identity._fingerprint_in_order
-        as_released.setattr(identity, "of_rows", lambda *given: (in_order(*given[:2]), None))
+    set_train_set = TrainingState._set_train_set
+    with monkeypatch.context() as patches:
+        patches.setattr(TrainingState, "_set_train_set", as_released)
         _, before = train_on(shards, 1, path, "regression")
     np.testing.assert_array_equal(train_on(shards, 2, path, "regression")[1], before)

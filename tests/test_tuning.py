@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -67,6 +68,27 @@ def test_a_resumed_study_equals_an_uninterrupted_one(tmp_path):
     ]
     with pytest.raises(nnboost.NNBoostError, match="differs from this one in its data"):
         tune(label=-Y, n_trials=4, storage=tmp_path / "study.db")
+
+
+def test_a_stored_study_notices_one_cell_a_weight_or_other_folds_and_holds_no_rows(tmp_path):
+    def run(rows=X, weight=None, cut=100):
+        folds = [(np.arange(cut), np.arange(cut, 300))]
+        params = SMALL | {"objective": partial(squared_error, label=Y[:cut]), "metric": "l2"}
+        data = nnboost.Dataset(rows, Y, weight=weight)
+        return nnboost.tune(params, data, 1, n_trials=1, folds=folds, storage=tmp_path / "s.db")
+
+    def squared_error(scores, data, label):
+        return scores - data.get_label(), np.ones(len(scores))
+
+    assert len(run().study.trials) == len(run().study.trials) == 1
+    assert f"{Y[0]:.8f}"[:7].encode() not in (tmp_path / "s.db").read_bytes()
+    changed = X.copy()
+    changed[7, 3] += 1e-9
+    for change in ({"rows": changed}, {"weight": 1 + (Y > 0)}):
+        with pytest.raises(nnboost.NNBoostError, match="differs from this one in its data:"):
+            run(**change)
+    with pytest.raises(nnboost.NNBoostError, match="folds"):
+        run(cut=101)
 
 
 def test_the_defaults_run_again_if_their_trial_died(tmp_path):

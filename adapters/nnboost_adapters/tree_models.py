@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from nnboost_adapters.rows import is_instance
 from nnboost_adapters.xgboost import read_categories
 
+_CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+
 
 class TreeModel(ABC):
     """A tree model, loaded from the bytes of its library's own format."""
@@ -35,7 +37,10 @@ class TreeModel(ABC):
     absent_is_missing: bool
     #: The objective and what else decides the link, in the library's spelling.
     objective: dict[str, Any]
-    #: What the scores depend on, though the library's format does not hold it.
+    #: What it was trained under: each column's direction, and the groups of columns that may
+    #: interact, outside which none is used. Each is empty if it constrains nothing.
+    constraints: tuple[list[int], list[list[int]]]
+    #: What the library's format does not hold.
     setting_names: tuple[str, ...]
 
     def __init__(self, saved: bytes, settings: dict[str, Any]) -> None:
@@ -88,6 +93,7 @@ def _copy_of_xgboost(model: Any, all_rounds: bool) -> TreeModel:
     if is_estimator := hasattr(model, "get_booster"):
         booster, missing = model.get_booster(), np.nan if model.missing is None else model.missing
     settings = {} if np.isnan(missing) else {"missing": repr(float(missing))}
+    settings |= _xgboost_constraints(booster)
     copy = _XGBoost(bytes(booster.save_raw("ubj")), settings)
     # A bare booster's predict ignores the best round. Slicing would lose the categories' labels.
     if is_estimator and not all_rounds and hasattr(booster, "best_iteration"):
@@ -107,6 +113,13 @@ def _copy_of_xgboost(model: Any, all_rounds: bool) -> TreeModel:
 
     copy.ask_original = ask
     return copy
+
+
+def _xgboost_constraints(booster: Any) -> dict[str, str]:
+    """The constraints that are set, as XGBoost spells them: "(1,0)" and "[[0], [1]]"."""
+    config = json.loads(booster.save_config())["learner"]["gradient_booster"]
+    params = config.get("gbtree", config).get("tree_train_param", {})  # dart wraps a gbtree
+    return {name: params[name] for name in _CONSTRAINTS if params.get(name, "").strip("()[] ")}
 
 
 def _predictor(model: Any, raw: bool) -> Any:
@@ -138,6 +151,8 @@ class _LightGBM(TreeModel):
         self.objective |= _loss_settings(self._booster.params)
         if "sqrt" in options:
             self.objective["reg_sqrt"] = True
+        directions, groups = (self._booster.params.get(name) or [] for name in _CONSTRAINTS)
+        self.constraints = directions if any(directions) else [], groups
 
     def raw_scores(
         self, matrix: Any, n_rounds: int, n_threads: int, has_offset: bool = False
@@ -153,7 +168,7 @@ class _LightGBM(TreeModel):
 class _XGBoost(TreeModel):
     library = "xgboost"
     absent_is_missing = True
-    setting_names = ("missing",)
+    setting_names = ("missing", *_CONSTRAINTS)
 
     def __init__(self, saved: bytes, settings: dict[str, Any]) -> None:
         super().__init__(saved, settings)
@@ -175,6 +190,11 @@ class _XGBoost(TreeModel):
         }
         for group in learner["objective"].values():
             self.objective |= _loss_settings(group) if isinstance(group, dict) else {}
+        directions, groups = (json.loads(f"[{settings.get(n, '')[1:-1]}]") for n in _CONSTRAINTS)
+        directions += [0] * (self.n_columns - len(directions))
+        # Unlike LightGBM, XGBoost uses a column that is in no group, on its own.
+        alone = sorted(set(range(self.n_columns if groups else 0)).difference(*groups))
+        self.constraints = directions if any(directions) else [], groups + [[i] for i in alone]
 
     def raw_scores(
         self, matrix: Any, n_rounds: int, n_threads: int, has_offset: bool = False

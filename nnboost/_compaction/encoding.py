@@ -13,10 +13,10 @@ from nnboost._encoding.encoder import Encoder
 from nnboost._encoding.fitting import fit_encoder
 from nnboost._encoding.projection import Projection
 from nnboost._encoding.target import EncodingTarget
+from nnboost._model.constraints import Constraints, require_ordered
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
 from nnboost._utils.peers import Peers
-from nnboost.errors import NNBoostError
 
 _STYLE = Style(bins=32, max_ramps=144, thresholds=32, focus=0.4)
 
@@ -32,13 +32,15 @@ def lean_encoder(
     """
     params, known = predictor.params, _known_blocks(predictor, schema)
     blocks = [block for _, own_blocks in known for block in own_blocks]
+    constraints = Constraints.of(predictor.model.terms, predictor.schema)
+    require_ordered(constraints.monotone_constraints, schema)
     fitted = partial(
         fit_encoder,
         table,
         target,
         [Style() if params.encoding == "plain" else _STYLE],
-        directions=params.monotone_constraints,
-        interactions=params.interaction_constraints,
+        directions=constraints.monotone_constraints,
+        interactions=constraints.interaction_constraints,
         looks_ahead=any(isinstance(block, Trend) for block in blocks),
         fingerprint="",
         seed=params.seed,
@@ -64,11 +66,7 @@ def _known_blocks(predictor: Predictor, schema: Schema) -> list[tuple[Schema, li
     for term in predictor.model.terms:
         if isinstance(model := term.model, Ensemble) and (encoder := model.encoder):
             own = term.schema(predictor.schema)
-            if (encoder.directions or encoder.interactions) and own.names != schema.names:
-                raise NNBoostError(
-                    "compact cannot keep constraints where a model's parts read different columns"
-                )
-            known.append((own, [_shared(block, model.group_size) for block in encoder.blocks]))
+            known.append((own, [_shared(block, model.team_size) for block in encoder.blocks]))
     return known
 
 

@@ -68,16 +68,14 @@ class SavedRun:
             self._models, self._identities, self._split(saved), strict=True
         ):
             predictor, record = model_file.loads(part, str(self._path))
-            if (
-                not self._is_cv
-                and run_identity.model_digest(predictor) == ours["another init_model"]
-            ):
+            init_model = ours[run_identity.INIT_MODEL]
+            if not self._is_cv and run_identity.model_digest(predictor) == init_model:
                 return  # The caller resumed by hand, with the file as `init_model`.
             if record is None:
                 raise self._refusal("is a model but not a checkpoint")
-            if files.format_of(part) == 1:
-                ours = run_identity.format_1_identity_of(
-                    model.training, model.set_names, self._first_round, predictor.schema
+            if (file_format := files.format_of(part)) <= 2:
+                ours = run_identity.released_identity_of(
+                    model.training, model.set_names, predictor, file_format
                 )
             if difference := run_identity.first_difference(ours, record.identity):
                 raise self._refusal(f"is the checkpoint of a run with {difference}")

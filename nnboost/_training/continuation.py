@@ -1,17 +1,23 @@
 """Going on from a model with other rows: what they bring, and how its terms read them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from nnboost._data.growth import extended
 from nnboost._data.schema import Schema
 from nnboost._data.translation import is_same, shared_schema
+from nnboost._model.constraints import Constraints
+from nnboost._model.ensemble import Ensemble
 from nnboost._model.summary import Summary
 from nnboost._model.trees import Trees
 from nnboost._model.weighted_sum import Term
+from nnboost._params import given, overridden, parse
 from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
+from nnboost.errors import NNBoostError
 
 #: Of rows like the old ones, no more than this share and this many lie outside their range.
 _STRAY_SHARE, _STRAY_ROWS = 0.02, 8
@@ -41,11 +47,36 @@ def carried_over(
     return grown, grown, tuple(moved)
 
 
-def are_same_rows(one: Summary, other: Summary) -> bool:
-    """Whether two tables are one, as far as their sizes, quantiles and levels show."""
-    ours, theirs = one.state(), other.state()
-    names = ours.keys() - {"ranges"}  # which may cover earlier tables too
-    return all(np.array_equal(ours[name], theirs[name], equal_nan=True) for name in names)
+def with_constraints(
+    settings: Mapping[str, Any], terms: tuple[Term, ...], schema: Schema
+) -> dict[str, Any]:
+    """The parameters, with the constraints of the model so far where they set none of their own.
+
+    Looser ones may be set. Stricter ones are refused, as later rounds cannot make them hold.
+    """
+    held, wanted = Constraints.of(terms, schema), parse(settings, schema.names)
+    asked = Constraints(wanted.monotone_constraints, wanted.interaction_constraints)
+    for name in held.lacks(asked) if terms else ():
+        has_xgboost = any(term.method == "xgboost" for term in terms)
+        raise NNBoostError(
+            f"{name} cannot change once a model has rounds: init_model was trained under "
+            f"{list(getattr(held, name)) or 'none'}"
+            + has_xgboost
+            * ". XGBoost's files omit constraints: restore them with its set_param"
+        )
+    kept = {name: value for name, value in held.params.items() if name not in given(settings)}
+    if kept and wanted.boosting != "gbnn":
+        raise NNBoostError(
+            f"init_model has {' and '.join(kept)}, which boosting={wanted.boosting!r} cannot "
+            "honour. Go on with 'gbnn', or pass an empty list to give them up"
+        )
+    return overridden(settings, kept)
+
+
+def last_fingerprint(terms: tuple[Term, ...]) -> str | None:
+    """That of the rows to which the last term's encoder was fitted."""
+    model = terms[-1].model if terms else None
+    return model.encoder.fingerprint if isinstance(model, Ensemble) and model.encoder else None
 
 
 def with_ranges_of(new: Summary, old: Summary | None) -> Summary:

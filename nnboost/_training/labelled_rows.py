@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from nnboost._data import row_hashes
 from nnboost._data.columns import Columns
 from nnboost._data.schema import Schema
 from nnboost._objectives.base import Targets
@@ -22,6 +25,7 @@ class LabelledRows:
 
     dataset: Dataset
     version: int
+    schema: Schema
     columns: Columns
     targets: Targets
     init_score: Tensor | None
@@ -44,11 +48,36 @@ class LabelledRows:
         )
         init_score = dataset.get_init_score()
         offset = None if init_score is None else _tensor(init_score).reshape(columns.n_rows, -1)
-        return cls(dataset, dataset.version, columns, targets, offset)
+        return cls(dataset, dataset.version, schema, columns, targets, offset)
 
     @property
     def is_stale(self) -> bool:
         return self.dataset.version != self.version
+
+    @property
+    def fields(self) -> list[NDArray[np.float64]]:
+        """The label, the weight and any `init_score`, each of shape (rows, any)."""
+        tensors = (self.targets.label, self.targets.weight[:, None], self.init_score)
+        return [each.numpy() for each in tensors if each is not None]
+
+    @property
+    def query(self) -> NDArray[np.int64] | None:
+        return None if self.targets.query is None else self.targets.query.numpy()
+
+    @cached_property
+    def hashes(self) -> row_hashes.Hashes:
+        return row_hashes.of_rows(self.columns, self.fields, self.dataset.holdout_group)
+
+    def fingerprint(self, peers: Peers) -> str:
+        """A digest of the columns' names and kinds, and of every cell and field of all ranks.
+
+        In one process the rows' order counts, as the model depends on it. In a process group
+        neither a row's position nor its rank does, so a run can resume after its rows have moved.
+        """
+        schema = self.schema
+        total = row_hashes.total(row_hashes.of_queries(self.hashes, self.query), peers)
+        header = [schema.names, schema.categorical, schema.dates, schema.text, total]
+        return row_hashes.digest(header, *([] if peers.is_group else [self.hashes]))
 
     def offset(self, n_outputs: int) -> Tensor | None:
         """The `init_score`, checked against the model's width."""

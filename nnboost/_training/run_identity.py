@@ -1,9 +1,7 @@
 """What makes a run this run, so that no other goes on from its checkpoint."""
 
-import hashlib
 import json
 import warnings
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -11,55 +9,59 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nnboost._boosting import row_hashes
-from nnboost._data.schema import Schema
+from nnboost._compat import identities
+from nnboost._data import row_hashes
 from nnboost._model import file as model_file
 from nnboost._model.predictor import Predictor
 from nnboost._objectives import make_objective
-from nnboost._params import Params, given, parse
-from nnboost._params.objective import REPORTED_AS
+from nnboost._params import Params, parse
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._training.state import TrainingState
-from nnboost._utils.peers import Peers
+from nnboost._utils.hardware import Hardware
+from nnboost.errors import NNBoostError
 from nnboost_adapters.tree_models import TreeModel
 
 #: A resumed run may change these and still be the same run.
 _FREE_PARAMS = ("num_iterations", "early_stopping_round", "early_stopping_min_delta")
-_FORMAT_1_ROWS = 256
-_OBJECTIVE = "another custom objective"
+#: The keys of an identity, which are also the words of the error for a difference.
+_PARAMS = "other parameters"
+_TRAIN_SET, _VALID_SETS = "other training data", "other validation sets"
+INIT_MODEL, _OBJECTIVE = "another init_model", "another custom objective"
 
 
 def identity_of(
     training: TrainingState, set_names: list[str], start: Predictor | TreeModel | None
 ) -> dict[str, Any]:
-    """JSON, under the words that an error uses for a difference.
-
-    In a group it is the same however the rows are shared among the ranks.
-    """
-    sets = [each.rows for each in (training.train_set, *training.valid_sets)]
-    own, *valid = (_rows_digest(rows, training.backend.peers) for rows in sets)
+    """JSON. In a process group it is the same however the rows are shared among the ranks."""
+    rows, peers = training.train_set.rows, training.backend.peers
     return {
-        "other parameters": shaping(training.params),
-        "other training data": own,
-        "other validation sets": [set_names, *valid],
-        "another init_model": start and model_digest(start),
-        _OBJECTIVE: _answers(training),
+        _PARAMS: shaping(training.params),
+        _TRAIN_SET: rows.fingerprint(peers),
+        _VALID_SETS: [set_names, *(each.rows.fingerprint(peers) for each in training.valid_sets)],
+        INIT_MODEL: start and model_digest(start),
+        _OBJECTIVE: _objective_probe(training, rows.hashes),
     }
 
 
-def format_1_identity_of(
-    training: TrainingState, set_names: list[str], first_round: int, schema: Schema
+def released_identity_of(
+    training: TrainingState,
+    set_names: list[str],
+    saved: Predictor,
+    file_format: int,
 ) -> dict[str, Any]:
-    """The identity as format 1 has it, of rows that are read as that file's model reads them."""
-    sets = (training.train_set, *training.valid_sets)
-    own, *valid = (_format_1_digest(LabelledRows.read(each.rows.dataset, schema)) for each in sets)
-    gather = training.backend.peers.gather
-    return {
-        "other parameters": _format_1_params(training.settings, schema),
-        "other training data": gather(own),
-        "other validation sets": gather([set_names, *valid]),
-        "another init_model": first_round,
-    }
+    """The identity in the form that a checkpoint of format 1 or 2 holds."""
+    watched, peers = (training.train_set, *training.valid_sets), training.backend.peers
+    sets = [LabelledRows.read(each.rows.dataset, saved.schema) for each in watched]
+    train_set, valid_sets = identities.of_checkpoint_data(file_format, sets, set_names, peers)
+    identity = {_PARAMS: shaping(training.params), _TRAIN_SET: train_set, _VALID_SETS: valid_sets}
+    if file_format == 1:
+        params = shaping(parse(training.settings, saved.schema.names))
+        identity[_PARAMS] = identities.format_1_params(params, training.settings)
+        return identity | {INIT_MODEL: training.predictor.n_rounds}
+    # The digest of a model was one of its saved form, which has changed, so scores are compared.
+    if not all(peers.gather(_starts_alike(training, saved, sets[0]))):
+        return identity | {INIT_MODEL: False}
+    return identity | {_OBJECTIVE: _objective_probe(training, identities.hashes_of(sets[0]))}
 
 
 def first_difference(ours: dict[str, Any], saved: dict[str, Any]) -> str | None:
@@ -79,66 +81,32 @@ def shaping(params: Params) -> dict[str, Any]:
 
 def model_digest(model: Predictor | TreeModel) -> str:
     if isinstance(model, TreeModel):
-        return _digest(model.settings, [np.frombuffer(model.saved, np.uint8)])
+        return row_hashes.digest(model.settings, np.frombuffer(model.saved, np.uint8))
     about = model_file.describe(model, [0.0] * len(model.schema.names))
     tensors = {name: each for name, each in about["tensors"].items() if name.startswith("model/")}
-    return _digest([about["columns"], about["model"], tensors], [])
+    return row_hashes.digest([about["columns"], about["model"], tensors])
 
 
-def _rows_digest(rows: LabelledRows, peers: Peers) -> str:
-    schema = rows.columns.layout
-    assert isinstance(schema, Schema)
-    header = [schema.names, list(schema.vocabularies.items()), schema.categorical, schema.dates]
-    hashes = _hashes(rows)
-    total = row_hashes.total(row_hashes.of_queries(hashes, rows.targets), peers)
-    # One process resumes to the very same model, which takes the same order of rows.
-    return _digest([header, total], [] if peers.is_group else [hashes])
+def _starts_alike(training: TrainingState, saved: Predictor, rows: LabelledRows) -> bool:
+    """Whether a checkpoint's first rounds score `rows` as the run's `init_model` does."""
+    start = training.predictor
+    try:
+        theirs = saved.between(0, start.n_rounds).scores(rows.columns, Hardware())
+    except NNBoostError:  # GrowNet has changed those rounds since.
+        return True
+    ours = start.model.scores(training.train_set.rows.columns, Hardware())
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, 0, 1e-5 * np.abs(ours).max())
 
 
-def _hashes(rows: LabelledRows) -> row_hashes.Hashes:
-    fields = rows.targets, rows.init_score, rows.dataset.holdout_group
-    return row_hashes.of_rows(rows.columns, *fields)
-
-
-def _fields(rows: LabelledRows) -> list[NDArray[Any]]:
-    tensors = (rows.targets.label, rows.targets.weight, rows.targets.query, rows.init_score)
-    return [tensor.numpy() for tensor in tensors if tensor is not None]
-
-
-def _digest(header: object, arrays: Iterable[NDArray[Any]]) -> str:
-    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
-    for array in arrays:
-        digest.update(array.tobytes())
-    return digest.hexdigest()
-
-
-def _format_1_params(settings: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """There, XGBoost's names were mere aliases of LightGBM's, with LightGBM's defaults."""
-    params = shaping(parse(settings, schema.names))
-    if "metric" in params:
-        params["metric"] = list(dict.fromkeys(REPORTED_AS.get(m, m) for m in params["metric"]))
-    if "alpha" not in given(settings):
-        params.pop("alpha", None)
-    return params
-
-
-def _format_1_digest(rows: LabelledRows) -> str:
-    columns = rows.columns
-    sample = np.arange(0, columns.n_rows, max(columns.n_rows // _FORMAT_1_ROWS, 1))
-    numbers = columns.sparse_numbers(sample)
-    arrays = [numbers.data, numbers.indices, columns.codes(sample), *_fields(rows)]
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
-
-
-def _answers(training: TrainingState) -> list[Any]:
-    """A custom objective's derivatives at made-up scores, near zero and near the labels.
+def _objective_probe(training: TrainingState, hashes: row_hashes.Hashes) -> list[Any]:
+    """A custom objective's derivatives at random scores, near zero and near the labels.
 
     Its code would not show a changed global or closure, and would differ for a mere comment.
     """
     if not callable(function := training.params.objective):
         return []
     rows, backend = training.train_set.rows, training.backend
-    peers, hashes = backend.peers, _hashes(rows)
+    peers = backend.peers
     targets, of_all = rows.targets.to(backend.device), rows.targets_of_all(peers)
     with backend.active(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         objective = make_objective(training.params, of_all, dataset=rows.dataset)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,10 +16,13 @@ from nnboost._boosting.resfgb.trainer import ResFGBTrainer
 from nnboost._boosting.rows import TrainingRows
 from nnboost._boosting.score_cache import ScoreCache
 from nnboost._boosting.trainer import Trainer
+from nnboost._compat import identities
+from nnboost._data import row_hashes
 from nnboost._data.schema import Schema
 from nnboost._data.translation import is_same, shared_schema
 from nnboost._learners.backend import Backend
 from nnboost._metrics import make_metrics
+from nnboost._model.constraints import Constraints, require_ordered
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.file import saved_params
 from nnboost._model.predictor import Predictor
@@ -27,7 +31,7 @@ from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective
 from nnboost._params import Params, given, overridden, parse
 from nnboost._params.objective import ObjectiveParams
-from nnboost._training import continuation
+from nnboost._training import continuation, file_roles
 from nnboost._training.evaluation import Evaluator
 from nnboost._training.foreign_trees import take_in
 from nnboost._training.labelled_rows import LabelledRows
@@ -91,47 +95,56 @@ class TrainingState:
         start: Predictor | TreeModel | None,
         peers: Peers,
     ) -> None:
-        #: The parameters as the user spelled them.
-        self.settings = dict(settings)
         params = parse(settings)
         self.backend = Backend.named(params.device, params.num_threads, peers)
-        self.valid_sets: list[WatchedSet] = []
+        self.valid_sets: tuple[WatchedSet, ...] = ()
         with self._working():
             earlier = start if isinstance(start, Predictor) else None
+            #: The parameters as the user spelled them, and the constraints of `init_model`.
+            self.settings = dict(settings)
+            self._file_roles = file_roles.of_model(start)
             dataset = self._converted(train_set, earlier.schema if earlier else None)
             self._schema, terms = self._choose_schema(dataset, start)
+            self.settings = continuation.with_constraints(settings, terms, self._schema)
             self._earlier_params = earlier.params if earlier else None
-            self.params = self._parsed(settings)
+            self.params = self._parsed(self.settings)
             self._check_params(dataset)
-            self.train_set = WatchedSet(train_set, LabelledRows.read(dataset, self._schema))
+            self._set_train_set(train_set, LabelledRows.read(dataset, self._schema))
             self._has_start = bool(terms)
             self._make_objective()
             self._summary = Summary.of(self.train_set.rows.columns, peers)
             self._earlier_summary = earlier.summary if earlier else None
             #: A term that ends by this round grows no more.
             self._closed_rounds = 0
-            if earlier and not (
-                self._schema is earlier.schema
-                and continuation.are_same_rows(self._summary, earlier.summary)
-            ):
+            if earlier and continuation.last_fingerprint(terms) != self._fingerprint:
                 self._closed_rounds = earlier.n_rounds
+            #: The categories and texts of the training sets so far, once there has been a second.
+            self._seen_strings: row_hashes.Hashes | None = None
             self._start_trainer(terms)
         self._first_round = self.predictor.n_rounds
         if self.params.verbosity > 0 and peers.rank == 0 and (kinds := self._own_schema.describe()):
             logs.info(kinds)
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """A block that leaves the training as it was if it raises."""
+        parts = (self, self.train_set, *self.valid_sets)
+        before, model = [dict(vars(part)) for part in parts], self._trainer.model
+        try:
+            yield
+        except BaseException:
+            for part, attributes in zip(parts, before, strict=True):
+                vars(part).update(attributes)
+            self._trainer.model = model
+            raise
 
     def boost(self) -> bool:
         """Add one round. Return whether the learning has ended."""
         with self._working():
             if self.train_set.rows.is_stale:
                 self.replace_train_set(self.train_set.given)
-            before = self._trainer.model
-            try:
-                has_ended = self._trainer.boost(self.params, self._objective)
-                self._publish()
-            except BaseException:
-                self._trainer.model = before
-                raise
+            has_ended = self._trainer.boost(self.params, self._objective)
+            self._publish()
         return has_ended
 
     def roll_back(self) -> None:
@@ -148,7 +161,7 @@ class TrainingState:
         """Take over the model of a checkpoint that an identical training wrote."""
         with self._working():
             terms = saved.model.terms
-            if not is_same(saved.schema, self._schema):  # An earlier release read other kinds.
+            if not is_same(saved.schema, self._schema):  # The saved reading of the columns stays.
                 self._schema, terms = self._choose_schema(self.train_set.rows.dataset, saved)
                 self._read_again(self.train_set, *self.valid_sets)
                 self._summary = Summary.of(self.train_set.rows.columns, self.backend.peers)
@@ -156,21 +169,38 @@ class TrainingState:
             if (params := self._parsed(self.settings)) != self.params:
                 self.params = params
                 self._make_objective()
+            # A released checkpoint knows these same rows by other hashes.
+            if identities.is_released(old := continuation.last_fingerprint(terms) or ""):
+                rows = LabelledRows.read(self.train_set.rows.dataset, saved.schema)
+                self._fingerprint = old
+                self._hashes = identities.holdout_hashes(rows, old, self.backend.peers)
             self._start_trainer(terms)
         self.predictor = replace(self.predictor, earlier=saved.earlier)
 
     def replace_train_set(self, train_set: Any) -> None:
-        """Go on with other rows. If they are refused, nothing changes."""
-        before = dict(vars(self))
-        try:
-            self._take_rows(train_set)
-        except BaseException:
-            vars(self).update(before)
-            self._read_again(*self.valid_sets)
-            raise
+        """Go on with other rows. They get a term only if they bring something new, as it costs."""
+        with self._working():
+            dataset, peers = self._converted(train_set, self._schema), self.backend.peers
+            schema, own, terms = continuation.carried_over(
+                self._schema, self._own_schema, self._terms, dataset, peers
+            )
+            rows = LabelledRows.read(dataset, schema)
+            summary = Summary.of(rows.columns, peers)
+            if (
+                self._add_strings(rows)
+                or schema is not self._schema
+                or continuation.leaves_range(summary, self._summary)
+            ):
+                self._schema, self._own_schema, self._summary = schema, own, summary
+                self._closed_rounds, self._has_start = self.predictor.n_rounds, bool(terms)
+                self._earlier_summary = self.predictor.summary if terms else None
+                self._read_again(*self.valid_sets)
+            self._set_train_set(train_set, rows)
+            self._make_objective()
+            self._start_trainer(terms)
 
     def reset(self, changes: Mapping[str, Any]) -> None:
-        """Change parameters for the rounds to come."""
+        """Change parameters, and refuse now what the next round or evaluation would."""
         settings = overridden(self.settings, changes)
         params, old = self._parsed(settings), self.params
         changed = {name for name, value in params if value != getattr(old, name)}
@@ -178,11 +208,15 @@ class TrainingState:
             raise NNBoostError(f"Cannot change {name} during training")
         self.settings, self.params = settings, params
         self.backend = replace(self.backend, n_threads=params.num_threads)
-        if not changed.isdisjoint(ObjectiveParams.model_fields):
-            with self._working():
+        with self._working():
+            if not changed.isdisjoint(ObjectiveParams.model_fields):
                 self._make_objective()
+                self._require_outputs(self._terms)
                 if self._growing.model.n_rounds == 0:  # The starting score is not yet final.
                     self._start_trainer(self._terms)
+                for watched in self.valid_sets:
+                    self._prepare(watched)
+            self._trainer.check(params)
         self._publish()
 
     def add_valid(self, valid_set: Any) -> WatchedSet:
@@ -191,10 +225,11 @@ class TrainingState:
             options = given(self.train_set.rows.dataset.get_params())
             options.pop("categorical_feature", None)
             dataset = as_dataset(valid_set)
-            dataset._update_params(options | given(dataset.get_params()))._construct(self._schema)
+            options |= given(dataset.get_params())
+            file_roles.applied(dataset, options, self._file_roles)._construct(self._schema)
             watched = WatchedSet(valid_set, LabelledRows.read(dataset, self._schema))
             self._prepare(watched)  # so that bad labels are refused before the first round
-        self.valid_sets.append(watched)
+        self.valid_sets += (watched,)
         return watched
 
     def evaluate(self, watched: WatchedSet, name: str, feval: Feval) -> list[EvalResult]:
@@ -216,29 +251,30 @@ class TrainingState:
         with self.backend.peers.together(), self.backend.active():
             yield
 
-    def _take_rows(self, train_set: Any) -> None:
-        """Only rows that bring something new get a term: one for every batch would be slow."""
-        with self._working():
-            dataset, peers = self._converted(train_set, self._schema), self.backend.peers
-            schema, own, terms = continuation.carried_over(
-                self._schema, self._own_schema, self._terms, dataset, peers
-            )
-            rows = LabelledRows.read(dataset, schema)
-            summary = Summary.of(rows.columns, peers)
-            if schema is not self._schema or continuation.leaves_range(summary, self._summary):
-                self._schema, self._own_schema, self._summary = schema, own, summary
-                self._closed_rounds, self._has_start = self.predictor.n_rounds, bool(terms)
-                self._earlier_summary = self.predictor.summary if terms else None
-                self._read_again(*self.valid_sets)
-            self.train_set = WatchedSet(train_set, rows)
-            self._make_objective()
-            self._start_trainer(terms)
+    def _set_train_set(self, given: Any, rows: LabelledRows) -> None:
+        peers = self.backend.peers
+        self.train_set, self._fingerprint = WatchedSet(given, rows), rows.fingerprint(peers)
+        self._hashes = row_hashes.of_queries(rows.hashes, rows.query) if peers.is_group else None
+
+    def _add_strings(self, rows: LabelledRows) -> bool:
+        """Note the rows' categories and texts, and say whether any is new. A schema has not all."""
+
+        def strings_of(rows: LabelledRows) -> row_hashes.Hashes:
+            return np.concatenate(self.backend.peers.gather(row_hashes.of_strings(rows.columns)))
+
+        seen, strings = self._seen_strings, strings_of(rows)
+        seen = strings_of(self.train_set.rows) if seen is None else seen
+        self._seen_strings = np.union1d(seen, strings)
+        return not np.isin(strings, seen).all()
 
     def _parsed(self, settings: Mapping[str, Any]) -> Params:
         return parse(settings, self._schema.names).for_training(self._earlier_params)
 
     def _converted(self, train_set: Any, schema: Schema | None) -> Dataset:
-        return as_dataset(train_set)._update_params(self.settings)._construct(schema)
+        dataset = file_roles.applied(train_set, self.settings, self._file_roles)._construct(schema)
+        file_roles.require_fields(dataset, self._file_roles)
+        self._file_roles = self._file_roles | file_roles.of_dataset(dataset)
+        return dataset
 
     def _choose_schema(
         self, dataset: Dataset, start: Predictor | TreeModel | None
@@ -263,12 +299,7 @@ class TrainingState:
         for other in others:
             if names := sorted(n for n in first | other if first.get(n) != other.get(n)):
                 raise NNBoostError(f"The ranks differ in their parameters: {', '.join(names)}")
-        for position, direction in enumerate(self.params.monotone_constraints):
-            if direction and position in self._own_schema.categorical:
-                raise NNBoostError(
-                    f"monotone_constraints cannot apply to {self._schema.names[position]!r}, "
-                    "whose categories have no order"
-                )
+        require_ordered(self.params.monotone_constraints, self._own_schema)
         if dataset.get_position() is not None:
             logs.warn("The Dataset's position has no effect: nnboost does not model position bias")
 
@@ -285,15 +316,18 @@ class TrainingState:
         for watched in (self.train_set, *self.valid_sets):
             watched.evaluator = None
 
+    def _require_outputs(self, terms: tuple[Term, ...]) -> None:
+        for term in terms:
+            if term.model.n_outputs != self._objective.n_outputs:
+                raise NNBoostError(
+                    f"init_model has {term.model.n_outputs} outputs, but objective="
+                    f"{self.params.objective_name!r} has {self._objective.n_outputs} here"
+                )
+
     def _start_trainer(self, terms: tuple[Term, ...]) -> None:
         """Go on with the last of `terms` if that can be done, or else start a term after them."""
         whole, rows = WeightedSum(terms, self._objective.n_outputs), self.train_set.rows
-        for term in terms:
-            if term.model.n_outputs != whole.n_outputs:
-                raise NNBoostError(
-                    f"init_model has {term.model.n_outputs} outputs, but objective="
-                    f"{self.params.objective_name!r} has {whole.n_outputs} here"
-                )
+        self._require_outputs(terms)
         old = terms[-1] if terms and self._can_grow(terms[-1], whole) else None
         self._base = whole.with_terms(terms[:-1]) if old else whole
         # A method follows itself when the rows have changed, and then holdouts are honest.
@@ -304,6 +338,8 @@ class TrainingState:
             self._fixed_scores(rows),
             offset_is_fitted=follows_a_fit,
             holdout_group=rows.dataset.holdout_group,
+            fingerprint=self._fingerprint,
+            hashes=self._hashes,
         )
         kind = _TRAINERS[self.params.boosting]
         model = old.model if old and isinstance(old.model, Ensemble) else None
@@ -313,7 +349,8 @@ class TrainingState:
         for watched in (self.train_set, *self.valid_sets):
             watched.cache = watched.last = None
         summary = continuation.with_ranges_of(self._summary, self._earlier_summary)
-        self.predictor = Predictor(whole, self._schema, {}, summary, self.params)
+        notes = {file_roles.NOTE: self._file_roles} if self._file_roles else {}
+        self.predictor = Predictor(whole, self._schema, {}, summary, self.params, notes=notes)
         self._publish()
 
     def _read_again(self, *sets: WatchedSet) -> None:
@@ -330,9 +367,8 @@ class TrainingState:
         if (term.method, term.weight, term.last_round) != (self.params.boosting, 1, whole.n_rounds):
             return False
         encoder = term.model.encoder if isinstance(term.model, Ensemble) else None
-        if encoder and encoder.directions != self.params.monotone_constraints:
-            return True  # for the trainer to refuse, as no new term makes an old one monotone
-        if encoder and not encoder.fingerprint:  # a compact model has no teams to go on with
+        constraints = self.params.monotone_constraints, self.params.interaction_constraints
+        if encoder and (encoder.directions, encoder.interactions) != constraints:
             return False
         return term.last_round > self._closed_rounds and is_same(
             term.schema(self._schema), self._own_schema
@@ -382,12 +418,14 @@ class TrainingState:
 
 def refit(old: Predictor, dataset: Dataset, decay_rate: float, hardware: Hardware) -> Predictor:
     """Mix a model with one that is trained afresh, as it was, on other rows."""
-    machine = {"device": hardware.device, "num_threads": hardware.n_threads}
+    dataset = file_roles.applied(dataset, {}, file_roles.of_model(old))._construct(old.schema)
     schema, _, terms = continuation.carried_over(
-        old.schema, old.schema, old.model.terms, dataset._construct(old.schema), Peers()
+        old.schema, old.schema, old.model.terms, dataset, Peers()
     )
+    settings = saved_params(old.params) | Constraints.of(terms, schema).params
+    settings |= {"device": hardware.device, "num_threads": hardware.n_threads}
     no_terms = replace(old, model=old.model.with_terms(()), schema=schema)
-    training = TrainingState(saved_params(old.params) | machine, dataset, no_terms, Peers())
+    training = TrainingState(settings, dataset, no_terms, Peers())
     for _ in range(old.n_rounds):
         training.boost()
     fresh = training.predictor.model.times(1 - decay_rate)

@@ -2,7 +2,9 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from nnboost._model.file import read_file, read_string
@@ -84,29 +86,31 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
         self._hardware = self._hardware_for(params, "a loaded model")
 
     def update(self, train_set: Any = None, fobj: Callable[..., Any] | None = None) -> bool:
-        """Add one round.
+        """Add one round. If it fails, the booster stays as it was.
 
         Args:
-            train_set: Other rows to train on from here on. Their new levels, words and ranges of
-                numbers are learned too.
+            train_set: Other rows to train on from here on. Their new categories, words and ranges
+                of numbers are learned too.
             fobj: A custom objective, `(raw scores, dataset) -> (grad, hess)`.
 
         Returns:
             True if the learning has ended, so that this round changed nothing.
         """
         training = self._active()
-        if fobj is not None:
-            if fobj is not training.params.objective:
-                training.reset({"objective": fobj})
-                self.params = overridden(self.params, {"objective": "none"})
-            self._needs_fobj = True
-        elif self._needs_fobj:
-            raise NNBoostError("Cannot update due to null objective function.")
-        if train_set is not None and train_set is not self.train_set:
-            _check_dataset(train_set, "Training")
-            training.replace_train_set(train_set)
-            self.train_set = train_set
-        return training.boost()
+        with self._all_or_nothing():
+            if fobj is not None:
+                if fobj is not training.params.objective:
+                    training.reset({"objective": fobj})
+                    self.params = overridden(self.params, {"objective": "none"})
+                self._needs_fobj = True
+            elif self._needs_fobj:
+                raise NNBoostError("Cannot update due to null objective function.")
+            if train_set is not None and train_set is not self.train_set:
+                _check_dataset(train_set, "Training")
+                training.replace_train_set(train_set)
+                self.train_set = train_set
+                self._notes = self._notes | dict(training.predictor.notes)
+            return training.boost()
 
     def rollback_one_iter(self) -> Self:
         """Undo the last round. Those of an `init_model` stay.
@@ -118,7 +122,7 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
         return self
 
     def reset_parameter(self, params: Mapping[str, Any]) -> Self:
-        """Change parameters for the rounds to come.
+        """Change parameters for the rounds to come. If one is refused, none changes.
 
         Args:
             params: The new values. A finished booster heeds only `device` and `num_threads`.
@@ -126,14 +130,15 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
         Returns:
             This booster.
         """
-        if self._training is None:
-            self._hardware = self._hardware_for(params, "a booster that no longer trains")
-        else:
-            self._training.reset(params)
-            self._hardware = self._training.backend.hardware
-            checked = self._training.params
-            warn_about_unused({k: v for k, v in params.items() if k not in self.params}, checked)
-        self.params = overridden(self.params, _shown(params))
+        with self._all_or_nothing():
+            if (training := self._training) is None:
+                self._hardware = self._hardware_for(params, "a booster that no longer trains")
+            else:
+                training.reset(params)
+                self._hardware = training.backend.hardware
+                new = {name: value for name, value in params.items() if name not in self.params}
+                warn_about_unused(new, training.params)
+            self.params = overridden(self.params, _shown(params))
         return self
 
     def refit(
@@ -155,7 +160,7 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
         """Adapt to new data, by mixing this model with one that is trained on it afresh.
 
         The fresh model has this one's columns, parameters and number of rounds, and learns the new
-        levels, words and ranges of numbers too.
+        categories, words and ranges of numbers too.
 
         Args:
             data: The new rows, as a `Dataset` takes them.
@@ -195,6 +200,7 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
             dataset_params,
             free_raw_data,
         )
+        old = replace(old, notes=self._notes)
         refitted = Booster._of(refit(old, dataset, decay_rate, hardware), hardware)
         refitted.params, refitted._notes = dict(self.params), dict(self._notes)
         refitted._notes.pop("added_loss", None)
@@ -213,7 +219,7 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
         """
         _check_dataset(data, "Validation")
         self._active().add_valid(data)
-        self.name_valid_sets.append(name)
+        self.name_valid_sets = [*self.name_valid_sets, name]
         return self
 
     def set_train_data_name(self, name: str) -> Self:
@@ -245,7 +251,8 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
         for watched in (training.train_set, *training.valid_sets):
             if watched.given is data:
                 return training.evaluate(watched, name, feval)
-        return self.add_valid(data, name).eval(data, name, feval)
+        with self._all_or_nothing():
+            return self.add_valid(data, name).eval(data, name, feval)
 
     def eval_train(self, feval: Feval = None) -> list[EvalResult]:
         """Measure the training set.
@@ -321,6 +328,17 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
         training = self._training
         return self._finished if training is None else training.predictor
 
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A block that leaves the booster as it was if it raises."""
+        before = dict(vars(self))
+        try:
+            with self._training.all_or_nothing() if self._training else nullcontext():
+                yield
+        except BaseException:
+            vars(self).update(before)
+            raise
+
     def _finish(self) -> None:
         """Keep only the rounds up to the best, and no data."""
         self.free_dataset()
@@ -357,7 +375,7 @@ def starting_point(init_model: Any) -> Predictor | tree_models.TreeModel | None:
         return read_file(init_model)
     booster = getattr(init_model, "booster_", init_model)
     if isinstance(booster, Booster):
-        return booster._predictor
+        return replace(booster._predictor, notes=booster._notes)
     trees = tree_models.copy_of(init_model, all_rounds=True)
     if trees is None:
         raise TypeError(
