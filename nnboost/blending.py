@@ -20,13 +20,12 @@ from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective, restore_objective
 from nnboost._params import Params, parse
 from nnboost._training.evaluation import Evaluator
-from nnboost._training.foreign_trees import take_in
+from nnboost._training.foreign_trees import import_trees
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost.booster import Booster
-from nnboost.callback import EvalResult
 from nnboost.dataset import Dataset, as_dataset, is_dataset
 from nnboost.errors import NNBoostError
 from nnboost_adapters import tree_models
@@ -51,21 +50,21 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
     if not is_dataset(valid_set):
         raise TypeError(f"valid_set must be a Dataset, not {type(valid_set).__name__}")
     warn_of_clash()
-    members = [_copy_of(model) for model in models]
-    if not members:
+    copies = [_copy_of(model) for model in models]
+    if not copies:
         raise NNBoostError("blend needs at least one model")
     dataset = as_dataset(valid_set).construct()
-    boosters = [member for member in members if isinstance(member, Booster)]
+    boosters = [copy for copy in copies if isinstance(copy, Booster)]
     hardware = boosters[0]._hardware if boosters else Hardware()
     backend = Backend.named(hardware.device, hardware.n_threads)
 
     with backend.active():
-        reference = _reference_schema(members, dataset)
+        reference = _reference_schema(copies, dataset)
         rows = LabelledRows.read(dataset, reference)
-        predictors = [_predictor_of(member, reference, rows, backend) for member in members]
-        lead = min(predictors, key=_unfitness_to_lead)
+        predictors = [_predictor_of(copy, reference, rows, backend) for copy in copies]
+        primary = min(predictors, key=_rank_as_primary)
         for position, predictor in enumerate(predictors):
-            _check_link(position, predictor, lead)
+            _check_link(position, predictor, primary)
 
         terms = [(term, each.schema) for each in predictors for term in each.model.terms]
         schema = shared_schema(reference, [term.schema(own) for term, own in terms])
@@ -74,39 +73,36 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
             for each in predictors
         ]
         rows = LabelledRows.read(dataset, schema)
-        measure = _measurer(sums, rows, lead, backend)
-        weights = _search(lambda weights: _cost(measure(weights)), len(sums))
+        weights = _search(_loss_of_weights(sums, rows, primary, backend), len(sums))
         sums = [each.times(weight) for each, weight in zip(sums, weights.tolist(), strict=True)]
-        model = lead.model.with_terms(term for each in sums for term in each.terms)
+        model = primary.model.with_terms(term for each in sums for term in each.terms)
         summary = Summary.of(rows.columns, backend.peers)
 
-    params = _with_constraints(lead.params, sums, schema)
-    blended = Booster._of(Predictor(model, schema, lead.objective, summary, params), hardware)
+    params = _with_constraints(primary.params, sums, schema)
+    blended = Booster._of(Predictor(model, schema, primary.objective, summary, params), hardware)
     blended._notes = (boosters[0]._notes if boosters else {}) | {"blend_weights": weights.tolist()}
     return blended
 
 
 def _copy_of(model: Any) -> Booster | tree_models.TreeModel:
     booster = getattr(model, "booster_", model)
-    member = (
-        booster if isinstance(booster, Booster) else tree_models.copy_of(model, all_rounds=False)
-    )
-    if member is None:
+    copy = booster if isinstance(booster, Booster) else tree_models.copy_of(model, all_rounds=False)
+    if copy is None:
         raise TypeError(
             f"blend takes models of nnboost, LightGBM and XGBoost, not {type(model).__name__}"
         )
-    return member
+    return copy
 
 
-def _reference_schema(members: list[Booster | tree_models.TreeModel], dataset: Dataset) -> Schema:
+def _reference_schema(copies: list[Booster | tree_models.TreeModel], dataset: Dataset) -> Schema:
     """The widest of our models' schemas, or the data's if a tree model reads other columns."""
-    schemas = [member._predictor.schema for member in members if isinstance(member, Booster)]
+    schemas = [copy._predictor.schema for copy in copies if isinstance(copy, Booster)]
     widest = max(schemas, key=lambda schema: len(schema.names), default=None)
     if widest is None:
         return Schema.fit(dataset)
     # LightGBM writes underscores for spaces.
     others = {n.replace(" ", "_") for n in set(dataset.feature_name).difference(widest.names)}
-    for trees in (member for member in members if not isinstance(member, Booster)):
+    for trees in (copy for copy in copies if not isinstance(copy, Booster)):
         names = (name.replace(" ", "_") for name in trees.names or ())
         is_wider_data = dataset.num_feature() > len(widest.names)
         if trees.n_columns > len(widest.names) or (is_wider_data and others.intersection(names)):
@@ -126,76 +122,73 @@ def _with_constraints(params: Params, sums: list[WeightedSum], schema: Schema) -
 
 
 def _predictor_of(
-    member: Booster | tree_models.TreeModel, reference: Schema, rows: LabelledRows, backend: Backend
+    copy: Booster | tree_models.TreeModel, reference: Schema, rows: LabelledRows, backend: Backend
 ) -> Predictor:
-    if isinstance(member, Booster):
-        return member._rounds(None)
-    params = parse(member.objective)
-    schema, trees = take_in(member, rows.dataset, reference, backend.peers, params)
-    model = WeightedSum((Term(member.library, trees),), member.n_outputs)
+    if isinstance(copy, Booster):
+        return copy._rounds(None)
+    params = parse(copy.objective)
+    schema, trees = import_trees(copy, rows.dataset, reference, backend.peers, params)
+    model = WeightedSum((Term(copy.library, trees),), copy.n_outputs)
     objective = make_objective(params, rows.targets).state()
     return Predictor(model, schema, objective, Summary.of(rows.columns, backend.peers), params)
 
 
-def _unfitness_to_lead(predictor: Predictor) -> tuple[bool, bool]:
+def _rank_as_primary(predictor: Predictor) -> tuple[bool, bool]:
     """The blend takes one model's objective and parameters: a built-in one, and ours if it can."""
     has_trees = any(isinstance(term.model, Trees) for term in predictor.model.terms)
     return predictor.params.objective_name == "custom", has_trees
 
 
-def _check_link(position: int, predictor: Predictor, lead: Predictor) -> None:
-    n_outputs = lead.model.n_outputs
+def _check_link(position: int, predictor: Predictor, primary: Predictor) -> None:
+    n_outputs = primary.model.n_outputs
     probe = np.linspace(-2, 3, 4 * n_outputs).reshape(4, -1)
     widths = {predictor.model.n_outputs, len(predictor.objective["learned"]["start"]), n_outputs}
-    if len(widths) > 1 or not np.allclose(predictor.link(probe), lead.link(probe)):
+    if len(widths) > 1 or not np.allclose(predictor.link(probe), primary.link(probe)):
         raise NNBoostError(
             f"Model {position} has objective={predictor.link.name!r} with "
             f"{predictor.model.n_outputs} outputs, whose raw scores do not mean the same as those "
-            f"of objective={lead.link.name!r} with {lead.model.n_outputs}"
+            f"of objective={primary.link.name!r} with {primary.model.n_outputs}"
         )
 
 
-def _measurer(
-    sums: list[WeightedSum], rows: LabelledRows, lead: Predictor, backend: Backend
-) -> Callable[[NDArray[np.float64]], list[EvalResult]]:
-    """A function from weights to the metrics of the blend."""
+def _loss_of_weights(
+    sums: list[WeightedSum], rows: LabelledRows, primary: Predictor, backend: Backend
+) -> Callable[[NDArray[np.float64]], float]:
+    """A function from the models' weights to the blend's metric, signed so that lower is better."""
     # The objective's own metric is smoother than a user's may be, such as an error rate.
-    objective = restore_objective(lead.params, lead.objective)
-    has_own_metric = objective.default_metric is not None
-    params = lead.params.model_copy(update={"metric": ()}) if has_own_metric else lead.params
+    objective, params = restore_objective(primary.params, primary.objective), primary.params
+    if objective.default_metric is not None:
+        params = params.model_copy(update={"metric": ()})
     metrics = make_metrics(params, objective)
     if not metrics:
         raise NNBoostError("blend needs a metric: train a custom objective with one in its params")
     evaluator = Evaluator(rows, objective, metrics, backend)
     scores = np.stack([each.scores(rows.columns, backend.hardware) for each in sums], axis=-1)
-    offset = rows.offset(lead.model.n_outputs)
+    offset = rows.offset(primary.model.n_outputs)
 
-    def measure(weights: NDArray[np.float64]) -> list[EvalResult]:
+    def loss(weights: NDArray[np.float64]) -> float:
         blended = torch.from_numpy(scores @ weights)
-        return evaluator.measure("valid", blended if offset is None else blended + offset)
+        results = evaluator.builtin_metrics("", blended if offset is None else blended + offset)
+        total = sum(-value if maximize else value for _, _, value, maximize in results)
+        return np.inf if np.isnan(total) else total
 
-    return measure
-
-
-def _cost(results: list[EvalResult]) -> float:
-    total = sum(-value if maximize else value for _, _, value, maximize in results)
-    return np.inf if np.isnan(total) else total
+    return loss
 
 
-def _search(cost: Callable[[NDArray[np.float64]], float], n_models: int) -> NDArray[np.float64]:
+def _search(loss: Callable[[NDArray[np.float64]], float], n_models: int) -> NDArray[np.float64]:
     """Start from the best model, and shift ever smaller amounts of weight for as long as it helps.
 
     This needs no derivatives, so it serves ranking metrics too.
     """
-    weights = min(np.eye(n_models), key=cost)
-    lowest, step = cost(weights), 0.5
+    weights = min(np.eye(n_models), key=loss)
+    lowest, step = loss(weights), 0.5
     while step >= _FINEST_STEP:
         has_moved = False
-        for giver, taker in permutations(range(n_models), 2):
-            if weights[giver] >= step:
+        for source, target in permutations(range(n_models), 2):
+            if weights[source] >= step:
                 trial = weights.copy()
-                trial[[giver, taker]] += (-step, step)
-                if (trial_cost := cost(trial)) < lowest:
-                    weights, lowest, has_moved = trial, trial_cost, True
+                trial[[source, target]] += (-step, step)
+                if (trial_loss := loss(trial)) < lowest:
+                    weights, lowest, has_moved = trial, trial_loss, True
         step = step if has_moved else step / 2
     return weights

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnboost._params import overridden
 from nnboost._training import file_roles
-from nnboost._training.rounds import in_order, run_rounds, settle
+from nnboost._training.rounds import resolve_params, run_rounds, sorted_callbacks
 from nnboost._utils import files
 from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost._utils.peers import Peers
@@ -170,7 +170,7 @@ def cv(
         >>> list(nnboost.cv(params, nnboost.Dataset(X, X[:, 0] > 0), 2, nfold=2))
         ['valid binary_logloss-mean', 'valid binary_logloss-stdv']
     """
-    from nnboost._training.checkpoints import RunModel, SavedRun
+    from nnboost._training.checkpoints import RunHistory, RunModel
     from nnboost._training.state import TrainingState
 
     if not is_dataset(train_set):
@@ -180,12 +180,12 @@ def cv(
     warn_of_clash()
     if metrics is not None:
         params = overridden(params, {"metric": metrics})
-    settled, parsed = settle(params, num_boost_round, train_set)
+    resolved, parsed = resolve_params(params, num_boost_round, train_set)
     if parsed.distributed:
         raise NNBoostError("cv runs in one process: leave out distributed and tree_learner")
-    callbacks = in_order(callbacks, parsed)
+    callbacks = sorted_callbacks(callbacks, parsed)
     start = starting_point(init_model)
-    dataset = file_roles.applied(train_set, settled, file_roles.of_model(start))
+    dataset = file_roles.applied(train_set, resolved, file_roles.of_model(start))
 
     if folds is None:
         folds = _make_folds(dataset, nfold, stratified, shuffle, seed)
@@ -194,7 +194,7 @@ def cv(
         fold = (
             dataset.subset(np.sort(train_rows)),
             dataset.subset(np.sort(test_rows)),
-            dict(settled),
+            dict(resolved),
         )
         fold_train, fold_test, fold_params = fpreproc(*fold) if fpreproc else fold
         training = TrainingState(fold_params, fold_train, start, Peers())
@@ -207,17 +207,17 @@ def cv(
         raise NNBoostError("folds is empty. A generator can be used only once")
 
     begin = cvbooster.boosters[0].current_iteration()
-    run = SavedRun(models, callbacks, parsed.num_iterations, is_cv=True)
+    run = RunHistory(models, callbacks, parsed.num_iterations, is_cv=True)
     run.resume(start)
 
-    def play_round() -> list[EvalResult]:
+    def boost_round() -> list[EvalResult]:
         cvbooster.update()
         run.history.append(cvbooster.eval_valid(feval))
         return _average(run.history[-1])
 
     best_iteration, _ = run_rounds(
         cvbooster,
-        play_round,
+        boost_round,
         run.callbacks,
         dict(cvbooster.boosters[0].params),
         range(parsed.num_iterations),

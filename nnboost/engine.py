@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from nnboost._training.rounds import in_order, run_rounds, settle
+from nnboost._training.rounds import resolve_params, run_rounds, sorted_callbacks
 from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost.booster import Booster, starting_point
 from nnboost.callback import Callback, EvalResult, Feval
@@ -52,7 +52,7 @@ def train(
         >>> list(booster.best_score["valid_0"])
         ['l1']
     """
-    from nnboost._training.checkpoints import RunModel, SavedRun
+    from nnboost._training.checkpoints import RunHistory, RunModel
     from nnboost._training.process_group import find_peers
     from nnboost._training.state import TrainingState
 
@@ -62,19 +62,19 @@ def train(
         )
     warn_of_clash()
     named_sets = _name_sets(train_set, valid_sets, valid_names)
-    settled, parsed = settle(params, num_boost_round, train_set)
-    callbacks = in_order(callbacks, parsed)
+    resolved, parsed = resolve_params(params, num_boost_round, train_set)
+    callbacks = sorted_callbacks(callbacks, parsed)
     peers = find_peers(parsed.distributed)
 
     with peers.together():
         start = starting_point(init_model)
-        training = TrainingState(settled, train_set, start, peers)
+        training = TrainingState(resolved, train_set, start, peers)
         booster = Booster._in_training(training)
-        watches_training = False
+        evaluates_training = False
         for name, dataset in named_sets:
             if dataset is train_set:
                 booster.set_train_data_name(name)
-                watches_training = True
+                evaluates_training = True
             else:
                 booster.add_valid(dataset, name)
         booster.best_iteration = 0
@@ -82,12 +82,12 @@ def train(
         begin = booster.current_iteration()
         rounds = range(begin, begin + parsed.num_iterations)
         model = RunModel(training, [name for name, _ in named_sets], booster.reset_parameter)
-        run = SavedRun([model], callbacks, len(rounds), is_cv=False)
+        run = RunHistory([model], callbacks, len(rounds), is_cv=False)
         run.resume(start)
 
-        def play_round() -> list[EvalResult]:
+        def boost_round() -> list[EvalResult]:
             booster.update()
-            on_training = booster.eval_train(feval) if watches_training else []
+            on_training = booster.eval_train(feval) if evaluates_training else []
             results = on_training + booster.eval_valid(feval)
             run.history.append([results])
             return results
@@ -95,7 +95,7 @@ def train(
         try:
             booster.best_iteration, results = run_rounds(
                 booster,
-                play_round,
+                boost_round,
                 run.callbacks,
                 dict(booster.params),
                 rounds,

@@ -31,7 +31,7 @@ _DEFAULT_TRIALS = 20
 _DEFAULT_PATIENCE = 20
 _BY_CLASS = ("binary", "multiclass", "multiclassova", "smooth_hinge")
 # These may differ between the processes that share a study.
-_PLACEMENT = ("device", "num_threads", "verbosity")
+_MACHINE_PARAMS = ("device", "num_threads", "verbosity")
 #: A metric's name, its value, and the direction of a study that improves it.
 _Score = tuple[str, float, str]
 
@@ -97,7 +97,7 @@ class PruningCallback:
         """Report the round that `env` describes, and end the trial if it should be pruned."""
         if (env.iteration + 1) % self._report_interval:
             return
-        metric, value, direction = _watched(env, self._metric, self._valid_name)
+        metric, value, direction = _validation_score(env, self._metric, self._valid_name)
         if self._trial.study.direction.name.lower() != direction:
             raise NNBoostError(f"{metric} needs a study with direction={direction!r}")
         self._trial.report(value, step=env.iteration)
@@ -140,7 +140,7 @@ def tune(
 ) -> TuneResult:
     """Search for better parameters with Optuna, and refit with the best.
 
-    The first trial is the defaults. Each is early-stopped and judged by the first metric.
+    The first trial is the defaults. Each is early-stopped and scored by the first metric.
 
     Args:
         params: As for `train`. What is set here is not searched.
@@ -155,7 +155,7 @@ def tune(
         study_name: The study's name within `storage`.
         nfold: The number of folds, when there is no validation set.
         folds: A splitter, or pairs of training and test rows, in place of `nfold`. As for `cv`.
-        feval: As for `train`. Set `metric="None"` to have trials judged by it.
+        feval: As for `train`. Set `metric="None"` to have trials scored by it.
         space: A function from a trial to parameters, in place of `suggest_params`.
         sampler: An Optuna sampler, in place of a TPE sampler seeded by the parameter `seed`.
         pruner: An Optuna pruner, in place of a median pruner.
@@ -189,14 +189,14 @@ def tune(
     min_delta = float(fixed.pop("early_stopping_min_delta", 0))
     sets = valid_sets if isinstance(valid_sets, list | tuple) else [valid_sets]
     if len(sets) > 1:
-        raise NNBoostError(f"tune judges trials on one validation set, but got {len(sets)}")
+        raise NNBoostError(f"tune scores trials on one validation set, but got {len(sets)}")
     sets = [each for each in sets if each is not None]
     folds = list(folds) if isinstance(folds, Iterator) else folds  # every trial needs them again
 
     def curve_of(params: dict[str, Any], n_rounds: int, *callbacks: Any) -> list[_Score]:
         curve: list[_Score] = []
-        quiet, watchers = params | {"verbosity": -1}, [lambda env: curve.append(_watched(env))]
-        options = {"feval": feval, "callbacks": [*watchers, *callbacks]}
+        quiet, record = params | {"verbosity": -1}, lambda env: curve.append(_validation_score(env))
+        options = {"feval": feval, "callbacks": [record, *callbacks]}
         if sets:
             train(quiet, train_set, n_rounds, sets, **options)
         else:
@@ -211,9 +211,9 @@ def tune(
             trial.study.sampler = seeded_sampler(settings.seed + trial.number)
         drawn: dict[str, Any] = {}
         callbacks: list[Any] = [early_stopping(patience, True, verbose=False, min_delta=min_delta)]
-        if _is_turn_of_defaults(trial):  # the pruner gets its curve, but may not end it
+        if _should_run_defaults(trial):  # the pruner gets its curve, but may not end it
             trial.set_user_attr("defaults", True)
-            callbacks.append(lambda env: trial.report(_watched(env)[1], env.iteration))
+            callbacks.append(lambda env: trial.report(_validation_score(env)[1], env.iteration))
         else:
             drawn = _by_main_name(space(trial)) if space else suggest_params(trial, fixed=fixed)
             callbacks.append(PruningCallback(trial))
@@ -227,14 +227,14 @@ def tune(
         # One round shows up bad input before anything is stored, and which way the metric points.
         [(metric, first_value, direction)] = curve_of(fixed, 1)
         if np.isnan(first_value):
-            raise NNBoostError(f"The metric {metric} is NaN, so it cannot judge trials")
+            raise NNBoostError(f"The metric {metric} is NaN, so it cannot score trials")
         sign = -1 if direction == "maximize" else 1
         pruner = pruner or library.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=5)
         search = {"study_name": study_name, "sampler": sampler, "pruner": pruner}
         study = library.create_study(
             storage=_open(storage), direction=direction, load_if_exists=True, **search
         )
-        _claim(study, fixed, metric, [train_set, *sets], nfold, folds)
+        _check_stored_study(study, fixed, metric, [train_set, *sets], nfold, folds)
         while not _finished(study, "COMPLETE") or (
             time.monotonic() < deadline and len(_finished(study)) < (n_trials or np.inf)
         ):
@@ -253,7 +253,9 @@ def _by_main_name(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in known.items() if value is not None}
 
 
-def _watched(env: CallbackEnv, metric: str | None = None, valid_name: str | None = None) -> _Score:
+def _validation_score(
+    env: CallbackEnv, metric: str | None = None, valid_name: str | None = None
+) -> _Score:
     """The first validation result that matches."""
     results = env.evaluation_result_list or []
     training = ("training", "train") if valid_name is None else ()
@@ -271,7 +273,7 @@ def _finished(study: "optuna.Study", *states: str) -> "list[optuna.trial.FrozenT
     return [each for each in trials if each.state.name in (states or ("COMPLETE", "PRUNED"))]
 
 
-def _is_turn_of_defaults(trial: "optuna.Trial") -> bool:
+def _should_run_defaults(trial: "optuna.Trial") -> bool:
     """The defaults go first, and again if their trial was killed while others have finished."""
     finished = _finished(trial.study)
     has_lost_them = bool(finished) and not any("defaults" in each.user_attrs for each in finished)
@@ -310,16 +312,16 @@ def _open(storage: Any) -> Any:
         raise NNBoostError(f"Cannot open the study's storage: {cause}") from error
 
 
-def _claim(
+def _check_stored_study(
     study: "optuna.Study", fixed: dict[str, Any], metric: str, sets: Any, nfold: int, folds: Any
 ) -> None:
-    """Refuse a stored study whose trials answer another question. It keeps only digests."""
+    """Refuse a stored study of other parameters or data. It keeps only digests."""
     from nnboost._training.labelled_rows import LabelledRows
 
-    params = {name: value for name, value in fixed.items() if name not in _PLACEMENT}
+    params = {name: value for name, value in fixed.items() if name not in _MACHINE_PARAMS}
     datasets = [as_dataset(sets[0])._update_params(fixed), *map(as_dataset, sets[1:])]
     schema, is_cv = Schema.fit(datasets[0]), len(sets) == 1
-    question = {
+    identity = {
         "parameters": digest({name: _described(value) for name, value in params.items()}),
         "metric": metric,
         "data": [LabelledRows.read(each, schema).fingerprint(Peers()) for each in datasets],
@@ -327,11 +329,11 @@ def _claim(
     }
     released = identities.of_study(params, metric, datasets, is_cv and nfold)
     if not study.get_trials(deepcopy=False) or study.user_attrs.get("nnboost") == released:
-        study.set_user_attr("nnboost", question)
+        study.set_user_attr("nnboost", identity)
     stored = study.user_attrs.get("nnboost", {})
     if "folds" not in stored:  # so that only what differs from a released study is named
-        question = released
-    if changed := [key for key, value in question.items() if stored.get(key) != value]:
+        identity = released
+    if changed := [key for key, value in identity.items() if stored.get(key) != value]:
         raise NNBoostError(
             f"The stored study {study.study_name!r} differs from this one in its "
             f"{' and '.join(changed)}: choose another study name or storage"

@@ -10,8 +10,8 @@ from small_tasks import flats, small, table
 from tables import fitted, read
 
 import nnboost
-from nnboost._compaction.judge import Judge
-from nnboost._compaction.mixing import MixedRows, neighbours
+from nnboost._compaction.augmentation import MixedRows, neighbours
+from nnboost._compaction.loss import LossEstimator
 from nnboost._objectives import Targets
 from nnboost._utils.hardware import Hardware
 from nnboost.cli import main
@@ -41,12 +41,6 @@ def gap(one, other, rows=NEW_X):
     """Between two models' raw scores, in spreads of the second's."""
     ours, theirs = (each.predict(rows, raw_score=True) for each in (one, other))
     return np.sqrt(np.mean((ours - theirs) ** 2) / theirs.var(0).mean())
-
-
-@pytest.fixture(autouse=True)
-def few_lessons(monkeypatch):
-    """For speed. The module's fixtures are made before this, at full length."""
-    monkeypatch.setattr("nnboost._compaction._FEW_ROWS", 1000)
 
 
 @pytest.fixture(scope="module")
@@ -154,8 +148,8 @@ def test_a_blend_with_trees_gets_to_onnx(full, tmp_path):
     ids=["poisson", "quantiles", "normal", "custom", "grownet", "resfgb"],
 )
 def test_other_objectives_and_methods(params, label):
-    model = nnboost.train(small(**params), nnboost.Dataset(X, label), 3)
-    assert gap(compacted(model, X, label, 0.2), model) < 0.15
+    model = nnboost.train(small(**params), nnboost.Dataset(X, label), 4)
+    assert gap(compacted(model, X, label, 0.1), model) < 0.1
 
 
 def test_text_vectors_and_dates_carry_over_from_one_encoder_or_two():
@@ -186,19 +180,19 @@ def test_bad_input_is_refused(full, data, tolerance, message):
         full.compact(data, tolerance)
 
 
-def test_the_judge_measures_divergence_against_the_holdout_loss():
+def test_the_added_loss_is_the_divergence_over_the_holdout_loss():
     classes = np.digitize(Y, [0, 2])
     predictor = train(classes, 6, objective="multiclass", num_class=3)._predictor
     scores = predictor.model.scores(predictor.schema.read(X), Hardware())
     chances = special.softmax(scores, axis=1)
     targets = Targets(torch.tensor(classes[:, None] * 1.0), torch.ones(len(X)).double())
-    judge = Judge(predictor, [scores], targets, torch.zeros(len(X), 1))
-    assert judge.loss > -np.log(chances[np.arange(len(X)), classes]).mean()
-    assert judge.loss == pytest.approx(predictor.model.terms[0].model.mixture.held_loss)
+    loss = LossEstimator(predictor, [scores], targets, torch.zeros(len(X), 1))
+    assert loss.held_out > -np.log(chances[np.arange(len(X)), classes]).mean()
+    assert loss.held_out == pytest.approx(predictor.model.terms[0].model.mixture.held_loss)
 
     other = scores + np.random.default_rng(0).normal(size=scores.shape) / 4
     divergence = special.rel_entr(chances, special.softmax(other, axis=1)).sum(1).mean()
-    assert judge.added_loss(np.arange(len(X)), other) == pytest.approx(divergence / judge.loss)
+    assert loss.added(np.arange(len(X)), other) == pytest.approx(divergence / loss.held_out)
 
 
 def test_each_cell_of_a_mixture_is_from_one_of_its_rows():

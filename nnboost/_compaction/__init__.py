@@ -1,4 +1,4 @@
-"""Distilling a model into one small network, which learns its scores on real and made-up rows."""
+"""Distilling a model into one small network, fitted to its scores on real and augmented rows."""
 
 import math
 from collections.abc import Iterator
@@ -19,58 +19,63 @@ from nnboost._utils.streams import random_stream
 from nnboost.dataset import Dataset
 
 
-class Form(NamedTuple):
+class Budget(NamedTuple):
+    """The size of a student, and of its fit."""
+
     hidden_size: int
-    #: The lessons for each real row, and the steps of the fit on a table of the usual size.
-    n_lessons: int
+    #: The size of the distillation set as a multiple of the real rows.
+    rows_factor: int
+    #: Optimiser steps on a table of `_USUAL_ROWS`.
     n_steps: int
-    #: It is not worth a try if the form before added more than so many times the tolerance.
-    reach: float = math.inf
+    #: It is skipped if the last student added more than this many times the tolerance.
+    max_excess: float = math.inf
 
 
-FORMS = (Form(16, 1, 300), Form(48, 2, 800), Form(96, 4, 2000, 8), Form(96, 8, 4500, 3))
+BUDGETS = (Budget(16, 1, 300), Budget(48, 2, 800), Budget(96, 4, 2000, 8), Budget(96, 8, 4500, 3))
 #: The work follows the number of rows between these bounds.
 _FEW_ROWS, _USUAL_ROWS, _MANY_ROWS = 3_000, 12_000, 120_000
 _STEPS_POWER = 0.4
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Candidate:
     predictor: Predictor
     widths: tuple[int, ...]
     #: As a share of the original's loss.
     added_loss: float
 
 
-def attempts(
+def candidates(
     original: Predictor, dataset: Dataset, tolerance: float, backend: Backend
-) -> Iterator[Attempt]:
+) -> Iterator[Candidate]:
     """Ever larger students, until one is within the tolerance or none could be."""
-    room, rng = _count_weights(original.model), random_stream(original.params.seed, "compaction")
-    if room == 0:
+    n_weights = _count_weights(original.model)
+    rng = random_stream(original.params.seed, "compaction")
+    if n_weights == 0:
         return
     teacher = Teacher(original, dataset, backend.hardware, rng)
-    student = Student(teacher.encoder, teacher.lessons, backend, rng)
-    n_rows, added_loss = min(max(len(teacher.lessons), _FEW_ROWS), _MANY_ROWS), 0.0
-    for form in FORMS:
-        widths = student.widths(form.hidden_size)
-        if added_loss / form.reach > tolerance or sum(map(math.prod, pairwise(widths))) >= room:
+    student = Student(teacher.encoder, teacher.examples, backend, rng)
+    n_rows, added_loss = min(max(len(teacher.examples), _FEW_ROWS), _MANY_ROWS), 0.0
+    for budget in BUDGETS:
+        widths = student.widths(budget.hidden_size)
+        is_smaller = sum(map(math.prod, pairwise(widths))) < n_weights
+        if added_loss / budget.max_excess > tolerance or not is_smaller:
             return
-        if (n_lacking := form.n_lessons * n_rows - len(teacher.lessons)) > 0:
-            teacher.make_up(n_lacking)
-        n_steps = round(form.n_steps * (n_rows / _USUAL_ROWS) ** _STEPS_POWER)
-        student.learn(teacher.lessons, widths, n_steps)
+        if (n_lacking := budget.rows_factor * n_rows - len(teacher.examples)) > 0:
+            teacher.augment(n_lacking)
+        n_steps = round(budget.n_steps * (n_rows / _USUAL_ROWS) ** _STEPS_POWER)
+        student.fit(teacher.examples, widths, n_steps)
         model = student.model(original.n_rounds)
-        added_loss = teacher.examine(model)
-        yield Attempt(_predictor(original, teacher, model), widths, added_loss)
+        added_loss = teacher.evaluate(model)
+        yield Candidate(_as_predictor(original, teacher, model), widths, added_loss)
         if added_loss <= tolerance:
             return
 
 
-def _predictor(original: Predictor, teacher: Teacher, student: Ensemble) -> Predictor:
-    """The student keeps the loss on new rows, against which it could be compacted in turn."""
+def _as_predictor(original: Predictor, teacher: Teacher, student: Ensemble) -> Predictor:
+    """The student keeps the held-out loss, so that it can be compacted in turn."""
     n_outputs, summary = student.n_outputs, original.summary
-    mixture = replace(Mixture.even(1, 1, n_outputs), held_loss=teacher.judge.loss)
+    mixture = replace(Mixture.even(1, 1, n_outputs), held_loss=teacher.loss.held_out)
     model = WeightedSum((Term("gbnn", replace(student, mixtures=(mixture,))),), n_outputs)
     if teacher.schema is not original.schema:
         summary = Summary.of(teacher.student_columns, Peers())

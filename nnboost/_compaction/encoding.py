@@ -1,4 +1,4 @@
-"""The encoder of a compact model: feature blocks, and one lean expansion."""
+"""The encoder of a compact model: feature blocks, and one small expansion."""
 
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from nnboost._utils.peers import Peers
 _STYLE = Style(bins=32, max_ramps=144, thresholds=32, focus=0.4)
 
 
-def lean_encoder(
+def student_encoder(
     predictor: Predictor, schema: Schema, table: Columns, target: EncodingTarget
 ) -> Encoder:
     """An encoder for a table under `schema`. `target` stands for the predictor's scores there.

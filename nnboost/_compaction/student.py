@@ -28,8 +28,8 @@ _USUAL_SIZE = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
-    """Some rows' features, the scores to be learned there, and each score's weight."""
+class DistillationSet:
+    """Features (rows, features), and the teacher's scores and their weights (rows, outputs)."""
 
     features: NDArray[np.float32]
     scores: NDArray[np.float64]
@@ -44,30 +44,33 @@ class Lessons:
 
 
 class Student:
-    """Fits networks that give each score as its distance from a centre, in a unit of its own."""
+    """A network with two hidden layers: score = mean + deviation · network(inputs).
+
+    It minimises Σ weight · (score − teacher's score)², on standardised scores.
+    """
 
     def __init__(
-        self, encoder: Encoder, first: Lessons, backend: Backend, rng: np.random.Generator
+        self, encoder: Encoder, real: DistillationSet, backend: Backend, rng: np.random.Generator
     ) -> None:
         self._encoder, self._backend, self._rng = encoder, backend, rng
-        self._centre = np.average(first.scores, 0, first.weight)
-        self._unit = np.sqrt(np.average((first.scores - self._centre) ** 2, 0, first.weight))
+        self._mean = np.average(real.scores, 0, real.weight)
+        self._deviation = np.sqrt(np.average((real.scores - self._mean) ** 2, 0, real.weight))
         self._network: Network | None = None
 
     def widths(self, hidden_size: int) -> tuple[int, ...]:
         hidden_size = max(hidden_size, UNITS_PER_GROUP * len(self._encoder.interactions))
-        return self._encoder.width, hidden_size, hidden_size, len(self._centre)
+        return self._encoder.width, hidden_size, hidden_size, len(self._mean)
 
-    def learn(self, lessons: Lessons, widths: tuple[int, ...], n_steps: int) -> None:
+    def fit(self, examples: DistillationSet, widths: tuple[int, ...], n_steps: int) -> None:
         """Go on with the last network if it has these widths, and otherwise start a new one."""
-        rows = EncodedRows(self._encoder, 1, lessons.features, self._backend)
-        unit = self._unit.clip(1e-300)
-        weight = lessons.weight * (unit / unit.max()) ** 2
+        rows = EncodedRows(self._encoder, 1, examples.features, self._backend)
+        deviation = self._deviation.clip(1e-300)
+        weight = examples.weight * (deviation / deviation.max()) ** 2
         weight /= weight.mean()
-        tables = (weight, weight * (lessons.scores - self._centre) / unit)
+        tables = (weight, weight * (examples.scores - self._mean) / deviation)
         weights, weighted = (torch.from_numpy(each[None]).float().to(rows.home) for each in tables)
         inputs = partial(rows.batches, [0])
-        targets = WeightedTargets(inputs, weights, weighted, [np.arange(len(lessons))])
+        targets = FitTargets(inputs, weights, weighted, [np.arange(len(examples))])
 
         rate = _RATE * math.sqrt(min(_USUAL_SIZE / widths[1], 1))
         descent, plan = self._descent(widths), BatchPlan(n_steps, _BATCH_SIZE, rate)
@@ -77,8 +80,8 @@ class Student:
     def model(self, n_rounds: int) -> Ensemble:
         """It stands for all of these rounds at once, so that no earlier one can be rebuilt."""
         assert self._network is not None
-        step = Step(self._network, self._unit, keep=1.0, added=1, revised=n_rounds)
-        return Ensemble(self._centre, self._encoder, (Chain((step,)),), n_rounds)
+        step = Step(self._network, self._deviation, keep=1.0, added=1, revised=n_rounds)
+        return Ensemble(self._mean, self._encoder, (Chain((step,)),), n_rounds)
 
     def _descent(self, widths: tuple[int, ...]) -> Descent:
         encoder, start, device = self._encoder, self._network, self._backend.device

@@ -1,4 +1,4 @@
-"""The model that is to be compacted, and the lessons that it gives on real and made-up rows."""
+"""The model that is to be compacted, and its scores on real and augmented rows."""
 
 from dataclasses import replace
 
@@ -7,10 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nnboost._compaction.encoding import lean_encoder
-from nnboost._compaction.judge import Judge, Positions
-from nnboost._compaction.mixing import MixedRows, WithoutLoneLevels, neighbours
-from nnboost._compaction.student import Lessons
+from nnboost._compaction.augmentation import MixedRows, WithoutLoneLevels, neighbours
+from nnboost._compaction.encoding import student_encoder
+from nnboost._compaction.loss import LossEstimator, Positions
+from nnboost._compaction.student import DistillationSet
 from nnboost._encoding.features import read_all
 from nnboost._encoding.target import EncodingTarget
 from nnboost._model.ensemble import Ensemble
@@ -24,16 +24,19 @@ from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
 
-#: Fewer rows leave too few to judge by. Of more, a sample is used.
+#: Fewer rows leave too few to validate on. Of more, a sample is used.
 _LEAST_ROWS, _MOST_ROWS = 64, 500_000
-#: One row or query in so many is kept from the student, to judge it by.
+#: One row or query in so many is held out, to evaluate the student on.
 _HELD_ONE_IN = 8
 #: Every score weighs at least this share of the usual, so that none can stray far.
 _DAMPING = 0.1
 
 
 class Teacher:
-    """A model with some rows. Positions here count the rows that are used."""
+    """Builds the distillation set, and evaluates students on the rows that it holds out.
+
+    Row numbers here count only the rows that are used.
+    """
 
     def __init__(
         self, predictor: Predictor, dataset: Dataset, hardware: Hardware, rng: np.random.Generator
@@ -45,47 +48,47 @@ class Teacher:
         self._columns = WithoutLoneLevels(given.columns)
         self.student_columns = WithoutLoneLevels(self.schema.read(dataset))
         self._used, is_held = _split(given.targets, rng)
-        self._seen, self._held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+        self._train, self._valid = np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
         rows, index = MixedRows.unmixed(self._columns, self._used), torch.from_numpy(self._used)
         parts = [term.scores(rows, hardware) for term in self._model.terms]
         offset = given.offset(self._model.n_outputs)
         offset = torch.zeros(len(index), 1) if offset is None else offset[index]
-        self.judge = Judge(predictor, parts, given.targets.take(index), offset)
+        self.loss = LossEstimator(predictor, parts, given.targets.take(index), offset)
 
-        scores = sum(parts[1:], parts[0])[self._seen]
-        weight, table = self._weight(self._seen, scores), self._real(self._seen)
-        self.encoder = lean_encoder(predictor, self.schema, table, _target(scores, weight.mean(1)))
-        self.lessons = Lessons(read_all(self.encoder.blocks, table)[1][:], scores, weight)
-        self._neighbours = neighbours(self._inputs, len(self._seen), rng)
+        scores = sum(parts[1:], parts[0])[self._train]
+        weight, table = self._weight(self._train, scores), self._real(self._train)
+        self.encoder = student_encoder(
+            predictor, self.schema, table, _target(scores, weight.mean(1))
+        )
+        self.examples = DistillationSet(read_all(self.encoder.blocks, table)[1][:], scores, weight)
+        self._neighbours = neighbours(self._inputs, len(self._train), rng)
 
-    def make_up(self, count: int) -> None:
-        """Add lessons on this many rows, each a mixture of a seen row and one of its neighbours."""
-        (n_seen, n_near), rng = self._neighbours.shape, self._rng
-        first = np.resize(rng.permutation(n_seen), count)
+    def augment(self, count: int) -> None:
+        """Add this many examples, each a mixture of a training row and one of its neighbours."""
+        (n_train, n_near), rng = self._neighbours.shape, self._rng
+        first = np.resize(rng.permutation(n_train), count)
         place = (n_near ** rng.random(count)).astype(int) - 1  # the nearer, the more often
-        parents = self._seen[first], self._seen[self._neighbours[first, place]]
+        parents = self._train[first], self._train[self._neighbours[first, place]]
         rows = MixedRows.of(self._columns, self._used[parents[0]], self._used[parents[1]], rng)
         scores = self._model.scores(rows, self._hardware)
         features = read_all(self.encoder.blocks, replace(rows, table=self.student_columns))[1]
-        self.lessons += Lessons(features[:], scores, self._weight(parents[0], scores))
+        self.examples += DistillationSet(features[:], scores, self._weight(parents[0], scores))
 
-    def examine(self, student: Ensemble) -> float:
-        """The share of loss that a student adds, on rows that are in no lesson."""
-        scores = student.scores(self._real(self._held), self._hardware)
-        return self.judge.added_loss(self._held, scores)
+    def evaluate(self, student: Ensemble) -> float:
+        """The share of loss that a student adds, on the held-out rows."""
+        scores = student.scores(self._real(self._valid), self._hardware)
+        return self.loss.added(self._valid, scores)
 
     def _real(self, rows: Positions) -> MixedRows:
         return MixedRows.unmixed(self.student_columns, self._used[rows])
 
     def _weight(self, rows: Positions, scores: Scores) -> Scores:
-        curvature = self.judge.curvature(rows, scores)
+        curvature = self.loss.curvature(rows, scores)
         return curvature + _DAMPING * curvature.mean(0).clip(1e-300)
 
-    def _inputs(self, lessons: Positions) -> Tensor:
-        return torch.from_numpy(
-            self.encoder.expansions[0].transform(self.lessons.features[lessons])
-        )
+    def _inputs(self, rows: Positions) -> Tensor:
+        return torch.from_numpy(self.encoder.expansions[0].transform(self.examples.features[rows]))
 
 
 def _split(targets: Targets, rng: np.random.Generator) -> tuple[Positions, NDArray[np.bool_]]:

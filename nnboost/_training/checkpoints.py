@@ -32,7 +32,7 @@ class RunModel:
     reset_parameter: Callable[[dict[str, Any]], object]
 
 
-class SavedRun:
+class RunHistory:
     """The results of one call of `train` or `cv`, which its checkpoint, if it has one, keeps.
 
     In a process group, rank 0 keeps the file.
@@ -46,7 +46,7 @@ class SavedRun:
             raise NNBoostError("A run takes one checkpoint callback at most")
         #: The run's callbacks, with the saving in the checkpoint's place.
         self.callbacks = [self._save if each in self._checkpoints else each for each in callbacks]
-        #: The caller adds each round that it plays.
+        #: The caller adds each round's results.
         self.history: list[RoundResults] = []
         self._models, self._n_rounds, self._is_cv = models, n_rounds, is_cv
         self._first_round = models[0].training.predictor.n_rounds
@@ -79,7 +79,7 @@ class SavedRun:
                 )
             if difference := run_identity.first_difference(ours, record.identity):
                 raise self._refusal(f"is the checkpoint of a run with {difference}")
-            self._go_on(model, predictor, len(record.history))
+            self._restore(model, predictor, len(record.history))
             histories.append([[EvalResult(*row) for row in rows] for rows in record.history])
         self.history += map(list, zip(*histories, strict=True))
         if self._models[0].training.params.verbosity > 0 and self._peers.rank == 0:
@@ -89,22 +89,22 @@ class SavedRun:
     def _path(self) -> Path:
         return Path(self._checkpoints[0].path)
 
-    def _go_on(self, model: RunModel, saved: Predictor, n_played: int) -> None:
-        if saved.n_rounds != self._first_round + n_played:
+    def _restore(self, model: RunModel, saved: Predictor, n_done: int) -> None:
+        if saved.n_rounds != self._first_round + n_done:
             raise self._refusal("does not have the results of all its rounds")
-        if n_played > self._n_rounds:
+        if n_done > self._n_rounds:
             raise self._refusal(f"already has {saved.n_rounds} rounds, more than are asked for")
         # Callbacks may have changed parameters along the way.
-        first, latest = map(run_identity.shaping, (model.training.params, saved.params))
+        first, latest = map(run_identity.model_params, (model.training.params, saved.params))
         changes = {name: value for name, value in latest.items() if value != first.get(name)}
         if "alpha" in changes:  # That spelling could be taken for XGBoost's penalty.
             changes["quantile_alpha"] = changes.pop("alpha")
         model.reset_parameter(changes)
-        model.training.go_on_from(saved)
+        model.training.resume_from(saved)
 
     def _save(self, env: Any) -> None:
-        n_played = len(self.history)
-        is_due = n_played % self._checkpoints[0].period == 0 or n_played == self._n_rounds
+        n_done = len(self.history)
+        is_due = n_done % self._checkpoints[0].period == 0 or n_done == self._n_rounds
         if not is_due or self._peers.rank != 0:
             return
         # Early stopping, ours or LightGBM's, may yet go back to any of these rounds.

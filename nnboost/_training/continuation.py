@@ -1,4 +1,4 @@
-"""Going on from a model with other rows: what they bring, and how its terms read them."""
+"""Continued training: the constraints that carry over, and what other rows add to a model."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,9 +20,9 @@ from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
 
 #: Of rows like the old ones, no more than this share and this many lie outside their range.
-_STRAY_SHARE, _STRAY_ROWS = 0.02, 8
+_OUTLIER_SHARE, _OUTLIER_ROWS = 0.02, 8
 #: A vector's entry has left its range if it is usually this many of the old deviations away.
-_STRAY_DEVIATIONS = 3
+_OUTLIER_DEVIATIONS = 3
 
 
 def networks_schema(schema: Schema, terms: tuple[Term, ...]) -> Schema:
@@ -32,7 +32,7 @@ def networks_schema(schema: Schema, terms: tuple[Term, ...]) -> Schema:
     return own if own.names == schema.names else schema
 
 
-def carried_over(
+def extend_schemas(
     schema: Schema, own: Schema, terms: tuple[Term, ...], dataset: Dataset, peers: Peers
 ) -> tuple[Schema, Schema, tuple[Term, ...]]:
     """Extend a sum's schema and its networks' by a Dataset. The terms go on reading as they did."""
@@ -41,7 +41,7 @@ def carried_over(
     if not is_same(own, schema):
         shared = shared_schema(grown, [term.schema(schema) for term in terms])
         return shared, grown, tuple(term.moved(schema, shared) for term in terms)
-    # An encoder takes a code past its own levels for a missing one, so it needs no translation.
+    # An encoder takes a code past its own categories for a missing one, so it needs no translation.
     is_appended = grown.numeric == own.numeric and grown.types.ordinals == own.types.ordinals
     moved = (t if is_appended and not t.translation else t.moved(schema, grown) for t in terms)
     return grown, grown, tuple(moved)
@@ -91,17 +91,21 @@ def with_ranges_of(new: Summary, old: Summary | None) -> Summary:
 
 
 def leaves_range(new: Summary, old: Summary) -> bool:
-    """Whether some column has numbers or gaps where the old rows had none, beyond chance."""
-    chance = _STRAY_SHARE + _STRAY_ROWS / max(old.n_rows, 1)
-    for column, (low, high), gaps in zip(old.measured, old.ranges, old.missing_shares, strict=True):
+    """Whether some column has values, or missing ones, beyond the old rows' range and chance."""
+    chance = _OUTLIER_SHARE + _OUTLIER_ROWS / max(old.n_rows, 1)
+    for column, (low, high), missing_share in zip(
+        old.measured, old.ranges, old.missing_shares, strict=True
+    ):
         if column in old.layout.vocabularies:
             continue
         values = new.quantiles(column)
         with np.errstate(all="ignore"):
             is_far = np.maximum(low - values, values - high) > high - low
-        is_outside = np.where(np.isnan(values), gaps == 0, ~((low <= values) & (values <= high)))
+        is_outside = np.where(
+            np.isnan(values), missing_share == 0, ~((low <= values) & (values <= high))
+        )
         if is_far.any() or is_outside.mean() > min(chance, 0.5):
             return True
     centre = old.vectors.mean(0, np.float64)
     now, before = (np.linalg.norm(each.vectors - centre, axis=0) for each in (new, old))
-    return bool((now > _STRAY_DEVIATIONS * before).any())
+    return bool((now > _OUTLIER_DEVIATIONS * before).any())

@@ -1,4 +1,4 @@
-"""Measuring a growing model on fixed rows, round after round."""
+"""Evaluating a model on fixed rows, round after round."""
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ class Evaluator:
         self._scores: Tensor | None = None
         self._values: list[float] = []
 
-    def measure(self, name: str, scores: Tensor) -> list[EvalResult]:
+    def builtin_metrics(self, name: str, scores: Tensor) -> list[EvalResult]:
         # Once the learning has ended, every round brings the very same tensor.
         if scores is not self._scores:
             parts = self._backend.peers.gather(scores)
@@ -40,7 +40,7 @@ class Evaluator:
             for metric, value in zip(self._metrics, self._values, strict=True)
         ]
 
-    def ask(self, name: str, scores: Tensor, feval: Feval) -> list[EvalResult]:
+    def custom_metrics(self, name: str, scores: Tensor, feval: Feval) -> list[EvalResult]:
         """Call the user's metrics. Each rank sees its own rows, and the values are averaged."""
         functions = [feval] if callable(feval) else [f for f in feval or () if f is not None]
         if not functions:

@@ -1,4 +1,4 @@
-"""Takes in a LightGBM or XGBoost model, for a blend or as `init_model`, and checks the copy."""
+"""Imports a LightGBM or XGBoost model, for a blend or as `init_model`, and checks the copy."""
 
 import warnings
 
@@ -21,7 +21,7 @@ _CHECKED_CELLS = 1 << 20
 _LARGEST = 1e38  # XGBoost refuses what float32 cannot hold
 
 
-def take_in(
+def import_trees(
     model: TreeModel, dataset: Dataset, data_schema: Schema, peers: Peers, params: Params
 ) -> tuple[Schema, Trees]:
     """How the model reads the data's columns, and its trees, whose scores `params` will link."""

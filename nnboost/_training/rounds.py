@@ -23,7 +23,7 @@ from nnboost.errors import NNBoostError
 from nnboost_adapters import callbacks as lightgbms
 
 
-def settle(
+def resolve_params(
     params: Mapping[str, Any], num_boost_round: int, train_set: Any
 ) -> tuple[dict[str, Any], Params]:
     """A copy of `params` that holds the number of rounds, and its checked values.
@@ -38,9 +38,9 @@ def settle(
         raise TypeError("early_stopping_round should be an integer. Got 'str'")
     if "num_iterations" not in chosen and not hasattr(num_boost_round, "__index__"):
         raise TypeError(f"num_boost_round must be an integer, not {type(num_boost_round).__name__}")
-    settled = {key: value for key, value in params.items() if value is not None}
-    settled["num_iterations"] = chosen.get("num_iterations", num_boost_round)
-    parsed = parse(settled)
+    resolved = {key: value for key, value in params.items() if value is not None}
+    resolved["num_iterations"] = chosen.get("num_iterations", num_boost_round)
+    parsed = parse(resolved)
     if parsed.num_iterations <= 0:
         raise NNBoostError(
             f"Number of boosting rounds must be greater than 0. Got {parsed.num_iterations}."
@@ -48,10 +48,10 @@ def settle(
     of_dataset = getattr(train_set, "params", None) or {}
     binning = {key: value for key, value in of_dataset.items() if key in BINNING_PARAMS}
     warn_about_unused(binning | dict(params), parsed)
-    return settled, parsed
+    return resolved, parsed
 
 
-def in_order(callbacks: Iterable[Callback] | None, params: Params) -> list[Callback]:
+def sorted_callbacks(callbacks: Iterable[Callback] | None, params: Params) -> list[Callback]:
     """Add the early stopping that `params` ask for. Callbacks without an `order` come first."""
     unique = list({id(callback): callback for callback in callbacks or ()}.values())
     for callback in unique:
@@ -71,7 +71,7 @@ def in_order(callbacks: Iterable[Callback] | None, params: Params) -> list[Callb
 
 def run_rounds(
     model: Any,
-    play_round: Callable[[], list[EvalResult]],
+    boost_round: Callable[[], list[EvalResult]],
     callbacks: Sequence[Callback],
     params: dict[str, Any],
     rounds: range,
@@ -87,22 +87,22 @@ def run_rounds(
     """
     before: list[Callback] = []
     after: list[Callback] = []
-    remembering: list[Callback] = []
+    stateful: list[Callback] = []
     for callback in callbacks:
         adapted = lightgbms.adapt(callback, model._train_data_name, logs.warn)
         (before if getattr(callback, "before_iteration", False) else after).append(adapted)
-        if _has_memory(callback):
-            remembering.append(adapted)
+        if _is_stateful(callback):
+            stateful.append(adapted)
 
     with closing(_with_progress(rounds, verbose and peers.rank == 0)) as iterations:
         for position, iteration in enumerate(iterations):
             where = (model, params, iteration, rounds.start, rounds.stop)
             if position < len(replayed):
-                results, listeners = replayed[position], remembering
+                results, listeners = replayed[position], stateful
             else:
                 for callback in before:
                     callback(CallbackEnv(*where, None))
-                results, listeners = play_round(), after
+                results, listeners = boost_round(), after
             own_stop = _call_until_stop(listeners, CallbackEnv(*where, results))
             # A callback may go by the clock, so the first rank that stops decides for all.
             for stop in filter(None, peers.gather(own_stop)):
@@ -122,7 +122,7 @@ def _call_until_stop(callbacks: Iterable[Callback], env: CallbackEnv) -> EarlySt
     return None
 
 
-def _has_memory(callback: Callback) -> bool:
+def _is_stateful(callback: Callback) -> bool:
     ours = isinstance(callback, _EarlyStoppingCallback | _RecordEvaluationCallback)
     return ours or lightgbms.has_memory(callback)
 

@@ -1,4 +1,4 @@
-"""What makes a run this run, so that no other goes on from its checkpoint."""
+"""What identifies a run, so that no other run resumes from its checkpoint."""
 
 import json
 import warnings
@@ -35,7 +35,7 @@ def identity_of(
     """JSON. In a process group it is the same however the rows are shared among the ranks."""
     rows, peers = training.train_set.rows, training.backend.peers
     return {
-        _PARAMS: shaping(training.params),
+        _PARAMS: model_params(training.params),
         _TRAIN_SET: rows.fingerprint(peers),
         _VALID_SETS: [set_names, *(each.rows.fingerprint(peers) for each in training.valid_sets)],
         INIT_MODEL: start and model_digest(start),
@@ -50,12 +50,16 @@ def released_identity_of(
     file_format: int,
 ) -> dict[str, Any]:
     """The identity in the form that a checkpoint of format 1 or 2 holds."""
-    watched, peers = (training.train_set, *training.valid_sets), training.backend.peers
-    sets = [LabelledRows.read(each.rows.dataset, saved.schema) for each in watched]
+    eval_sets, peers = (training.train_set, *training.valid_sets), training.backend.peers
+    sets = [LabelledRows.read(each.rows.dataset, saved.schema) for each in eval_sets]
     train_set, valid_sets = identities.of_checkpoint_data(file_format, sets, set_names, peers)
-    identity = {_PARAMS: shaping(training.params), _TRAIN_SET: train_set, _VALID_SETS: valid_sets}
+    identity = {
+        _PARAMS: model_params(training.params),
+        _TRAIN_SET: train_set,
+        _VALID_SETS: valid_sets,
+    }
     if file_format == 1:
-        params = shaping(parse(training.settings, saved.schema.names))
+        params = model_params(parse(training.settings, saved.schema.names))
         identity[_PARAMS] = identities.format_1_params(params, training.settings)
         return identity | {INIT_MODEL: training.predictor.n_rounds}
     # The digest of a model was one of its saved form, which has changed, so scores are compared.
@@ -75,7 +79,7 @@ def first_difference(ours: dict[str, Any], saved: dict[str, Any]) -> str | None:
     return None
 
 
-def shaping(params: Params) -> dict[str, Any]:
+def model_params(params: Params) -> dict[str, Any]:
     return {k: v for k, v in model_file.saved_params(params).items() if k not in _FREE_PARAMS}
 
 

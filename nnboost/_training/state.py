@@ -1,4 +1,4 @@
-"""A model in training: its trainer, and the sets on which it is measured."""
+"""A model in training: its trainer, and the sets on which it is evaluated."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ from nnboost._params import Params, given, overridden, parse
 from nnboost._params.objective import ObjectiveParams
 from nnboost._training import continuation, file_roles
 from nnboost._training.evaluation import Evaluator
-from nnboost._training.foreign_trees import take_in
+from nnboost._training.foreign_trees import import_trees
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
@@ -61,7 +61,7 @@ _FIXED_PARAMS = (
 
 
 @dataclass
-class WatchedSet:
+class EvalSet:
     """A data set, and what is kept to score it cheaply. All of that is made when first needed."""
 
     #: The user's own object, which may be LightGBM's or XGBoost's.
@@ -69,22 +69,25 @@ class WatchedSet:
     rows: LabelledRows
     evaluator: Evaluator | None = None
     cache: ScoreCache | None = None
-    #: The scores that no round changes: `init_score`, and the terms before the growing one.
+    #: The scores that no round changes: `init_score`, and the terms before the last.
     fixed: Tensor | None = None
-    #: The growing term's latest scores, and their sum with `fixed`.
+    #: The last term's latest scores, and their sum with `fixed`.
     last: tuple[Tensor, Tensor] | None = None
 
 
 class TrainingState:
-    """A run that grows the last term of a weighted sum.
+    """A training run, which adds rounds to the last term of a weighted sum:
 
-    The others come from `init_model` or from earlier training sets. An encoder knows only the rows
-    that it was fitted to, so other rows get a term of their own.
+        scores (rows, outputs) = init_score + earlier terms + last term
+
+    The earlier terms come from `init_model` or from earlier training sets, and are the trainer's
+    fixed offset. An encoder knows only the rows that it was fitted to, so other rows get a term of
+    their own. Wrap any change in `all_or_nothing`.
     """
 
     #: The model so far. It is replaced, never changed.
     predictor: Predictor
-    #: What the sum reads, and what its growing term does.
+    #: What the sum reads, and what its last term does.
     _schema: Schema
     _own_schema: Schema
 
@@ -97,20 +100,20 @@ class TrainingState:
     ) -> None:
         params = parse(settings)
         self.backend = Backend.named(params.device, params.num_threads, peers)
-        self.valid_sets: tuple[WatchedSet, ...] = ()
-        with self._working():
+        self.valid_sets: tuple[EvalSet, ...] = ()
+        with self._on_backend():
             earlier = start if isinstance(start, Predictor) else None
             #: The parameters as the user spelled them, and the constraints of `init_model`.
             self.settings = dict(settings)
             self._file_roles = file_roles.of_model(start)
-            dataset = self._converted(train_set, earlier.schema if earlier else None)
+            dataset = self._training_dataset(train_set, earlier.schema if earlier else None)
             self._schema, terms = self._choose_schema(dataset, start)
             self.settings = continuation.with_constraints(settings, terms, self._schema)
             self._earlier_params = earlier.params if earlier else None
             self.params = self._parsed(self.settings)
             self._check_params(dataset)
             self._set_train_set(train_set, LabelledRows.read(dataset, self._schema))
-            self._has_start = bool(terms)
+            self._has_init_model = bool(terms)
             self._make_objective()
             self._summary = Summary.of(self.train_set.rows.columns, peers)
             self._earlier_summary = earlier.summary if earlier else None
@@ -140,26 +143,26 @@ class TrainingState:
 
     def boost(self) -> bool:
         """Add one round. Return whether the learning has ended."""
-        with self._working():
+        with self._on_backend():
             if self.train_set.rows.is_stale:
                 self.replace_train_set(self.train_set.given)
             has_ended = self._trainer.boost(self.params, self._objective)
-            self._publish()
+            self._update_predictor()
         return has_ended
 
     def roll_back(self) -> None:
         """Undo the last round, if it is one of this training's own."""
         if self.predictor.n_rounds > self._first_round:
-            with self._working():
+            with self._on_backend():
                 if self._trainer.model.n_rounds == 0:  # The round was on an earlier training set.
                     self._start_trainer(self._base.cut(self._base.n_rounds - 1).terms)
                     return
                 self._trainer.model = self._trainer.model.cut(self._trainer.model.n_rounds - 1)
-                self._publish()
+                self._update_predictor()
 
-    def go_on_from(self, saved: Predictor) -> None:
+    def resume_from(self, saved: Predictor) -> None:
         """Take over the model of a checkpoint that an identical training wrote."""
-        with self._working():
+        with self._on_backend():
             terms = saved.model.terms
             if not is_same(saved.schema, self._schema):  # The saved reading of the columns stays.
                 self._schema, terms = self._choose_schema(self.train_set.rows.dataset, saved)
@@ -179,9 +182,9 @@ class TrainingState:
 
     def replace_train_set(self, train_set: Any) -> None:
         """Go on with other rows. They get a term only if they bring something new, as it costs."""
-        with self._working():
-            dataset, peers = self._converted(train_set, self._schema), self.backend.peers
-            schema, own, terms = continuation.carried_over(
+        with self._on_backend():
+            dataset, peers = self._training_dataset(train_set, self._schema), self.backend.peers
+            schema, own, terms = continuation.extend_schemas(
                 self._schema, self._own_schema, self._terms, dataset, peers
             )
             rows = LabelledRows.read(dataset, schema)
@@ -192,7 +195,7 @@ class TrainingState:
                 or continuation.leaves_range(summary, self._summary)
             ):
                 self._schema, self._own_schema, self._summary = schema, own, summary
-                self._closed_rounds, self._has_start = self.predictor.n_rounds, bool(terms)
+                self._closed_rounds, self._has_init_model = self.predictor.n_rounds, bool(terms)
                 self._earlier_summary = self.predictor.summary if terms else None
                 self._read_again(*self.valid_sets)
             self._set_train_set(train_set, rows)
@@ -208,35 +211,38 @@ class TrainingState:
             raise NNBoostError(f"Cannot change {name} during training")
         self.settings, self.params = settings, params
         self.backend = replace(self.backend, n_threads=params.num_threads)
-        with self._working():
+        with self._on_backend():
             if not changed.isdisjoint(ObjectiveParams.model_fields):
                 self._make_objective()
                 self._require_outputs(self._terms)
-                if self._growing.model.n_rounds == 0:  # The starting score is not yet final.
+                if self._last_term.model.n_rounds == 0:  # The starting score is not yet final.
                     self._start_trainer(self._terms)
-                for watched in self.valid_sets:
-                    self._prepare(watched)
+                for eval_set in self.valid_sets:
+                    self._prepare(eval_set)
             self._trainer.check(params)
-        self._publish()
+        self._update_predictor()
 
-    def add_valid(self, valid_set: Any) -> WatchedSet:
-        with self._working():
+    def add_valid(self, valid_set: Any) -> EvalSet:
+        with self._on_backend():
             # A file is laid out as the training file is. The schema knows the categories.
             options = given(self.train_set.rows.dataset.get_params())
             options.pop("categorical_feature", None)
             dataset = as_dataset(valid_set)
             options |= given(dataset.get_params())
             file_roles.applied(dataset, options, self._file_roles)._construct(self._schema)
-            watched = WatchedSet(valid_set, LabelledRows.read(dataset, self._schema))
-            self._prepare(watched)  # so that bad labels are refused before the first round
-        self.valid_sets += (watched,)
-        return watched
+            eval_set = EvalSet(valid_set, LabelledRows.read(dataset, self._schema))
+            self._prepare(eval_set)  # so that bad labels are refused before the first round
+        self.valid_sets += (eval_set,)
+        return eval_set
 
-    def evaluate(self, watched: WatchedSet, name: str, feval: Feval) -> list[EvalResult]:
+    def evaluate(self, eval_set: EvalSet, name: str, feval: Feval) -> list[EvalResult]:
         with self.backend.peers.together():
             with self.backend.active():
-                evaluator, scores = self._prepare(watched), self._scores(watched)
-            return evaluator.measure(name, scores) + evaluator.ask(name, scores, feval)
+                evaluator, scores = self._prepare(eval_set), self._scores(eval_set)
+            return [
+                *evaluator.builtin_metrics(name, scores),
+                *evaluator.custom_metrics(name, scores, feval),
+            ]
 
     def holdout_metrics(self) -> dict[str, float]:
         """Each metric on this rank's held-out rows, or nothing where none are held out."""
@@ -247,13 +253,13 @@ class TrainingState:
             return {metric.name: metric(held[1], targets) for metric in self._metrics}
 
     @contextmanager
-    def _working(self) -> Iterator[None]:
+    def _on_backend(self) -> Iterator[None]:
         with self.backend.peers.together(), self.backend.active():
             yield
 
     def _set_train_set(self, given: Any, rows: LabelledRows) -> None:
         peers = self.backend.peers
-        self.train_set, self._fingerprint = WatchedSet(given, rows), rows.fingerprint(peers)
+        self.train_set, self._fingerprint = EvalSet(given, rows), rows.fingerprint(peers)
         self._hashes = row_hashes.of_queries(rows.hashes, rows.query) if peers.is_group else None
 
     def _add_strings(self, rows: LabelledRows) -> bool:
@@ -270,7 +276,7 @@ class TrainingState:
     def _parsed(self, settings: Mapping[str, Any]) -> Params:
         return parse(settings, self._schema.names).for_training(self._earlier_params)
 
-    def _converted(self, train_set: Any, schema: Schema | None) -> Dataset:
+    def _training_dataset(self, train_set: Any, schema: Schema | None) -> Dataset:
         dataset = file_roles.applied(train_set, self.settings, self._file_roles)._construct(schema)
         file_roles.require_fields(dataset, self._file_roles)
         self._file_roles = self._file_roles | file_roles.of_dataset(dataset)
@@ -282,7 +288,7 @@ class TrainingState:
         """Return the sum's schema and its terms so far. The networks may read another schema."""
         if isinstance(start, Predictor):
             own = continuation.networks_schema(start.schema, start.model.terms)
-            schema, self._own_schema, terms = continuation.carried_over(
+            schema, self._own_schema, terms = continuation.extend_schemas(
                 start.schema, own, start.model.terms, dataset, self.backend.peers
             )
             return schema, terms
@@ -290,7 +296,7 @@ class TrainingState:
         if start is None:
             return own, ()
         params = parse(self.settings).for_training(None)
-        of_trees, trees = take_in(start, dataset, own, self.backend.peers, params)
+        of_trees, trees = import_trees(start, dataset, own, self.backend.peers, params)
         shared = shared_schema(own, [of_trees])
         return shared, (Term(start.library, trees).moved(of_trees, shared),)
 
@@ -305,7 +311,7 @@ class TrainingState:
 
     def _make_objective(self) -> None:
         rows, params, peers = self.train_set.rows, self.params, self.backend.peers
-        if any(peers.gather(self._has_start or rows.init_score is not None)):
+        if any(peers.gather(self._has_init_model or rows.init_score is not None)):
             params = params.model_copy(update={"boost_from_average": False})
         require_room_for_classes(rows.columns.n_rows, params.num_class)
         targets = rows.targets_of_all(peers)
@@ -313,8 +319,8 @@ class TrainingState:
         if peers.size > 1:
             self._objective.restore(peers.first(self._objective.state()["learned"]))
         self._metrics = make_metrics(params, self._objective)
-        for watched in (self.train_set, *self.valid_sets):
-            watched.evaluator = None
+        for eval_set in (self.train_set, *self.valid_sets):
+            eval_set.evaluator = None
 
     def _require_outputs(self, terms: tuple[Term, ...]) -> None:
         for term in terms:
@@ -330,7 +336,7 @@ class TrainingState:
         self._require_outputs(terms)
         old = terms[-1] if terms and self._can_grow(terms[-1], whole) else None
         self._base = whole.with_terms(terms[:-1]) if old else whole
-        # A method follows itself when the rows have changed, and then holdouts are honest.
+        # A method follows itself when the rows have changed, and then holdouts are unbiased.
         follows_a_fit = any(term.method != self.params.boosting for term in self._base.terms[-1:])
         training_rows = TrainingRows(
             self._own_schema.read(rows.dataset),
@@ -345,23 +351,23 @@ class TrainingState:
         model = old.model if old and isinstance(old.model, Ensemble) else None
         self._trainer = kind(training_rows, self._objective, self.backend, model)
         new = Term(self.params.boosting, self._trainer.model, first_round=whole.n_rounds)
-        self._growing = old or new.moved(self._own_schema, self._schema)
-        for watched in (self.train_set, *self.valid_sets):
-            watched.cache = watched.last = None
+        self._last_term = old or new.moved(self._own_schema, self._schema)
+        for eval_set in (self.train_set, *self.valid_sets):
+            eval_set.cache = eval_set.last = None
         summary = continuation.with_ranges_of(self._summary, self._earlier_summary)
         notes = {file_roles.NOTE: self._file_roles} if self._file_roles else {}
         self.predictor = Predictor(whole, self._schema, {}, summary, self.params, notes=notes)
-        self._publish()
+        self._update_predictor()
 
-    def _read_again(self, *sets: WatchedSet) -> None:
-        for watched in sets:
-            watched.rows = LabelledRows.read(watched.rows.dataset, self._schema)
-            watched.evaluator = watched.cache = watched.last = None
+    def _read_again(self, *sets: EvalSet) -> None:
+        for eval_set in sets:
+            eval_set.rows = LabelledRows.read(eval_set.rows.dataset, self._schema)
+            eval_set.evaluator = eval_set.cache = eval_set.last = None
 
     @property
     def _terms(self) -> tuple[Term, ...]:
         """The starting score belongs to the first round, so a term with no round is left out."""
-        return self._base.terms + ((self._growing,) if self._growing.model.n_rounds else ())
+        return self._base.terms + ((self._last_term,) if self._last_term.model.n_rounds else ())
 
     def _can_grow(self, term: Term, whole: WeightedSum) -> bool:
         if (term.method, term.weight, term.last_round) != (self.params.boosting, 1, whole.n_rounds):
@@ -374,8 +380,8 @@ class TrainingState:
             term.schema(self._schema), self._own_schema
         )
 
-    def _publish(self) -> None:
-        self._growing = replace(self._growing, model=self._trainer.model)
+    def _update_predictor(self) -> None:
+        self._last_term = replace(self._last_term, model=self._trainer.model)
         model = self._base.with_terms(self._terms)
         earlier = {n: each for n, each in self.predictor.earlier.items() if n <= model.n_rounds}
         self.predictor = replace(
@@ -393,33 +399,33 @@ class TrainingState:
         scores = torch.from_numpy(self._base.scores(rows.columns, self.backend.hardware))
         return scores if offset is None else scores + offset
 
-    def _prepare(self, watched: WatchedSet) -> Evaluator:
-        if watched.rows.is_stale and watched is not self.train_set:
-            self._read_again(watched)
-        if watched.cache is None:
-            watched.cache = self._trainer.watch(self._own_schema.read(watched.rows.dataset))
-            watched.fixed = self._fixed_scores(watched.rows)
-        if watched.evaluator is None:
-            watched.evaluator = Evaluator(
-                watched.rows, self._objective, self._metrics, self.backend
+    def _prepare(self, eval_set: EvalSet) -> Evaluator:
+        if eval_set.rows.is_stale and eval_set is not self.train_set:
+            self._read_again(eval_set)
+        if eval_set.cache is None:
+            eval_set.cache = self._trainer.watch(self._own_schema.read(eval_set.rows.dataset))
+            eval_set.fixed = self._fixed_scores(eval_set.rows)
+        if eval_set.evaluator is None:
+            eval_set.evaluator = Evaluator(
+                eval_set.rows, self._objective, self._metrics, self.backend
             )
-        return watched.evaluator
+        return eval_set.evaluator
 
-    def _scores(self, watched: WatchedSet) -> Tensor:
+    def _scores(self, eval_set: EvalSet) -> Tensor:
         """The set's raw scores, as the very same tensor for as long as they do not change."""
-        assert watched.cache is not None
-        own = watched.cache.scores(self._trainer.model)
-        if self._growing.model.n_rounds == 0:
+        assert eval_set.cache is not None
+        own = eval_set.cache.scores(self._trainer.model)
+        if self._last_term.model.n_rounds == 0:
             own = own.new_zeros(own.shape)
-        if watched.last is None or watched.last[0] is not own:
-            watched.last = own, own.cpu() if watched.fixed is None else own.cpu() + watched.fixed
-        return watched.last[1]
+        if eval_set.last is None or eval_set.last[0] is not own:
+            eval_set.last = own, own.cpu() if eval_set.fixed is None else own.cpu() + eval_set.fixed
+        return eval_set.last[1]
 
 
 def refit(old: Predictor, dataset: Dataset, decay_rate: float, hardware: Hardware) -> Predictor:
     """Mix a model with one that is trained afresh, as it was, on other rows."""
     dataset = file_roles.applied(dataset, {}, file_roles.of_model(old))._construct(old.schema)
-    schema, _, terms = continuation.carried_over(
+    schema, _, terms = continuation.extend_schemas(
         old.schema, old.schema, old.model.terms, dataset, Peers()
     )
     settings = saved_params(old.params) | Constraints.of(terms, schema).params

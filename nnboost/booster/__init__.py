@@ -248,9 +248,9 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
         if not is_dataset(data):
             raise TypeError("Can only eval for Dataset instance")
         training = self._active()
-        for watched in (training.train_set, *training.valid_sets):
-            if watched.given is data:
-                return training.evaluate(watched, name, feval)
+        for eval_set in (training.train_set, *training.valid_sets):
+            if eval_set.given is data:
+                return training.evaluate(eval_set, name, feval)
         with self._all_or_nothing():
             return self.add_valid(data, name).eval(data, name, feval)
 
@@ -285,7 +285,7 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
     @property
     def valid_sets(self) -> list[Any]:
         """The validation sets, until `free_dataset`."""
-        return [watched.given for watched in self._active(AttributeError).valid_sets]
+        return [eval_set.given for eval_set in self._active(AttributeError).valid_sets]
 
     def free_dataset(self) -> Self:
         """Let go of the data. The booster still predicts, and can be an `init_model`.

@@ -27,7 +27,7 @@ class CompactingMixin(BoosterBase):
             The smallest model that was found within the tolerance, with its `added_loss`. If there
             is none, this booster, with a warning.
         """
-        from nnboost._compaction import attempts
+        from nnboost._compaction import candidates
         from nnboost._learners.backend import Backend
 
         if not is_dataset(data):
@@ -38,7 +38,7 @@ class CompactingMixin(BoosterBase):
         dataset = as_dataset(data)._construct(original.schema)
         backend = Backend.named(self._hardware.device, self._hardware.n_threads)
         with backend.active():
-            tried = list(attempts(original, dataset, float(tolerance), backend))
+            tried = list(candidates(original, dataset, float(tolerance), backend))
         best = min(tried, key=lambda each: each.added_loss, default=None)
         if best is None or best.added_loss > tolerance:
             cause = (
@@ -62,5 +62,5 @@ class CompactingMixin(BoosterBase):
 
     @property
     def added_loss(self) -> float | None:
-        """The share of loss that `compact` reckoned it to add, or None for any other model."""
+        """The share of loss that `compact` estimated it to add, or None for any other model."""
         return self._notes.get("added_loss")

@@ -1,4 +1,4 @@
-"""How much loss other scores would add to a model's."""
+"""A model's held-out loss, and how much a student's scores would add to it."""
 
 import math
 from collections.abc import Sequence
@@ -26,12 +26,13 @@ _SAME_FOR_ANY_LABEL = ("regression", "binary", "multiclass", "multiclassova")
 _NORMAL_RATIO = math.pi / 2
 
 
-class Judge:
-    """Measures a gap to a model's scores on some rows, as a share of its loss on new rows.
+class LossEstimator:
+    """Estimates the loss that scores f + gap add to a model's scores f, both (rows, outputs):
 
-    Comparing two losses would not do: the model may have fitted these rows, and on a few others the
-    difference is mostly chance. So the part that is linear in the gap is left out. On new rows its
-    mean is zero, if the model has learned all that it can.
+        added = mean(loss(f + gap) − loss(f) − gradient(f) · gap) / held-out loss
+
+    The linear part is left out because it is biased on rows that the model has fitted, and mostly
+    noise on a few others. On new rows its mean is zero, if the model has converged.
     """
 
     def __init__(
@@ -43,19 +44,21 @@ class Judge:
         self._objective: Objective | None = None
         if predictor.params.objective_name == "custom":  # whose code is no part of a model
             shares = targets.weight / targets.weight.sum()
-            #: The model's loss for a unit of weight. Here it is the spread of its scores.
-            self.loss = float(shares @ (scores - shares @ scores).square().sum(1)) / 2
+            #: The loss on new rows, for a unit of weight. Here it is the scores' variance / 2.
+            self.held_out = float(shares @ (scores - shares @ scores).square().sum(1)) / 2
             return
         objective = self._objective = restore_objective(predictor.params, predictor.objective)
-        tested = _tested_sums(predictor.model, parts)
+        validated = _validated_parts(predictor.model, parts)
         if targets.label.shape[1] == 0:
-            if not (tested and objective.name in _SAME_FOR_ANY_LABEL):
-                raise NNBoostError("To judge this model's loss, compact needs the rows' labels")
+            if not (validated and objective.name in _SAME_FOR_ANY_LABEL):
+                raise NNBoostError("To estimate this model's loss, compact needs the rows' labels")
             self._targets = targets = replace(targets, label=_likeliest(objective, scores + offset))
         objective.check(targets)
-        self.loss = _mean_loss(objective, scores + offset, targets)
-        for weight, held_loss, own in tested:  # rows that it has fitted flatter it by this much
-            self.loss += weight * max(held_loss - _mean_loss(objective, own + offset, targets), 0)
+        # The loss on these rows, plus each part's optimism: how far it is below its holdout loss.
+        self.held_out = _mean_loss(objective, scores + offset, targets) + sum(
+            weight * max(held_loss - _mean_loss(objective, own + offset, targets), 0)
+            for weight, held_loss, own in validated
+        )
 
     def curvature(self, rows: Positions, scores: Scores) -> Scores:
         """What a gap costs in each place, for rows that are like these and have those scores."""
@@ -63,7 +66,7 @@ class Judge:
             return self._derivatives(slice(None), self._scores).curvature.numpy()[rows]
         return self._derivatives(torch.from_numpy(rows), torch.from_numpy(scores)).curvature.numpy()
 
-    def added_loss(self, rows: Positions, scores: Scores) -> float:
+    def added(self, rows: Positions, scores: Scores) -> float:
         """What these scores would add on some rows. A squared error counts by its root."""
         index, objective = torch.from_numpy(rows), self._objective
         now, targets = self._derivatives(index, self._scores[index]), self._targets.take(index)
@@ -73,7 +76,7 @@ class Judge:
             added = (rise - (now.gradient * gap).sum(1)).sum().abs()
         else:
             added = (now.curvature * gap.square()).sum() / 2
-        share = float((added / targets.weight.sum() / self.loss).nan_to_num(math.inf, math.inf))
+        share = float((added / targets.weight.sum() / self.held_out).nan_to_num(math.inf, math.inf))
         return math.sqrt(1 + share) - 1 if isinstance(objective, SquaredError) else share
 
     def _derivatives(self, rows: Tensor | slice, scores: Tensor) -> Derivatives:
@@ -83,7 +86,9 @@ class Judge:
         return Derivatives.at(scores + self._offset[rows], targets, self._objective)
 
 
-def _tested_sums(model: WeightedSum, parts: Sequence[Scores]) -> list[tuple[float, float, Tensor]]:
+def _validated_parts(
+    model: WeightedSum, parts: Sequence[Scores]
+) -> list[tuple[float, float, Tensor]]:
     """The weight, holdout loss and scores of each run of terms that was trained as one model."""
     found = []
     for last in model.terms:
@@ -101,7 +106,7 @@ def _tested_sums(model: WeightedSum, parts: Sequence[Scores]) -> list[tuple[floa
 
 
 def _likeliest(objective: Objective, scores: Tensor) -> Tensor:
-    """Labels that the model has, as it were, fitted perfectly."""
+    """The most likely labels under these scores."""
     predicted = objective.link(scores)
     if objective.params.num_class > 1:
         return predicted.argmax(1, keepdim=True).double()

@@ -1,4 +1,4 @@
-"""Made-up rows on which to question a model. Each takes its cells from two similar real rows."""
+"""Augmented rows for distillation. Each takes its cells from two similar real rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
