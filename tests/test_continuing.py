@@ -90,7 +90,7 @@ def test_compact_keeps_the_constraints_of_a_saved_blend_of_trees():
     compact = blend.compact(Dataset(*rows(0)), tolerance=10)
     assert compact is not blend
     assert_constrained(compact)
-    assert compact.dump_model()["monotone_constraints"] == (1, 0, 0)
+    assert compact.dump_model()["monotone_constraints"] == [1, 0, 0]
 
 
 def test_a_blend_names_the_constraints_that_it_loses():
