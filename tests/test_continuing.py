@@ -101,6 +101,13 @@ def test_a_blend_names_the_constraints_that_it_loses():
     assert not blend.params.keys() & CONSTRAINTS
 
 
+def test_going_on_without_the_models_objective_is_warned_of():
+    X, y = rows(0, 60)
+    first = nnboost.train(small(objective="binary"), Dataset(X, y > 0), 1)
+    with pytest.warns(UserWarning, match="init_model has objective='binary'"):
+        nnboost.train(small(), Dataset(X, y > 0), 1, init_model=first)
+
+
 def weighted_rows(seed):
     """The label's mean is 5, and its weighted mean 9.5."""
     rng = np.random.default_rng(seed)

@@ -11,10 +11,12 @@ from nnboost._data.schema import Schema
 from nnboost._data.translation import is_same, shared_schema
 from nnboost._model.constraints import Constraints
 from nnboost._model.ensemble import Ensemble
+from nnboost._model.link import Link
 from nnboost._model.summary import Summary
 from nnboost._model.trees import Trees
 from nnboost._model.weighted_sum import Term
-from nnboost._params import given, overridden, parse
+from nnboost._params import Params, given, overridden, parse
+from nnboost._utils import logs
 from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
@@ -71,6 +73,25 @@ def with_constraints(
             "honour. Go on with 'gbnn', or pass an empty list to give them up"
         )
     return overridden(settings, kept)
+
+
+def warn_of_other_link(own: Link, params: Params) -> None:
+    """Warn if `params` read the raw scores of `init_model` otherwise than its own link does."""
+    new = Link(params.objective_name, params)
+    if "custom" in (own.name, new.name) or own.params.num_class != params.num_class:
+        return
+    probe = np.linspace(-2, 3, 8).reshape(4, 2)
+    if not np.allclose(_one_quantile(own)(probe), _one_quantile(new)(probe)):
+        logs.warn(
+            f"init_model has objective={own.name!r}, whose raw scores do not mean the same as "
+            f"those of objective={new.name!r} here. Training starts from other predictions than "
+            "that model's. See also sigmoid and reg_sqrt"
+        )
+
+
+def _one_quantile(link: Link) -> Link:
+    """The link without its sorting of several quantiles, which fixes its width."""
+    return Link(link.name, link.params.model_copy(update={"alpha": 0.5}))
 
 
 def last_fingerprint(terms: tuple[Term, ...]) -> str | None:

@@ -10,7 +10,7 @@ from nnboost._data.translation import Translation, shared_schema
 from nnboost._model.link import Link
 from nnboost._model.trees import Trees, schema_of
 from nnboost._params import Params, parse
-from nnboost._utils import logs
+from nnboost._training.continuation import warn_of_other_link
 from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
@@ -30,8 +30,8 @@ def import_trees(
         matrix = _first_rows(dataset, shared_schema(data_schema, [schema]), schema)
         scores, link = model.raw_scores(matrix, model.n_rounds, 1), _link_of(model)
         _require_own_predictions(model, matrix, scores, link)
-        if link is not None and link.params.num_class == params.num_class:  # Else it is refused.
-            _warn_of_other_link(link, Link(params.objective_name, params))
+        if link is not None:
+            warn_of_other_link(link, params)
     has_offset = any(peers.gather(dataset.get_init_score() is not None))
     return schema, Trees(model, model.n_rounds, has_offset)
 
@@ -68,23 +68,6 @@ def _require_own_predictions(
             f"{np.abs(ours - own).max():.3g}, so nnboost cannot stand in for it. If an estimator "
             "changes its booster's predictions, pass the booster"
         )
-
-
-def _warn_of_other_link(own: Link, new: Link) -> None:
-    if "custom" in (own.name, new.name):
-        return
-    probe = np.linspace(-2, 3, 8).reshape(4, 2)
-    if not np.allclose(_one_quantile(own)(probe), _one_quantile(new)(probe)):
-        logs.warn(
-            f"init_model has objective={own.name!r}, whose raw scores do not mean the same as "
-            f"those of objective={new.name!r} here. Training starts from other predictions than "
-            "that model's. See also sigmoid and reg_sqrt"
-        )
-
-
-def _one_quantile(link: Link) -> Link:
-    """The link without its sorting of several quantiles, which fixes its width."""
-    return Link(link.name, link.params.model_copy(update={"alpha": 0.5}))
 
 
 def _are_alike(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> bool:

@@ -112,6 +112,8 @@ class TrainingState:
             self._earlier_params = earlier.params if earlier else None
             self.params = self._parsed(self.settings)
             self._check_params(dataset)
+            if earlier:
+                continuation.warn_of_other_link(earlier.link, self.params)
             self._set_train_set(train_set, LabelledRows.read(dataset, self._schema))
             self._has_init_model = bool(terms)
             self._make_objective()
@@ -213,11 +215,12 @@ class TrainingState:
         self.backend = replace(self.backend, n_threads=params.num_threads)
         with self._on_backend():
             if not changed.isdisjoint(ObjectiveParams.model_fields):
+                in_use = [*self.valid_sets, *([self.train_set] if self.train_set.evaluator else [])]
                 self._make_objective()
                 self._require_outputs(self._terms)
                 if self._last_term.model.n_rounds == 0:  # The starting score is not yet final.
                     self._start_trainer(self._terms)
-                for eval_set in self.valid_sets:
+                for eval_set in in_use:
                     self._prepare(eval_set)
             self._trainer.check(params)
         self._update_predictor()
