@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from nnboost._boosting import identity, schedule
+from nnboost._boosting import schedule
 from nnboost._boosting.capacity import require_room
 from nnboost._boosting.chain_cache import ChainCache
+from nnboost._boosting.config_hash import config_hash
 from nnboost._boosting.holdouts import Holdouts
 from nnboost._boosting.intercept import best_intercept
 from nnboost._boosting.line_search import LineSearchResult
@@ -59,9 +60,6 @@ class Trainer(ABC):
     ) -> None:
         #: The model so far. To go back to an earlier one of this trainer, assign it.
         self.model = model or Ensemble(objective.starting_score().numpy())
-        if not rows.fingerprint:
-            fingerprint, hashes = identity.of_rows(rows, backend.peers, self.model.encoder)
-            rows = replace(rows, fingerprint=fingerprint, hashes=hashes)
         self._rows, self._backend = rows, backend
         self._n_rows = sum(backend.peers.gather(int((rows.targets.weight > 0).sum())))
         self._resolved: tuple[Params, Params, Settings, str] | None = None
@@ -71,10 +69,10 @@ class Trainer(ABC):
 
     def boost(self, params: Params, objective: Objective) -> bool:
         """Add one round. Return whether the learning has ended, so that it changed nothing."""
-        params, settings, config_hash = self.check(params)
+        params, settings, config = self.check(params)
         model, number = self.model, self.model.n_rounds + 1
-        if config_hash != model.config_hash:
-            model = replace(model, config_hash=config_hash, config_start=model.n_rounds)
+        if config != model.config_hash:
+            model = replace(model, config_hash=config, config_start=model.n_rounds)
         progress, age = self._progress(model, settings), number - model.config_start
         if active := schedule.active(progress, age - 1, settings.rules):
             model, rows, first = self._prepare(model, params, settings, objective)
@@ -102,7 +100,7 @@ class Trainer(ABC):
                 _refuse_changes(model.encoder, params)
             self._check(params, settings)
             self._require_room(settings, 0)
-            self._resolved = given, params, settings, identity.course(rows.fingerprint, params)
+            self._resolved = given, params, settings, config_hash(rows.fingerprint, params)
         return self._resolved[1:]
 
     def watch(self, columns: Columns) -> ScoreCache:
@@ -246,16 +244,6 @@ def _without_other_methods(params: Params) -> Params:
 
 def _refuse_changes(encoder: Encoder, params: Params) -> None:
     """Raise if the parameters contradict what a model's first round settled."""
-    settled = {
-        "monotone_constraints": encoder.directions,
-        "interaction_constraints": encoder.interactions,
-    }
-    for name, value in settled.items():
-        if getattr(params, name) != value:
-            raise NNBoostError(
-                f"{name} cannot change once a model has rounds: its networks were trained under "
-                f"{list(value) or 'none'}"
-            )
     if params.num_members not in (None, encoder.n_members):
         raise NNBoostError(
             f"num_members cannot change once a model has rounds: it has {encoder.n_members}"

@@ -66,7 +66,7 @@ def _known_blocks(predictor: Predictor, schema: Schema) -> list[tuple[Schema, li
     for term in predictor.model.terms:
         if isinstance(model := term.model, Ensemble) and (encoder := model.encoder):
             own = term.schema(predictor.schema)
-            known.append((own, [_shared(block, model.team_size) for block in encoder.blocks]))
+            known.append((own, [_shared(block, model.group_size) for block in encoder.blocks]))
     return known
 
 

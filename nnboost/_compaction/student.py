@@ -70,7 +70,7 @@ class Student:
         tables = (weight, weight * (examples.scores - self._mean) / deviation)
         weights, weighted = (torch.from_numpy(each[None]).float().to(rows.home) for each in tables)
         inputs = partial(rows.batches, [0])
-        targets = FitTargets(inputs, weights, weighted, [np.arange(len(examples))])
+        targets = WeightedTargets(inputs, weights, weighted, [np.arange(len(examples))])
 
         rate = _RATE * math.sqrt(min(_USUAL_SIZE / widths[1], 1))
         descent, plan = self._descent(widths), BatchPlan(n_steps, _BATCH_SIZE, rate)
