@@ -351,6 +351,11 @@ def test_a_row_index_is_neither_label_nor_feature(write, content, params):
         assert_array_equal(read(schema, path), ROWS[["a", "b"]])
 
 
+def test_row_numbers_under_no_header_are_not_silently_the_label(write):
+    with pytest.warns(UserWarning, match="only counts the rows"):
+        Dataset(write(pd.DataFrame(np.eye(20)).to_csv(header=False))).construct()
+
+
 def test_positions_in_parameters_count_a_row_index(write):
     path = write(ROWS.to_csv())
     dataset = Dataset(path, params={"label": 1, "weight": 2})

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from nnboost._data.notation import Typing
@@ -15,6 +16,7 @@ from nnboost._data.readers import TableFile
 from nnboost._data.readers.text import find_encoding, open_text
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.tables import DatasetContents
+from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
 #: LightGBM reads these fields from files that are named like the data, plus a suffix.
@@ -24,6 +26,7 @@ SIDE_FILES = {
     "init_score": ".init",
     "position": ".position",
 }
+_MIN_COUNTED_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -91,10 +94,22 @@ def typings_like(
 def unused_index(file: TableFile, reference: DatasetContents | Schema | None) -> list[Any]:
     """The file's row index, unless `reference` has read it as a feature."""
     index = file.index_columns
+    if not (file.has_header or reference) and _counts_rows(file.data.iloc[:, 0]):
+        logs.warn(
+            "The file has no header, and its first column only counts the rows. If that is a row "
+            "index, save the file without it: it would be read as the label or as a feature"
+        )
     if not (index and reference and reference.table_names):
         return index
     used = {reference.table_names[i] for i in reference.typings()}
     return [column for column in index if str(column) not in used]
+
+
+def _counts_rows(cells: pd.Series) -> bool:
+    start = 1 if cells.iloc[0] == "1" else 0
+    return len(cells) >= _MIN_COUNTED_ROWS and all(
+        cell == str(number) for number, cell in enumerate(cells, start)
+    )
 
 
 def read_side_file(path: str | os.PathLike[str], field: str) -> NDArray[np.float64] | None:

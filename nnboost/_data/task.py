@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from nnboost._data.fields import checked
-from nnboost._data.frames import frame_table
+from nnboost._data.frames import frame_table, to_pandas
 from nnboost._data.readers import TableFile, index_columns, open_table
 from nnboost._data.roles import SIDE_FILES, find_roles, read_side_file, typings_like, unused_index
 from nnboost._data.schema import Schema
 from nnboost._data.tables import Kind
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
+from nnboost_adapters.rows import is_instance
 
 TASKS = ("regression", "binary", "multiclass", "ranking")
 #: A target of whole numbers can be classes if it has at most this many values.
@@ -286,7 +288,10 @@ def _choices(table: Any) -> str:
 def _as_table(data: Any) -> Any:
     if sparse.issparse(data):
         return sparse.csr_matrix(data)
-    frame = data.to_pandas() if hasattr(data, "to_pandas") else data
+    is_arrow = isinstance(data, pa.Table | pa.RecordBatch) or is_instance(
+        data, "polars", "DataFrame"
+    )
+    frame = to_pandas(data) if is_arrow else data
     if isinstance(frame, np.ndarray | list):
         frame = pd.DataFrame(frame).infer_objects()
     if not isinstance(frame, pd.DataFrame):

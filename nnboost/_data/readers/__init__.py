@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from nnboost._data.frames import NOTATIONS, to_pandas
+from nnboost._data.frames import NOTATIONS, is_row_index, to_pandas
 from nnboost._data.notation import AS_CATEGORIES, Notation, Typing
 from nnboost._data.parsing import infer_file_typings, parse_frame
 from nnboost._data.readers import delimited
@@ -134,7 +134,7 @@ def open_pieces(
 
 
 def index_columns(frame: pd.DataFrame) -> list[Any]:
-    return [name for name in frame if re.fullmatch(r"Unnamed: 0|__index_level_\d__", str(name))]
+    return [name for name, cells in frame.items() if is_row_index(str(name), cells)]
 
 
 def used_columns(piece: TableFile) -> NDArray[np.bool_]:
@@ -209,8 +209,7 @@ def _read_parquet(file: Path, n_cells: int | None) -> Iterator[TableFile]:
                 if column.type in (pa.binary(), pa.large_binary()):  # as some writers keep text
                     with contextlib.suppress(pa.ArrowInvalid):
                         table = table.set_column(i, column.name, table[i].cast(pa.large_string()))
-            table = table.rename_columns(names) if repeats else table
-            frame = to_pandas(table)
+            frame = to_pandas(table.rename_columns(names) if repeats else table)
             yield TableFile(frame, "parquet", has_header=True, stored=stored, repeats=repeats)
 
 
