@@ -111,6 +111,37 @@ def test_a_second_call_redoes_only_what_is_missing(board, runs_in_process):
     pd.testing.assert_series_equal(again.table["score"], board.table["score"])
 
 
+def test_a_later_blend_refits_its_parts_and_the_folder_holds_no_cell(tmp_path, runs_in_process):
+    frame = table().assign(mail=[f"user{i}@example.org" for i in range(200)])
+    frame.loc[:, "salary"] = 7654321.0 + 1000 * np.arange(200)
+    options = QUICK | {"folds": 1, "params": {"hidden_size": 16, "num_members": 2}}
+    parts = ["gbnn", "lightgbm"]
+    nnboost.compare(frame, TARGET, contenders=parts, out=tmp_path, **options)
+    later, at_once = (
+        nnboost.compare(frame, TARGET, contenders=[*parts, "blend"], out=out, **options).table
+        for out in (tmp_path, None)
+    )
+    assert later["failure"].isna().all()
+    pd.testing.assert_series_equal(later["score"], at_once["score"])
+    for path in tmp_path.rglob("*.*"):
+        assert not re.search(rb"example\.org|\b7\d{3}321\b", path.read_bytes()), path.name
+
+
+def test_nnboost_learns_the_hour_of_a_date(runs_in_process):
+    rng = np.random.default_rng(0)
+    at = pd.Timestamp("2022-01-01") + pd.to_timedelta(rng.integers(0, 17_000, 600), "h")
+    frame = pd.DataFrame({"at": at, "y": 3.5 * ((at.hour >= 8) & (at.hour < 18))})
+    frame["y"] += 0.3 * rng.normal(size=600)
+    options = QUICK | {"folds": 1, "contenders": ["gbnn"], "params": {"preset": "fast"}}
+    assert nnboost.compare(frame, "y", **options).table["score"][0] < frame["y"].std() / 2
+
+
+def test_a_misspelled_parameter_is_named_to_the_caller(monkeypatch):
+    monkeypatch.setattr(Workers, "perform", lambda *_: "Not run")
+    with pytest.warns(UserWarning, match="hiden_size.*did you mean 'hidden_size'"):
+        nnboost.compare(table(), TARGET, contenders=["gbnn"], params={"hiden_size": 8}, **QUICK)
+
+
 def test_a_killed_script_with_no_main_guard_resumes_and_new_data_starts_afresh(
     tmp_path, runs_in_process
 ):

@@ -52,9 +52,17 @@ def task_for(task, weighted=False):
 
 def fold_for(task, metric, weighted=False):
     problem = task_for(task, weighted)
-    return BenchmarkData(
-        "x", problem, Rules(task, len(problem.classes), metric, 4, 2, None, 1, 0), 1, None
-    ).fold(0)
+    rules = Rules(task, len(problem.classes), metric, 4, 2, None, 1, 0)
+    return BenchmarkData("x", problem, rules, 1, None).fold(0)
+
+
+def regression_data(table, label, **roles):
+    rules = Rules("regression", 0, "rmse", 4, 2, None, 1, 0)
+    return BenchmarkData("x", make_task(table, label, **roles), rules, 1, None)
+
+
+def as_given_to(name, fold):
+    return fold if name == "gbnn" else for_trees(fold, keep_originals=False)
 
 
 @pytest.mark.parametrize("n_folds", [1, 2, 5])
@@ -127,7 +135,7 @@ def test_scores_equal_scikit_learns():
 @pytest.mark.parametrize("weighted", [False, True])
 def test_every_library_stops_on_the_score_that_it_is_ranked_by(name, task, metric, weighted):
     pytest.importorskip(library_of(name))
-    fold = fold_for(task, metric, weighted)
+    fold = as_given_to(name, fold_for(task, metric, weighted))
     contender = make_contender(name, fold.rules)
     fitted = contender.fit(fold.train, fold.valid, SMALL if name == "gbnn" else {})
     predicted = contender.predict(fitted.model, fold.valid)
@@ -152,8 +160,7 @@ def test_a_weight_counts_as_so_many_copies(name):
 
 def test_weights_are_checked_and_tell_stored_runs_apart():
     def data(weight):
-        task = make_task(*awkward_table(), weight=weight)
-        return BenchmarkData("x", task, Rules("regression", 0, "rmse", 4, 2, None, 1, 0), 1, None)
+        return regression_data(*awkward_table(), weight=weight)
 
     ones = np.ones(300)
     assert len({data(weight).fingerprint for weight in (None, ones, 2 * ones)}) == 3
@@ -177,11 +184,12 @@ def test_trees_get_numbers_for_texts_and_vectors_and_still_blend(tmp_path):
     fold = BenchmarkData(
         "x", task, Rules("regression", 0, "rmse", 20, 5, None, 1, 0), 1, None
     ).fold(0)
-    assert fold.train.features["f0"].str.startswith("order").any()
+    assert fold.train.features["note"].str.startswith("order").any()
 
     prepared = for_trees(fold, keep_originals=False)
     assert prepared.test.features.shape == (40, 1 + 64 + 3)
-    blind = replace(fold, test=replace(fold.test, features=fold.test.features.assign(f0="other")))
+    others = fold.test.tree_features.assign(tree_feature_0="other")
+    blind = replace(fold, test=replace(fold.test, tree_features=others))
     assert for_trees(blind, keep_originals=False).train.features.equals(prepared.train.features)
 
     runs = []
@@ -190,6 +198,30 @@ def test_trees_get_numbers_for_texts_and_vectors_and_still_blend(tmp_path):
         runs.append(FinishedRun(name, perform(job), job.model_path))
     assert runs[2].outcome.scores["rmse"] < 0.9  # Without either column it would be above 1.
     assert runs[3].outcome.valid_score <= min(run.outcome.valid_score for run in runs[:3]) + 1e-6
+
+
+def test_nnboost_gets_the_users_columns_and_groups_and_trees_get_the_same_numbers():
+    table, signal = awkward_table()
+    table["fee"] = [f"{i}%" for i in range(300)]
+    fold = regression_data(table, signal, group="owner").fold(0)
+    rows = fold.train.features.index
+    dataset = make_contender("gbnn", fold.rules).dataset(fold.train)
+    pd.testing.assert_frame_equal(dataset.data, table.drop(columns="owner").loc[rows])
+    groups = pd.factorize(dataset.holdout_group)[0]
+    np.testing.assert_array_equal(groups, pd.factorize(table["owner"][rows])[0])
+
+    _, town, sold, *_, fee = (column for _, column in as_given_to("", fold).train.features.items())
+    assert list(town.cat.categories) == [0, 1]
+    np.testing.assert_array_equal(sold, [day.timestamp() for day in table["sold"][rows]])
+    np.testing.assert_allclose(fee, rows / 100)
+
+
+def test_a_stored_run_is_not_reused_if_only_nnboost_would_see_the_change():
+    table, signal = awkward_table()
+    in_seconds = table.assign(sold=[day.timestamp() for day in table["sold"]])
+    renamed = table.replace({"town": {"Ås": "Ål"}})
+    tables = (table, table.copy(), in_seconds, renamed)
+    assert len({regression_data(each, signal).fingerprint for each in tables}) == 3
 
 
 def test_a_fit_ends_when_patience_or_time_runs_out():
@@ -222,7 +254,7 @@ def test_tuning_ignores_test_rows_and_its_pasted_parameters_give_its_model(name,
     assert tuned.outcome.trials == 3
     assert tuned.outcome.valid_score <= defaults.outcome.valid_score
 
-    contender = make_contender(name, fold.rules)
+    contender, fold = make_contender(name, fold.rules), as_given_to(name, fold)
     scope = {library.__name__: library, "train_set": contender.dataset(fold.train)}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path)  # CatBoost leaves a folder of logs

@@ -10,6 +10,7 @@ from typing import Any
 from joblib import cpu_count
 
 from nnboost._data.task import make_task, read_task
+from nnboost._params import Params, main_name, parse, warn_about_unused
 from nnboost._utils.files import write_atomically
 from nnboost.errors import NNBoostError, import_extra, nearest
 from nnboost.leaderboard.contenders import BLEND, METHODS, NAMES, TREES, library_of
@@ -61,12 +62,13 @@ def compare(
         data: A table or the path of one; or a dict of those by name, to compare over several.
             Then each argument from `target` to `categorical` may be a dict by the same names.
         target: The name of the column to predict, or an array of its values.
-        out: A folder for `index.html`, `results.json`, `results.csv` and the finished runs, which
-            a later call with the same folder reuses.
+        out: A folder for `index.html`, `results.json`, `results.csv` and the finished runs' scores,
+            which a later call with the same folder reuses.
         task: `regression`, `binary`, `multiclass` or `ranking`. Inferred by default.
         metric: What stops, tunes and ranks: `rmse` or `mae`; `logloss`, `auc` or `error`; `ndcg`.
         query: The column of query ids, which makes the task ranking.
-        group: A column whose equal values must not be split between training and test.
+        group: A column whose equal values must not be split between training and test. It is also
+            nnboost's `holdout_group`.
         time: A column of dates or numbers. Models then learn from earlier rows than they are
             tested on.
         weight: The column of row weights, or an array of them. They count in every fit and score.
@@ -102,6 +104,7 @@ def compare(
     _require_at_least(1, num_boost_round=num_boost_round, early_stopping=early_stopping_rounds)
     _require_at_least(1e-3, timeout=timeout, fit_timeout=fit_timeout)
     names, shares = _choose(contenders), _share_out(params or {})
+    fixed = {name: shares.get(name, {}) for name in names}
     budget = Budget(trials or None, timeout and float(timeout)) if trials or timeout else None
     if budget:
         import_extra("optuna", "optuna")
@@ -134,10 +137,10 @@ def compare(
                 raise
             raise NNBoostError(f"{name}: {error}") from error
 
+    _warn_about_unused(fixed)
     with tempfile.TemporaryDirectory(prefix="nnboost-") as scratch:
         runs = (folder or Path(scratch)).absolute() / "runs"
-        runner = Runner({name: shares.get(name, {}) for name in names}, budget, runs)
-        standings = runner.run(prepared, verbose)
+        standings = Runner(fixed, budget, runs, Path(scratch)).run(prepared, verbose)
 
     settings: dict[str, Any] = {"trials": trials, "timeout": timeout, "fit_timeout": fit_timeout}
     settings |= {"num_boost_round": num_boost_round, "early_stopping_rounds": early_stopping_rounds}
@@ -184,6 +187,13 @@ def _share_out(params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
             if isinstance(value, Mapping) and (hint := nearest(key, NAMES)):
                 raise NNBoostError(f"There is no contender {key!r}{hint}")
     return shares
+
+
+def _warn_about_unused(params: Mapping[str, dict[str, Any]]) -> None:
+    """Here, since a run's process shows no warnings. One method may ignore another's parameter."""
+    ours = {name: value for method in METHODS for name, value in params.get(method, {}).items()}
+    unknown = {name: ours[name] for name in ours if main_name(name) not in Params.model_fields}
+    warn_about_unused(unknown, parse({}))
 
 
 def _name_sets(data: Any) -> dict[str, Any]:

@@ -154,10 +154,12 @@ class LightGBM(Contender):
 
     def dataset(self, part: Part, reference: Any = None) -> Any:
         group = np.bincount(part.query) if self.rules.task == "ranking" else None
-        texts = {"text_feature": list(part.texts)} if part.texts else {}  # Trees never get any.
-        return self.library.Dataset(
-            part.features, part.label, reference, part.weight, group, **texts
-        )
+        own: dict[str, Any] = {}  # nnboost's arguments, for which trees never get a value
+        if part.texts:
+            own["text_feature"] = list(part.texts)
+        if part.holdout_group is not None:
+            own["holdout_group"] = part.holdout_group
+        return self.library.Dataset(part.features, part.label, reference, part.weight, group, **own)
 
     def train(self, train: Part, valid: Part, fit: Fit) -> Any:
         def watch(env: Any) -> None:

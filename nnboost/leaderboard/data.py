@@ -1,16 +1,14 @@
-"""One data set made ready for every contender: the same columns and the same folds."""
+"""One data set made ready for every contender: the same rows and the same folds."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from nnboost._data.frames import frame_table
 from nnboost._data.schema import Schema
-from nnboost._data.tables import Kind
 from nnboost._data.task import Task
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
@@ -48,41 +46,43 @@ class BenchmarkData:
     def __init__(
         self, name: str, task: Task, rules: Rules, n_folds: int, max_rows: int | None
     ) -> None:
+        if task.offset is not None or task.position is not None:
+            raise NNBoostError(
+                "A comparison cannot use starting scores or positions: move the data's .init and "
+                ".position files away"
+            )
         weight = _weights(task)
         rows = sample_rows(task, max_rows, rules.seed, None if weight is None else weight > 0)
         self.rules, self._task = rules, task
         self._splits = make_splits(task, rows, n_folds, rules.seed)
-        query = task.group if rules.task == "ranking" else np.zeros(len(task.label), int)
+        is_ranking = rules.task == "ranking"
+        query = task.group if is_ranking else np.zeros(len(task.label), int)
         assert query is not None
-        features, texts, vectors = _common_form(task.features)
-        self._whole = Part(features, task.label, query, weight, texts, vectors)
+        group = None if is_ranking else task.group
+        features = task.features
+        texts: tuple[int, ...] = ()
+        vectors: tuple[int, ...] = ()
+        if sparse.issparse(features):
+            tree_features = features.astype(float)
+            tree_features.data.clip(-_LARGEST, _LARGEST, out=tree_features.data)
+        else:
+            features = features.rename(columns=str).reset_index(drop=True)
+            tree_features, texts, vectors = _tree_features(features)
+        self._whole = Part(
+            features, tree_features, task.label, query, weight, group, texts, vectors
+        )
         shape = (len(rows), task.features.shape[1], kind_of_split(task), n_folds)
         self.summary = DataSummary(
             name, task.target_name, rules.task, rules.metric, *shape, weight is not None
         )
         #: Differs if anything that a run could see differs.
-        self.fingerprint = self._fingerprint()
+        self.fingerprint = joblib.hash(
+            (rules, features, task.label, task.group, weight, self._splits), "sha1"
+        )
 
     def fold(self, index: int) -> Fold:
         train, valid, test = map(self._whole.take, self._splits[index])
         return Fold(self.rules, train, valid, test, blocks_of(self._task, self._splits[index].test))
-
-    def _fingerprint(self) -> str:
-        features = self._whole.features
-        digest = hashlib.sha256(repr((self.rules, features.shape)).encode())
-        if sparse.issparse(features):
-            arrays = [features.data, features.indices, features.indptr]
-        else:
-            digest.update(repr([dtype.name for dtype in features.dtypes]).encode())
-            plain = features.assign(**dict.fromkeys(self._whole.vectors, 0))
-            arrays = [pd.util.hash_pandas_object(plain, index=False).to_numpy()]
-            arrays += [np.stack(features[name].to_list()) for name in self._whole.vectors]
-        arrays += [self._whole.label, self._whole.query]
-        arrays += [] if self._whole.weight is None else [self._whole.weight]
-        arrays += [rows for each in self._splits for rows in each]
-        for array in arrays:
-            digest.update(array.tobytes())
-        return digest.hexdigest()
 
 
 def _weights(task: Task) -> np.ndarray | None:
@@ -98,55 +98,31 @@ def _weights(task: Task) -> np.ndarray | None:
     return (np.bincount(task.group, task.weight) / np.bincount(task.group))[task.group]
 
 
-def _common_form(features: Any) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
-    """Floats and integer categories under plain names, since each library refuses something else.
+def _tree_features(frame: pd.DataFrame) -> tuple[pd.DataFrame, tuple[int, ...], tuple[int, ...]]:
+    """The columns as nnboost reads them, in the types and under names that every library takes.
 
-    Texts and vectors stay, and their names are returned too. No statistic of the rows is used but
-    to tell a column's kind, so nothing leaks from the test part.
+    Texts and vectors stay, and their positions are returned too. No statistic of the rows is used
+    but to tell a column's kind, so nothing leaks from the test part.
     """
-    if sparse.issparse(features):
-        features = features.astype(float)
-        features.data.clip(-_LARGEST, _LARGEST, out=features.data)
-        return features, (), ()
-    common, texts, vectors = {}, [], []
-    for position, (_, column) in enumerate(features.items()):
-        name, column = f"f{position}", column.infer_objects()
-        if (cells := _as_vectors(column)) is not None:
-            vectors.append(name)
-        elif (cells := _as_texts(column)) is not None:
-            texts.append(name)
-        common[name] = _common_column(column) if cells is None else cells
-    return pd.DataFrame(common), tuple(texts), tuple(vectors)
+    dataset, rows = Dataset(frame), slice(None)
+    schema = Schema.fit(dataset)
+    read = schema.read(dataset)
+    numbers = read.numbers(rows).clip(-_LARGEST, _LARGEST)
+    columns: dict[int, Any] = dict(zip(schema.numeric, numbers.T, strict=True))
+    for i in schema.vectors:
+        columns[i] = pd.Series(list(read.vectors(rows, i).clip(-_LARGEST, _LARGEST)))
+    for i in schema.text:
+        index, strings = read.texts(rows, i)
+        columns[i] = pd.Series(np.array([*strings, None], object)[index], dtype=object)
+    named = {
+        f"tree_feature_{i}": columns[i] if i in columns else _categories(column)
+        for i, (_, column) in enumerate(frame.items())
+    }
+    return pd.DataFrame(named), tuple(schema.text), tuple(schema.vectors)
 
 
-def _as_vectors(column: pd.Series) -> pd.Series | None:
-    table = frame_table(column.to_frame())
-    if table.kinds[0] is not Kind.VECTOR:
-        return None
-    return pd.Series(list(table.vectors(slice(None), 0).clip(-_LARGEST, _LARGEST)))
-
-
-def _as_texts(column: pd.Series) -> pd.Series | None:
-    """The column's strings, if nnboost would read them as text."""
-    if pd.api.types.infer_dtype(column) not in ("string", "categorical", "mixed", "bytes"):
-        return None
-    dataset = Dataset(column.to_frame())
-    if not (schema := Schema.fit(dataset)).text:
-        return None
-    index, strings = schema.read(dataset).texts(slice(None), 0)
-    return pd.Series(np.array([*strings, None], object)[index], dtype=object)
-
-
-def _common_column(column: pd.Series) -> Any:
-    kind = pd.api.types.infer_dtype(column)
-    if kind in ("datetime64", "datetime", "date"):
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    if pd.api.types.is_timedelta64_dtype(column):
-        column = column.dt.total_seconds()
-    is_numeric = kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
-    if is_numeric or pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy(float, na_value=np.nan).clip(-_LARGEST, _LARGEST)
-    if kind not in ("categorical", "string"):
+def _categories(column: pd.Series) -> pd.Categorical:
+    if pd.api.types.infer_dtype(column) not in ("categorical", "string"):
         column = column.map(str, na_action="ignore")
-    codes, levels = pd.factorize(column, sort=True)
-    return pd.Categorical.from_codes(codes, pd.Index(np.arange(max(len(levels), 1))))
+    codes, categories = pd.factorize(column, sort=True)
+    return pd.Categorical.from_codes(codes, pd.Index(np.arange(max(len(categories), 1))))

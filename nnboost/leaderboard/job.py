@@ -10,25 +10,32 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Part:
-    """Rows in a form that every contender accepts, once any texts and vectors are prepared."""
+    """Some rows of a data set."""
 
-    features: Any  # a frame, or a CSR matrix
+    #: What nnboost reads: the user's frame, or a CSR matrix.
+    features: Any
+    #: The same with floats and integer categories, but for texts and vectors. See `for_trees`.
+    tree_features: Any
     label: np.ndarray
     #: Query ids that count up from 0. Outside ranking they are all zero.
     query: np.ndarray
     #: Above zero, and equal within a query.
     weight: np.ndarray | None = None
-    #: The names of the columns that are neither floats nor categories.
-    texts: tuple[str, ...] = ()
-    vectors: tuple[str, ...] = ()
+    #: Group ids, if the split is by groups other than queries.
+    holdout_group: np.ndarray | None = None
+    #: The positions of the columns of texts and of vectors.
+    texts: tuple[int, ...] = ()
+    vectors: tuple[int, ...] = ()
 
     def take(self, rows: np.ndarray) -> "Part":
         """Some rows, of which each query's are adjacent."""
-        is_frame = hasattr(self.features, "iloc")
-        features = self.features.iloc[rows] if is_frame else self.features[rows]
+        taken = {
+            name: getattr(values, "iloc", values)[rows]
+            for name in ("features", "tree_features", "label", "weight", "holdout_group")
+            if (values := getattr(self, name)) is not None
+        }
         query = np.cumsum(np.diff(self.query[rows], prepend=self.query[rows[0]]) != 0)
-        weight = None if self.weight is None else self.weight[rows]
-        return replace(self, features=features, label=self.label[rows], query=query, weight=weight)
+        return replace(self, query=query, **taken)
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """A run's outcome, and where its model is."""
+    """A run's outcome, and a temporary path for its model. A reused run has no model there."""
 
     contender: str
     outcome: Outcome
@@ -109,6 +116,3 @@ class Job:
     budget: Budget | None = None
     #: The run at the defaults, which is tuning's first trial, or the runs that a blend weights.
     earlier: Sequence[FinishedRun] = ()
-
-
-Saved = FinishedRun  # its name in pickles of version 0.1

@@ -12,29 +12,32 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from nnboost.leaderboard.job import Fold, Part
 
 _TEXT_COMPONENTS = 64
-_SHORT_TEXT = 40  # characters, below which letter groups say more than words
+_SHORT_TEXT = 40  # characters, below which character n-grams say more than words
 
 Encoder = Callable[[pd.Series], np.ndarray]
 
 
 def for_trees(fold: Fold, keep_originals: bool) -> Fold:
-    """The fold with numbers for its texts and vectors, learned from its training rows alone."""
-    train = fold.train
-    if not train.texts and not train.vectors:
-        return fold
-    start = time.perf_counter()
-    encoders = {name: text_encoder(train.features[name]) for name in train.texts}
-    encoders |= dict.fromkeys(train.vectors, _components)
+    """The fold with the trees' features, and beside them nnboost's if `keep_originals`.
+
+    The numbers for texts are learned from its training rows alone.
+    """
+    start, train = time.perf_counter(), fold.train
+    frame = train.tree_features
+    encoders = {frame.columns[i]: text_encoder(frame.iloc[:, i]) for i in train.texts}
+    encoders |= {frame.columns[i]: _components for i in train.vectors}
 
     def prepared(part: Part) -> Part:
-        made = [
-            pd.DataFrame(encode(part.features[name]), part.features.index).add_prefix(f"{name}_")
-            for name, encode in encoders.items()
-        ]
+        table = part.tree_features
+        if not isinstance(table, pd.DataFrame):
+            return replace(part, features=table, holdout_group=None)
+        blocks = [table.drop(columns=list(encoders))]
+        for name, encode in encoders.items():
+            blocks.append(pd.DataFrame(encode(table[name]), table.index).add_prefix(f"{name}_"))
         if keep_originals:
-            return replace(part, features=pd.concat([part.features, *made], axis=1))
-        features = pd.concat([part.features.drop(columns=list(encoders)), *made], axis=1)
-        return replace(part, features=features, texts=(), vectors=())
+            return replace(part, features=pd.concat([part.features, *blocks], axis=1))
+        features = pd.concat(blocks, axis=1)
+        return replace(part, features=features, holdout_group=None, texts=(), vectors=())
 
     fold = replace(fold, train=prepared(train), valid=prepared(fold.valid))
     fitted = time.perf_counter()
@@ -51,7 +54,7 @@ def _components(cells: pd.Series) -> np.ndarray:
 
 
 def text_encoder(cells: pd.Series) -> Encoder:
-    """TF-IDF of words and their pairs, or of letter groups, reduced by SVD."""
+    """TF-IDF of words and their pairs, or of character n-grams, reduced by SVD."""
     cells = cells.fillna("")
     analyzer, lengths = (
         ("char_wb", (3, 4)) if cells.str.len().mean() < _SHORT_TEXT else ("word", (1, 2))

@@ -60,7 +60,7 @@ def _tune(contender: Contender, job: Job, budget: Budget) -> Outcome:
             study.tell(trial, trial_loss)
     tuning_seconds = time.monotonic() - start
 
-    if best is None:
+    if best is None and defaults.model_path.exists():
         shutil.copyfile(defaults.model_path, job.model_path)
     outcome = defaults.outcome if best is None else _measure(contender, job, best)
     return replace(outcome, trials=len(study.trials), tuning_seconds=tuning_seconds)

@@ -31,7 +31,10 @@ class Runner:
     #: The contenders in order, each with its fixed parameters.
     params: Mapping[str, dict[str, Any]]
     budget: Budget | None
+    #: For the runs' outcomes, which a later comparison reuses.
     folder: Path
+    #: A temporary folder. Models stay out of `folder`, as trees hold values of single rows.
+    model_folder: Path
 
     def __post_init__(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -69,15 +72,16 @@ class Runner:
             decisive = [data.fingerprint, index, sorted(params.items()), budget, version_of(name)]
             decisive.append([each.model_path.name for each in earlier])
             digest = hashlib.sha256(repr(decisive).encode()).hexdigest()
-            path = self.folder / f"{name}-{digest[:20]}.model"
+            path = self.folder / f"{name}-{digest[:20]}.json"
+            model_path = self.model_folder / path.with_suffix(".model").name
             outcome = stored = _read(path)
             if outcome is None:
-                job = Job(name, data.fold(index), params, path, budget, earlier)
-                if isinstance(result := self._workers.perform(job), str):
+                job = Job(name, data.fold(index), params, model_path, budget, earlier)
+                if isinstance(result := self._perform(job), str):
                     entry.failure = result
                     break
                 outcome = _store(result, path)
-            entry.runs.append(FinishedRun(name, outcome, path))
+            entry.runs.append(FinishedRun(name, outcome, model_path))
             seconds = outcome.tuning_seconds if entry.tuned else outcome.fit_seconds
             took, metric = (
                 "from an earlier run" if stored else f"{seconds:.1f} s",
@@ -86,6 +90,15 @@ class Runner:
             yield 1, f"fold {index + 1}, {metric} {outcome.scores[metric]:.5g} ({took})"
         if entry.failure:
             yield n_folds - len(entry.runs), entry.failure
+
+    def _perform(self, job: Job) -> Outcome | str:
+        """A blend first refits those of its parts that an earlier comparison made."""
+        for part in job.earlier if job.contender == BLEND else ():
+            if not part.model_path.exists():
+                refit = Job(part.contender, job.fold, part.outcome.params, part.model_path)
+                if isinstance(result := self._workers.perform(refit), str):
+                    return result
+        return self._workers.perform(job)
 
 
 def version_of(contender: str) -> str | None:
@@ -112,17 +125,16 @@ def _obstacle(entry: Entry, builds_on: list[Entry]) -> str | None:
     return builds_on[0].failure if builds_on else None
 
 
-def _store(outcome: Outcome, model_path: Path) -> Outcome:
-    """Write an outcome beside its model, and return it as a later call will read it."""
+def _store(outcome: Outcome, path: Path) -> Outcome:
+    """Write an outcome, and return it as a later call will read it."""
     text = json.dumps(asdict(outcome), default=lambda x: getattr(x, "tolist", x.__str__)())
-    write_atomically(model_path.with_suffix(".json"), text.encode())
+    write_atomically(path, text.encode())
     return Outcome(**json.loads(text))
 
 
-def _read(model_path: Path) -> Outcome | None:
+def _read(path: Path) -> Outcome | None:
     """A missing or damaged result is only a run still to do."""
     try:
-        outcome = Outcome(**json.loads(model_path.with_suffix(".json").read_bytes()))
+        return Outcome(**json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         return None
-    return outcome if model_path.exists() else None

@@ -25,9 +25,6 @@ class BenchmarkMetric:
         return 1 - score if self.maximize else score
 
 
-Metric = BenchmarkMetric  # its name in pickles of version 0.1, which name the functions below too
-
-
 def _rmse(label: np.ndarray, predicted: np.ndarray, _: np.ndarray, weight: Weight = None) -> float:
     return float(np.sqrt(np.average((label - predicted) ** 2, weights=weight)))
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import traceback
+import warnings
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -74,6 +75,7 @@ def _serve(connection: Connection, log_path: Path) -> None:
     with log_path.open("ab") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
+    warnings.simplefilter("ignore")  # They may quote cells, and the log lies beside the report.
     jobs: SimpleQueue[Job] = SimpleQueue()
 
     def receive() -> None:
