@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 SECONDS_A_STEP = 210
 #: Each step's arguments to Python, and how many of its last lines the summary repeats.
 STEPS = {
-    "CUDA tests": (["-m", "pytest", "-q", "--tb=short", "tests/test_cuda.py"], 1),
+    "CUDA tests": (["-m", "pytest", "-q", "--tb=short", "tests/test_cuda.py", "-k", "real"], 1),
     "Throughput": (["benchmarks/throughput.py", "--devices", "cuda"], 5),
 }
 

@@ -18,6 +18,15 @@ class SimulatedGpu(TorchFunctionMode):
         super().__init__()
         self.device, self.n_waits, self.n_results = device, 0, 0
 
+    def count_waits(self, work):
+        before = self.n_waits
+        work()
+        return self.n_waits - before
+
+    def in_this_thread(self):
+        """torch applies a mode only in the thread that entered it."""
+        return SimulatedGpu(self.device)
+
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), func.__name__
         if func == Tensor.device.__get__:

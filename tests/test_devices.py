@@ -1,4 +1,4 @@
-"""Where tensors live on a GPU, checked without one. test_cuda.py has what needs the hardware."""
+"""Where tensors live on a GPU, checked without one. test_cuda.py has what a real one runs too."""
 
 import pickle
 import threading
@@ -40,18 +40,6 @@ def test_a_device_gives_the_cpus_model_with_rows_kept_or_streamed(
     with gpu:
         np.testing.assert_allclose(outcome(device), on_cpu, atol=0.02)
     assert gpu.n_results > 100
-
-
-@pytest.mark.parametrize("boosting", ["gbnn", "grownet"])
-def test_more_steps_make_the_host_wait_no_more(boosting, monkeypatch):
-    def n_waits(batch_size):
-        params = small(boosting=boosting, device="cuda:0", epochs_per_round=1, holdout="none")
-        with simulate("cuda:0", monkeypatch) as gpu:
-            nnboost.train(params | {"batch_size": batch_size}, dataset(), 1)
-        return gpu.n_waits
-
-    # 240 steps against 2. The search for the intercept may take a few more waits, or fewer.
-    assert 0 < n_waits(1) < n_waits(120) + 10
 
 
 @pytest.mark.parametrize("boosting", ["gbnn", "resfgb"])
