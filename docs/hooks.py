@@ -68,7 +68,7 @@ def described(name, method, source):
     return griffe.Function(
         name,
         lineno=source.lineno,
-        docstring=method.__doc__ and griffe.Docstring(method.__doc__),
+        docstring=method.__doc__ and griffe.Docstring(method.__doc__, parser="google"),
         parameters=griffe.Parameters(*parameters),
         returns=short_annotation(signature.return_annotation),
     )
