@@ -94,7 +94,7 @@ def plot_shape_function(
 ) -> "Axes":
     """Draw what one column adds to the raw score, as `Booster.shape_functions` gives it.
 
-    Numbers and dates get a curve, and categories a bar for each of the 30 strongest levels.
+    Numbers and dates get a curve, and a categorical column bars for its 30 strongest categories.
 
     Args:
         booster: A booster or a fitted estimator.

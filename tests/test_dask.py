@@ -273,11 +273,11 @@ def test_the_loss_of_one_ranks_rows_does_not_leave_the_other_waiting(client, pla
     from nnboost.dask import _cluster, _partitions
 
     def with_last_share_lost(*arguments):
-        shares = list(_partitions.dealt_evenly(*arguments))
+        shares = list(_partitions.split_evenly(*arguments))
         client.cancel(shares[-1])  # as the scheduler does with scattered rows of a lost worker
         return shares
 
-    monkeypatch.setattr(_cluster, "dealt_evenly", with_last_share_lost)
+    monkeypatch.setattr(_cluster, "split_evenly", with_last_share_lost)
     with pytest.raises(NNBoostError, match="was lost, with rows that the fit needs"):
         DaskLGBMRegressor(**QUICK).fit(place(X), place(Y), eval_X=place(X), eval_y=place(Y))
 
@@ -293,7 +293,7 @@ def test_ranks_listen_only_on_their_workers_address(place):
 
 
 def test_a_fit_frees_the_partitions_that_it_computed_and_no_others(client, place, monkeypatch):
-    monkeypatch.setattr("nnboost.dask._cluster._SECONDS_BETWEEN_LOOKS", 0.01)
+    monkeypatch.setattr("nnboost.dask._cluster._POLL_SECONDS", 0.01)
     x, y = place(X), place(Y)
     before = set(client.futures)
     gc.disable()

@@ -12,7 +12,7 @@ import nnboost
 from nnboost._data.task import make_task
 from nnboost.leaderboard.contenders import Fit, library_of, make_contender
 from nnboost.leaderboard.data import BenchmarkData, DataSummary
-from nnboost.leaderboard.job import Budget, FinishedRun, Job, Outcome, Rules
+from nnboost.leaderboard.job import Budget, FinishedRun, Job, Outcome, RunConfig
 from nnboost.leaderboard.preparation import for_trees
 from nnboost.leaderboard.results import _snippet
 from nnboost.leaderboard.run import perform
@@ -52,13 +52,13 @@ def task_for(task, weighted=False):
 
 def fold_for(task, metric, weighted=False):
     problem = task_for(task, weighted)
-    rules = Rules(task, len(problem.classes), metric, 4, 2, None, 1, 0)
-    return BenchmarkData("x", problem, rules, 1, None).fold(0)
+    config = RunConfig(task, len(problem.classes), metric, 4, 2, None, 1, 0)
+    return BenchmarkData("x", problem, config, 1, None).fold(0)
 
 
 def regression_data(table, label, **roles):
-    rules = Rules("regression", 0, "rmse", 4, 2, None, 1, 0)
-    return BenchmarkData("x", make_task(table, label, **roles), rules, 1, None)
+    config = RunConfig("regression", 0, "rmse", 4, 2, None, 1, 0)
+    return BenchmarkData("x", make_task(table, label, **roles), config, 1, None)
 
 
 def as_given_to(name, fold):
@@ -136,7 +136,7 @@ def test_scores_equal_scikit_learns():
 def test_every_library_stops_on_the_score_that_it_is_ranked_by(name, task, metric, weighted):
     pytest.importorskip(library_of(name))
     fold = as_given_to(name, fold_for(task, metric, weighted))
-    contender = make_contender(name, fold.rules)
+    contender = make_contender(name, fold.config)
     fitted = contender.fit(fold.train, fold.valid, SMALL if name == "gbnn" else {})
     predicted = contender.predict(fitted.model, fold.valid)
     score = METRICS[metric].compute(
@@ -182,7 +182,7 @@ def test_trees_get_numbers_for_texts_and_vectors_and_still_blend(tmp_path):
     table["town"] = rng.choice(["Ås", "Bø"], 200)
     task = make_task(table, 4 * is_good + place[:, 1])
     fold = BenchmarkData(
-        "x", task, Rules("regression", 0, "rmse", 20, 5, None, 1, 0), 1, None
+        "x", task, RunConfig("regression", 0, "rmse", 20, 5, None, 1, 0), 1, None
     ).fold(0)
     assert fold.train.features["note"].str.startswith("order").any()
 
@@ -205,7 +205,7 @@ def test_nnboost_gets_the_users_columns_and_groups_and_trees_get_the_same_number
     table["fee"] = [f"{i}%" for i in range(300)]
     fold = regression_data(table, signal, group="owner").fold(0)
     rows = fold.train.features.index
-    dataset = make_contender("gbnn", fold.rules).dataset(fold.train)
+    dataset = make_contender("gbnn", fold.config).dataset(fold.train)
     pd.testing.assert_frame_equal(dataset.data, table.drop(columns="owner").loc[rows])
     groups = pd.factorize(dataset.holdout_group)[0]
     np.testing.assert_array_equal(groups, pd.factorize(table["owner"][rows])[0])
@@ -225,8 +225,8 @@ def test_a_stored_run_is_not_reused_if_only_nnboost_would_see_the_change():
 
 
 def test_a_fit_ends_when_patience_or_time_runs_out():
-    rules = Rules("binary", 2, "auc", 100, 2, None, 1, 0)
-    patient, hurried = Fit(rules, {}), Fit(rules, {}, deadline=-np.inf)
+    config = RunConfig("binary", 2, "auc", 100, 2, None, 1, 0)
+    patient, hurried = Fit(config, {}), Fit(config, {}, deadline=-np.inf)
     assert [patient.should_stop(auc) for auc in (0.6, 0.8, 0.7, 0.8)] == [False, False, False, True]
     assert (patient.best_round, patient.out_of_time) == (2, False)
     assert (hurried.should_stop(0.6), hurried.out_of_time) == (True, True)
@@ -254,7 +254,7 @@ def test_tuning_ignores_test_rows_and_its_pasted_parameters_give_its_model(name,
     assert tuned.outcome.trials == 3
     assert tuned.outcome.valid_score <= defaults.outcome.valid_score
 
-    contender, fold = make_contender(name, fold.rules), as_given_to(name, fold)
+    contender, fold = make_contender(name, fold.config), as_given_to(name, fold)
     scope = {library.__name__: library, "train_set": contender.dataset(fold.train)}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path)  # CatBoost leaves a folder of logs

@@ -156,7 +156,7 @@ def _of_columns(name: str, params: ObjectiveParams, objective: Objective) -> Met
     _require(has_estimate, name, need, of_classes=params.num_class > 1)
     predict: Callable[[Tensor], Tensor] = objective.link.estimate
     if name == "quantile":
-        formulas = [columnwise.quantile(level) for level in quantile_levels(params)]
+        formulas = [columnwise.quantile(alpha) for alpha in quantile_levels(params)]
         if len(formulas) > 1:
             _require(objective.name == "quantile", name, "one alpha with this objective")
             predict = objective.link
@@ -203,5 +203,5 @@ def _huber_slope(params: ObjectiveParams) -> float:
 def _require(holds: bool, name: str, need: str, of_classes: bool = False) -> None:
     if not holds:
         # Code that was written for LightGBM looks for these words.
-        lead = "Multiclass objective and metrics don't match. " if of_classes else ""
-        raise NNBoostError(f"{lead}Metric {name!r} does not match the objective: it needs {need}")
+        prefix = "Multiclass objective and metrics don't match. " if of_classes else ""
+        raise NNBoostError(f"{prefix}Metric {name!r} does not match the objective: it needs {need}")

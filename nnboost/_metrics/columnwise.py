@@ -24,8 +24,10 @@ def mean_of(loss: Callable[[Tensor, Tensor], Tensor]) -> Formula:
 l1 = mean_of(lambda prediction, label: (prediction - label).abs())
 l2 = mean_of(lambda prediction, label: (prediction - label).square())
 mape = mean_of(lambda prediction, label: (prediction - label).abs() / label.abs().clamp(min=1))
-binary_error = mean_of(lambda chance, label: ((chance > 0.5) != (label > 0)).double())
-binary_logloss = mean_of(lambda chance, y: -chance.where(y > 0, 1 - chance).clamp(min=1e-15).log())
+binary_error = mean_of(lambda probability, label: ((probability > 0.5) != (label > 0)).double())
+binary_logloss = mean_of(
+    lambda probability, y: -probability.where(y > 0, 1 - probability).clamp(min=1e-15).log()
+)
 
 
 def rmse(prediction: Tensor, label: Tensor, weight: Tensor) -> float:
@@ -48,8 +50,8 @@ def fair(params: ObjectiveParams) -> Formula:
     return mean_of(lambda prediction, label: fair_loss(prediction - label, params.fair_c))
 
 
-def quantile(level: float) -> Formula:
-    return mean_of(lambda prediction, label: pinball_loss(prediction - label, level))
+def quantile(alpha: float) -> Formula:
+    return mean_of(lambda prediction, label: pinball_loss(prediction - label, alpha))
 
 
 def tweedie(power: float) -> Formula:
@@ -62,8 +64,8 @@ def gamma_deviance(mean: Tensor, label: Tensor, weight: Tensor) -> Tensor:
     return 2 * (ratio - ratio.log() - 1) @ weight
 
 
-def cross_entropy(chance: Tensor, label: Tensor, weight: Tensor) -> Tensor:
-    log_yes, log_no = chance.clamp(min=1e-12).log(), (1 - chance).clamp(min=1e-12).log()
+def cross_entropy(probability: Tensor, label: Tensor, weight: Tensor) -> Tensor:
+    log_yes, log_no = probability.clamp(min=1e-12).log(), (1 - probability).clamp(min=1e-12).log()
     return -average(label * log_yes + (1 - label) * log_no, weight)
 
 
@@ -71,8 +73,8 @@ def cross_entropy_lambda(rate: Tensor, label: Tensor, exposure: Tensor) -> Tenso
     return cross_entropy(-torch.expm1(-exposure * rate), label, torch.ones_like(exposure))
 
 
-def kullback_leibler(chance: Tensor, label: Tensor, weight: Tensor) -> Tensor:
-    return cross_entropy(chance, label, weight) - cross_entropy(label, label, weight)
+def kullback_leibler(probability: Tensor, label: Tensor, weight: Tensor) -> Tensor:
+    return cross_entropy(probability, label, weight) - cross_entropy(label, label, weight)
 
 
 def auc(score: Tensor, label: Tensor, weight: Tensor) -> Tensor | float:

@@ -15,14 +15,14 @@ from nnboost._params.objective import ObjectiveParams
 from nnboost.errors import NNBoostError
 
 
-def multi_logloss(chances: Tensor, targets: Targets) -> Tensor:
-    own = chances.gather(1, targets.label.long())[:, 0]
+def multi_logloss(probabilities: Tensor, targets: Targets) -> Tensor:
+    own = probabilities.gather(1, targets.label.long())[:, 0]
     return -average(own.clamp(min=1e-15).log(), targets.weight)
 
 
-def multi_error(chances: Tensor, targets: Targets, top_k: int) -> Tensor:
+def multi_error(probabilities: Tensor, targets: Targets, top_k: int) -> Tensor:
     """A tie counts against the row."""
-    place = (chances >= chances.gather(1, targets.label.long())).sum(1)
+    place = (probabilities >= probabilities.gather(1, targets.label.long())).sum(1)
     return average((place > top_k).double(), targets.weight)
 
 
@@ -43,13 +43,13 @@ def confusion_costs(params: ObjectiveParams) -> Tensor | None:
 def auc_mu(scores: Tensor, targets: Targets, costs: Tensor | None) -> float:
     """Kleiman and Page's mean AUC over the pairs of classes that occur."""
     label = targets.label[:, 0].long()
-    merit = scores if costs is None else -scores @ costs.T
+    utility = scores if costs is None else -scores @ costs.T
     rows_of = {int(k): (label == k).nonzero()[:, 0] for k in label[targets.weight > 0].unique()}
     areas = []
     for first, second in combinations(rows_of, 2):
         rows = torch.cat([rows_of[first], rows_of[second]])
-        lead = merit[rows, first] - merit[rows, second]
-        areas.append(float(auc(lead, label[rows] == first, targets.weight[rows])))
+        margin = utility[rows, first] - utility[rows, second]
+        areas.append(float(auc(margin, label[rows] == first, targets.weight[rows])))
     return sum(areas) / len(areas) if areas else 1.0
 
 
@@ -93,11 +93,11 @@ def precision_at(scores: Tensor, targets: Targets, cut: int) -> Tensor:
     return average(n_found / queries.sizes.clamp(max=cut), queries.weight)
 
 
-def one_versus_rest(chances: Tensor, targets: Targets, formula: Formula) -> float:
+def one_versus_rest(probabilities: Tensor, targets: Targets, formula: Formula) -> float:
     """The mean over the classes that occur."""
     label = targets.label[:, 0].long()
     classes = label[targets.weight > 0].unique()
-    values = [float(formula(chances[:, k], label == k, targets.weight)) for k in classes]
+    values = [float(formula(probabilities[:, k], label == k, targets.weight)) for k in classes]
     return sum(values) / len(values)
 
 

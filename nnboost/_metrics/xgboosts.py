@@ -19,14 +19,16 @@ def pseudo_huber(slope: float) -> Formula:
 
 
 @mean_of
-def logloss(chance: Tensor, label: Tensor) -> Tensor:
+def logloss(probability: Tensor, label: Tensor) -> Tensor:
     """Unlike `binary_logloss`, it takes a label between 0 and 1 for a probability."""
-    share, log_yes, log_no = label.clamp(0, 1), _log(chance), _log(1 - chance)
+    share, log_yes, log_no = label.clamp(0, 1), _log(probability), _log(1 - probability)
     return -share * log_yes - (1 - share) * log_no
 
 
 def error(threshold: float) -> Formula:
-    return mean_of(lambda chance, label: ((chance > threshold).double() - label.clamp(0, 1)).abs())
+    return mean_of(
+        lambda probability, label: ((probability > threshold).double() - label.clamp(0, 1)).abs()
+    )
 
 
 @mean_of

@@ -11,13 +11,13 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, wait
 
 from nnboost._utils.peers import LostContactError
-from nnboost.dask._partitions import Fields, Partition, dealt_evenly
+from nnboost.dask._partitions import Fields, Partition, split_evenly
 from nnboost.errors import NNBoostError
 from nnboost.sklearn import inputs
 from nnboost.sklearn.model import LGBMModel
 
 _DEFAULT_MINUTES = 10
-_SECONDS_BETWEEN_LOOKS = 0.25
+_POLL_SECONDS = 0.25
 _SET_FIELDS = ("sample_weight", "init_score", "group")
 _RESUME = "With nnboost.checkpoint among the callbacks, the same call resumes where it stopped"
 
@@ -59,10 +59,10 @@ def _fit(
     shards: list[list[Fields]] = [[] for _ in range(n_ranks)]
     for partition in partitions:
         shards[workers.index(partition.worker) % n_ranks].append(partition.fields)
-    shares = [list(dealt_evenly(client, each, n_ranks)) if each else None for each in of_valid_sets]
+    shares = [list(split_evenly(client, each, n_ranks)) if each else None for each in of_valid_sets]
 
     name = f"nnboost-{uuid.uuid4().hex}"
-    client.set_metadata([name, "is_wanted"], True)
+    client.set_metadata([name, "is_active"], True)
     ranks: dict[str, Future] = {}
     try:
         for rank, worker in enumerate(workers[:n_ranks]):
@@ -83,7 +83,7 @@ def _fit(
         # Left to the collector, these would fill the workers, and clash with the caller's next
         # graph, in which Dask may fuse the same steps in another way.
         fields = [f for part in chain(partitions, *of_valid_sets) for f in part.fields.values()]
-        cuts = [cut for dealt in shares if dealt for share in dealt for cut in share]
+        cuts = [cut for by_rank in shares if by_rank for share in by_rank for cut in share]
         for future in fields + cuts:
             future.release()
         client.set_metadata(name, None)  # which ends any rank that still runs
@@ -115,7 +115,7 @@ def _watch(client: Client, ranks: dict[str, Future]) -> None:
     """Wait for all the ranks. Dask itself would wait for ever for a lost worker to come back."""
     while True:
         with suppress(TimeoutError):
-            wait(list(ranks.values()), timeout=_SECONDS_BETWEEN_LOOKS)
+            wait(list(ranks.values()), timeout=_POLL_SECONDS)
         if lost := sorted(ranks.keys() - client.nthreads().keys()):
             raise NNBoostError(f"The Dask worker {lost[0]} was lost during the fit. {_RESUME}")
         if any(each.cancelled() for each in ranks.values()):  # the others wait for it to join

@@ -65,7 +65,7 @@ class Partition:
         ]
 
 
-def dealt_evenly(client: Client, partitions: list[Partition], n_shares: int) -> Iterator[list[Any]]:
+def split_evenly(client: Client, partitions: list[Partition], n_shares: int) -> Iterator[list[Any]]:
     """Cut partitions into shares of nearly equal size. Each share is a list of future `Fields`."""
     ends = np.cumsum([partition.n_units for partition in partitions]).tolist()
     for share in range(n_shares):
@@ -77,7 +77,7 @@ def dealt_evenly(client: Client, partitions: list[Partition], n_shares: int) -> 
         ]
 
 
-def joined(partitions: list[Fields]) -> Fields:
+def concatenated(partitions: list[Fields]) -> Fields:
     """On a worker: one data set from its partitions."""
     return {name: _stacked([each[name] for each in partitions]) for name in partitions[0]}
 

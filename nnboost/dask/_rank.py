@@ -11,11 +11,11 @@ from distributed import get_client, get_worker, secede
 from nnboost._params import overridden
 from nnboost._training.process_group import ProcessGroup
 from nnboost._utils.peers import LostContactError
-from nnboost.dask._partitions import Fields, joined
+from nnboost.dask._partitions import Fields, concatenated
 from nnboost.errors import NNBoostError
 from nnboost.sklearn.model import LGBMModel
 
-_SECONDS_BETWEEN_LOOKS = 0.05
+_POLL_SECONDS = 0.05
 
 
 class SchedulerStore(dist.Store):
@@ -23,28 +23,28 @@ class SchedulerStore(dist.Store):
 
     def __init__(self, name: str, timeout: timedelta) -> None:
         super().__init__()
-        self._client, self._name, self._patience = get_client(), name, timeout
+        self._client, self._name, self._timeout = get_client(), name, timeout
 
     def set(self, key: str, value: Any) -> None:
         self._client.set_metadata([self._name, key], base64.b64encode(value).decode())
 
     def get(self, key: str) -> bytes:
-        deadline = time.monotonic() + self._patience.total_seconds()
+        deadline = time.monotonic() + self._timeout.total_seconds()
         while (value := self._read(key)) is None:
-            self.check_is_wanted()
+            self.raise_if_cancelled()
             if time.monotonic() > deadline:
                 raise LostContactError("A Dask worker did not join the fit. It may be busy")
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
         return base64.b64decode(value)
 
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
         for key in keys:
             self.get(key)
 
-    def check_is_wanted(self, env: object = None) -> None:
+    def raise_if_cancelled(self, env: object = None) -> None:
         """Also a callback, since Dask cannot stop a task that runs."""
-        if not self._read("is_wanted"):
-            raise NNBoostError("The client has given up this fit")
+        if not self._read("is_active"):
+            raise NNBoostError("The client has cancelled this fit")
 
     def _read(self, key: str) -> Any:
         return (self._client.get_metadata(self._name, None) or {}).get(key)
@@ -65,10 +65,10 @@ def fit_as_rank(
     secede()  # Two fits that each held one worker's only thread would wait for each other.
     host = "127.0.0.1" if worker.address.startswith("inproc") else worker.ip
     with ProcessGroup.private(store, rank, n_ranks, host, timeout):
-        train_set = joined(shard)
-        valid_sets = [joined(share) if share else train_set for share in shares]
+        train_set = concatenated(shard)
+        valid_sets = [concatenated(share) if share else train_set for share in shares]
         arguments = options | train_set
-        arguments["callbacks"] = [*(options.get("callbacks") or ()), store.check_is_wanted]
+        arguments["callbacks"] = [*(options.get("callbacks") or ()), store.raise_if_cancelled]
         if valid_sets:
             arguments["eval_set"] = [(each["X"], each["y"]) for each in valid_sets]
         for field in {field for each in valid_sets for field in each} - {"X", "y", "holdout_group"}:

@@ -15,7 +15,7 @@ from nnboost._utils.files import write_atomically
 from nnboost.errors import NNBoostError, import_extra, nearest
 from nnboost.leaderboard.contenders import BLEND, METHODS, NAMES, TREES, library_of
 from nnboost.leaderboard.data import BenchmarkData
-from nnboost.leaderboard.job import Budget, Rules
+from nnboost.leaderboard.job import Budget, RunConfig
 from nnboost.leaderboard.results import Leaderboard, as_csv, as_html, as_json
 from nnboost.leaderboard.runner import Runner, version_of
 from nnboost.leaderboard.scoring import METRICS_BY_TASK
@@ -103,8 +103,8 @@ def compare(
     _require_at_least(1, folds=folds, max_rows=max_rows, threads=threads)
     _require_at_least(1, num_boost_round=num_boost_round, early_stopping=early_stopping_rounds)
     _require_at_least(1e-3, timeout=timeout, fit_timeout=fit_timeout)
-    names, shares = _choose(contenders), _share_out(params or {})
-    fixed = {name: shares.get(name, {}) for name in names}
+    names, by_contender = _choose(contenders), _params_by_contender(params or {})
+    fixed = {name: by_contender.get(name, {}) for name in names}
     budget = Budget(trials or None, timeout and float(timeout)) if trials or timeout else None
     if budget:
         import_extra("optuna", "optuna")
@@ -130,8 +130,8 @@ def compare(
         try:
             found = (read_task if _is_path(source) else make_task)(source, **own)
             chosen = _choose_metric(wanted, found.kind)
-            rules = Rules(found.kind, len(found.classes), chosen, *stopping, threads, seed)
-            prepared.append(BenchmarkData(name, found, rules, folds, max_rows))
+            config = RunConfig(found.kind, len(found.classes), chosen, *stopping, threads, seed)
+            prepared.append(BenchmarkData(name, found, config, folds, max_rows))
         except NNBoostError as error:
             if len(sets) == 1:
                 raise
@@ -173,20 +173,20 @@ def _choose(contenders: Sequence[str] | None) -> list[str]:
     return [name for name in NAMES if name in wanted]
 
 
-def _share_out(params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def _params_by_contender(params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     common = {key: value for key, value in params.items() if key not in (*NAMES, "nnboost")}
     common |= params.get("nnboost", {})
-    shares = {method: common | dict(params.get(method, {})) for method in METHODS}
-    shares |= {tree: dict(params.get(tree, {})) for tree in TREES}
-    for contender, share in shares.items():
-        for key, value in share.items():
+    by_contender = {method: common | dict(params.get(method, {})) for method in METHODS}
+    by_contender |= {tree: dict(params.get(tree, {})) for tree in TREES}
+    for contender, own in by_contender.items():
+        for key, value in own.items():
             if key in _RESERVED and (contender in METHODS or _RESERVED[key] != "contenders"):
                 raise NNBoostError(f"In a comparison, give {_RESERVED[key]!r} instead of {key!r}")
             if callable(value):
                 raise NNBoostError(f"{key!r} is a function, which a run's process cannot receive")
             if isinstance(value, Mapping) and (hint := nearest(key, NAMES)):
                 raise NNBoostError(f"There is no contender {key!r}{hint}")
-    return shares
+    return by_contender
 
 
 def _warn_about_unused(params: Mapping[str, dict[str, Any]]) -> None:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from nnboost._params import main_name
 from nnboost._params.search_space import METHOD_SPACES, Range, Space
-from nnboost.leaderboard.job import Part, Rules
+from nnboost.leaderboard.job import Part, RunConfig
 from nnboost.leaderboard.scoring import METRICS, NDCG_AT
 
 METHODS = tuple(METHOD_SPACES)
@@ -60,7 +60,7 @@ def library_of(contender: str) -> str:
 class Fit:
     """One fit as it goes. The same rule ends it in every library: patience or time runs out."""
 
-    rules: Rules
+    config: RunConfig
     #: All that is needed to fit the model again, but for the rounds.
     params: dict[str, Any]
     deadline: float = math.inf
@@ -73,12 +73,12 @@ class Fit:
     def should_stop(self, score: float) -> bool:
         """Record a round's validation score, and say whether it was the last."""
         self.history.append(float(score))
-        loss = METRICS[self.rules.metric].loss
+        loss = METRICS[self.config.metric].loss
         if loss(score) < loss(self.history[self.best_round - 1]):
             self.best_round = len(self.history)
-        if len(self.history) - self.best_round >= self.rules.early_stopping_rounds:
+        if len(self.history) - self.best_round >= self.config.early_stopping_rounds:
             return True
-        deadline = min(self.deadline, self.start + (self.rules.fit_timeout or math.inf))
+        deadline = min(self.deadline, self.start + (self.config.fit_timeout or math.inf))
         self.out_of_time = time.monotonic() >= deadline
         return self.out_of_time
 
@@ -94,15 +94,15 @@ class Contender(ABC):
     aliases: Mapping[str, str] = {}
     seed_name = "seed"
 
-    def __init__(self, name: str, rules: Rules) -> None:
-        self.name, self.rules = name, rules
+    def __init__(self, name: str, config: RunConfig) -> None:
+        self.name, self.config = name, config
         self.library = import_module(library_of(name))
 
     def fit(
         self, train: Part, valid: Part, params: dict[str, Any], deadline: float = math.inf
     ) -> Fit:
         fit = Fit(
-            self.rules, self.base_params() | {self.seed_name: self.rules.seed} | params, deadline
+            self.config, self.base_params() | {self.seed_name: self.config.seed} | params, deadline
         )
         return fit.finish(self.train(train, valid, fit))
 
@@ -142,18 +142,18 @@ class LightGBM(Contender):
     }
 
     def base_params(self) -> dict[str, Any]:
-        task, metric = self.rules.task, self.rules.metric
+        task, metric = self.config.task, self.config.metric
         if metric in ("logloss", "error"):
             metric = f"{'multi' if task == 'multiclass' else 'binary'}_{metric}"
         by_task: dict[str, dict[str, Any]] = {
-            "multiclass": {"num_class": self.rules.n_classes},
+            "multiclass": {"num_class": self.config.n_classes},
             "ranking": {"objective": "lambdarank", "eval_at": [NDCG_AT]},
         }
         method = {"boosting": self.name} if self.name in METHODS else {}
         return method | {"objective": task, "metric": metric} | by_task.get(task, {})
 
     def dataset(self, part: Part, reference: Any = None) -> Any:
-        group = np.bincount(part.query) if self.rules.task == "ranking" else None
+        group = np.bincount(part.query) if self.config.task == "ranking" else None
         own: dict[str, Any] = {}  # nnboost's arguments, for which trees never get a value
         if part.texts:
             own["text_feature"] = list(part.texts)
@@ -167,13 +167,13 @@ class LightGBM(Contender):
             if fit.should_stop(results[0][2]) or env.iteration + 1 == env.end_iteration:
                 raise self.library.EarlyStopException(fit.best_round - 1, results)
 
-        params = fit.params | {"num_threads": self.rules.threads, "verbosity": -1}
-        train_set, n_rounds = self.dataset(train), self.rules.num_boost_round
+        params = fit.params | {"num_threads": self.config.threads, "verbosity": -1}
+        train_set, n_rounds = self.dataset(train), self.config.num_boost_round
         valid_sets = [self.dataset(valid, train_set)]
         return self.library.train(params, train_set, n_rounds, valid_sets, callbacks=[watch])
 
     def predict(self, model: Any, part: Part) -> np.ndarray:
-        return model.predict(part.features, num_threads=self.rules.threads)
+        return model.predict(part.features, num_threads=self.config.threads)
 
     def main_names(self, params: Mapping[str, Any]) -> set[str]:
         return {main_name(name) for name in super().main_names(params)}
@@ -183,23 +183,23 @@ class XGBoost(Contender):
     aliases: Mapping[str, str] = {"eta": "learning_rate", "lambda": "reg_lambda"}
 
     def base_params(self) -> dict[str, Any]:
-        metric, n_classes = self.rules.metric, self.rules.n_classes
+        metric, n_classes = self.config.metric, self.config.n_classes
         objective, metric, more = {
             "regression": ("reg:squarederror", metric, {}),
             "binary": ("binary:logistic", metric, {}),
             "multiclass": ("multi:softprob", f"m{metric}", {"num_class": n_classes}),
             "ranking": ("rank:ndcg", f"ndcg@{NDCG_AT}", {}),
-        }[self.rules.task]
+        }[self.config.task]
         return {"objective": objective, "eval_metric": metric, **more}
 
     def dataset(self, part: Part, labelled: bool = True) -> Any:
-        qid = part.query if self.rules.task == "ranking" else None
+        qid = part.query if self.config.task == "ranking" else None
         weight = part.weight
         if qid is not None and weight is not None:  # XGBoost takes one for each query.
             weight = weight[np.unique(qid, return_index=True)[1]]
         fields = {"label": part.label, "qid": qid, "weight": weight} if labelled else {}
         return self.library.DMatrix(
-            part.features, enable_categorical=True, nthread=self.rules.threads, **fields
+            part.features, enable_categorical=True, nthread=self.config.threads, **fields
         )
 
     def train(self, train: Part, valid: Part, fit: Fit) -> Any:
@@ -207,9 +207,9 @@ class XGBoost(Contender):
             def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
                 return fit.should_stop(next(iter(evals_log["valid"].values()))[-1])
 
-        params = fit.params | {"nthread": self.rules.threads, "verbosity": 0}
+        params = fit.params | {"nthread": self.config.threads, "verbosity": 0}
         options = {"evals": [(self.dataset(valid), "valid")], "callbacks": [Watch()]}
-        train_set, n_rounds = self.dataset(train), self.rules.num_boost_round
+        train_set, n_rounds = self.dataset(train), self.config.num_boost_round
         booster = self.library.train(params, train_set, n_rounds, verbose_eval=False, **options)
         return booster[: fit.best_round]
 
@@ -236,15 +236,15 @@ class CatBoost(Contender):
         loss, more = {
             "regression": ("RMSE", {}),
             "binary": ("Logloss", {}),
-            "multiclass": ("MultiClass", {"classes_count": self.rules.n_classes}),
+            "multiclass": ("MultiClass", {"classes_count": self.config.n_classes}),
             "ranking": ("YetiRank", {}),
-        }[self.rules.task]
+        }[self.config.task]
         others = {"mae": "MAE", "auc": "AUC", "error": "ZeroOneLoss"}
-        metric = (others | {"ndcg": f"NDCG:top={NDCG_AT};type=Exp"}).get(self.rules.metric, loss)
+        metric = (others | {"ndcg": f"NDCG:top={NDCG_AT};type=Exp"}).get(self.config.metric, loss)
         return {"loss_function": loss, "eval_metric": metric, **more}
 
     def dataset(self, part: Part, labelled: bool = True) -> Any:
-        features, group_id = part.features, part.query if self.rules.task == "ranking" else None
+        features, group_id = part.features, part.query if self.config.task == "ranking" else None
         fields: dict[str, Any] = {"label": part.label, "group_id": group_id} if labelled else {}
         if labelled:
             fields["weight" if group_id is None else "group_weight"] = part.weight
@@ -252,7 +252,7 @@ class CatBoost(Contender):
             # CatBoost refuses a missing category, so it gets the codes, where that is −1.
             codes = {name: features[name].cat.codes for name in features.select_dtypes("category")}
             features, fields["cat_features"] = features.assign(**codes), list(codes)
-        return self.library.Pool(features, thread_count=self.rules.threads, **fields)
+        return self.library.Pool(features, thread_count=self.config.threads, **fields)
 
     def train(self, train: Part, valid: Part, fit: Fit) -> Any:
         metric = fit.params["eval_metric"].partition(":")[0]
@@ -266,7 +266,7 @@ class CatBoost(Contender):
                 return not fit.should_stop(scores[name][-1])
 
         quiet = {"logging_level": "Silent", "allow_writing_files": False}
-        limits = {"iterations": self.rules.num_boost_round, "thread_count": self.rules.threads}
+        limits = {"iterations": self.config.num_boost_round, "thread_count": self.config.threads}
         model = self.library.CatBoost(fit.params | limits | quiet)
         model.fit(self.dataset(train), eval_set=self.dataset(valid), callbacks=[Watch()])
         # CatBoost derives its default rate from the most rounds, so a refit has to be told it.
@@ -274,12 +274,12 @@ class CatBoost(Contender):
         return model
 
     def predict(self, model: Any, part: Part) -> np.ndarray:
-        kind = "Probability" if self.rules.n_classes else "RawFormulaVal"
+        kind = "Probability" if self.config.n_classes else "RawFormulaVal"
         pool = self.dataset(part, labelled=False)
-        predicted = model.predict(pool, kind, thread_count=self.rules.threads)
-        return predicted[:, 1] if self.rules.task == "binary" else predicted
+        predicted = model.predict(pool, kind, thread_count=self.config.threads)
+        return predicted[:, 1] if self.config.task == "binary" else predicted
 
 
-def make_contender(name: str, rules: Rules) -> Contender:
+def make_contender(name: str, config: RunConfig) -> Contender:
     kinds: dict[str, Any] = {"xgboost": XGBoost, "catboost": CatBoost}
-    return kinds.get(name, LightGBM)(name, rules)
+    return kinds.get(name, LightGBM)(name, config)

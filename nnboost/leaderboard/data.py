@@ -12,7 +12,7 @@ from nnboost._data.schema import Schema
 from nnboost._data.task import Task
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
-from nnboost.leaderboard.job import Fold, Part, Rules
+from nnboost.leaderboard.job import Fold, Part, RunConfig
 from nnboost.leaderboard.splits import blocks_of, kind_of_split, make_splits, sample_rows
 
 _LARGEST = 1e38  # XGBoost refuses what float32 cannot hold
@@ -44,7 +44,7 @@ class BenchmarkData:
     """A data set in the form and the folds that every contender gets."""
 
     def __init__(
-        self, name: str, task: Task, rules: Rules, n_folds: int, max_rows: int | None
+        self, name: str, task: Task, config: RunConfig, n_folds: int, max_rows: int | None
     ) -> None:
         if task.offset is not None or task.position is not None:
             raise NNBoostError(
@@ -52,10 +52,10 @@ class BenchmarkData:
                 ".position files away"
             )
         weight = _weights(task)
-        rows = sample_rows(task, max_rows, rules.seed, None if weight is None else weight > 0)
-        self.rules, self._task = rules, task
-        self._splits = make_splits(task, rows, n_folds, rules.seed)
-        is_ranking = rules.task == "ranking"
+        rows = sample_rows(task, max_rows, config.seed, None if weight is None else weight > 0)
+        self.config, self._task = config, task
+        self._splits = make_splits(task, rows, n_folds, config.seed)
+        is_ranking = config.task == "ranking"
         query = task.group if is_ranking else np.zeros(len(task.label), int)
         assert query is not None
         group = None if is_ranking else task.group
@@ -73,16 +73,18 @@ class BenchmarkData:
         )
         shape = (len(rows), task.features.shape[1], kind_of_split(task), n_folds)
         self.summary = DataSummary(
-            name, task.target_name, rules.task, rules.metric, *shape, weight is not None
+            name, task.target_name, config.task, config.metric, *shape, weight is not None
         )
         #: Differs if anything that a run could see differs.
         self.fingerprint = joblib.hash(
-            (rules, features, task.label, task.group, weight, self._splits), "sha1"
+            (config, features, task.label, task.group, weight, self._splits), "sha1"
         )
 
     def fold(self, index: int) -> Fold:
         train, valid, test = map(self._whole.take, self._splits[index])
-        return Fold(self.rules, train, valid, test, blocks_of(self._task, self._splits[index].test))
+        return Fold(
+            self.config, train, valid, test, blocks_of(self._task, self._splits[index].test)
+        )
 
 
 def _weights(task: Task) -> np.ndarray | None:

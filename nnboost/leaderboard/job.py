@@ -39,7 +39,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Rules:
+class RunConfig:
     """The settings that all contenders share on a data set. Its `repr` names stored runs."""
 
     task: str
@@ -56,7 +56,7 @@ class Rules:
 class Fold:
     """The three parts of one split, and the block of each test row for the jackknife."""
 
-    rules: Rules
+    config: RunConfig
     train: Part
     valid: Part
     test: Part

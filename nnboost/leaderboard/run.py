@@ -23,7 +23,7 @@ _WARM_UP_ROWS = 100
 
 def perform(job: Job) -> Outcome:
     """Make a run, and leave its model at the job's path."""
-    contender = make_contender(job.contender, job.fold.rules)
+    contender = make_contender(job.contender, job.fold.config)
     if job.contender not in METHODS:
         job = replace(job, fold=for_trees(job.fold, keep_originals=job.contender == BLEND))
     if job.contender == BLEND:
@@ -36,18 +36,18 @@ def perform(job: Job) -> Outcome:
 
 def _warm_up(job: Job) -> None:
     """Fit one round on a few rows, so that what a library loads on first use is not timed."""
-    train, rules = job.fold.train, replace(job.fold.rules, num_boost_round=1)
+    train, config = job.fold.train, replace(job.fold.config, num_boost_round=1)
     _, one_of_each = np.unique(train.label, return_index=True)
     rows = np.union1d(np.arange(len(train.label))[:_WARM_UP_ROWS], one_of_each[:_WARM_UP_ROWS])
     with suppress(Exception):  # so few rows may be degenerate; a real fault recurs in the real fit
-        make_contender(job.contender, rules).fit(train.take(rows), train.take(rows), job.params)
+        make_contender(job.contender, config).fit(train.take(rows), train.take(rows), job.params)
 
 
 def _tune(contender: Contender, job: Job, budget: Budget) -> Outcome:
     [defaults], fold, best = job.earlier, job.fold, None
-    loss, fixed = METRICS[fold.rules.metric].loss, contender.main_names(job.params)
+    loss, fixed = METRICS[fold.config.metric].loss, contender.main_names(job.params)
     with quiet_optuna() as optuna:
-        study = optuna.create_study(sampler=seeded_sampler(fold.rules.seed))
+        study = optuna.create_study(sampler=seeded_sampler(fold.config.seed))
         study.add_trial(optuna.trial.create_trial(value=loss(defaults.outcome.valid_score)))
         start = time.monotonic()
         deadline = start + (budget.timeout or math.inf)
@@ -67,9 +67,9 @@ def _tune(contender: Contender, job: Job, budget: Budget) -> Outcome:
 
 
 def _blend(blender: Contender, job: Job) -> Outcome:
-    rules, parts, blend = job.fold.rules, job.earlier, nnboost.blend  # its import is not timed
-    models = [make_contender(part.contender, rules).load(part.model_path) for part in parts]
-    fit = Fit(rules, {"models": [part.contender for part in parts]}, best_round=0)
+    config, parts, blend = job.fold.config, job.earlier, nnboost.blend  # its import is not timed
+    models = [make_contender(part.contender, config).load(part.model_path) for part in parts]
+    fit = Fit(config, {"models": [part.contender for part in parts]}, best_round=0)
     fit.finish(blend(models, blender.dataset(job.fold.valid)))
     fit.seconds += sum(part.outcome.fit_seconds for part in parts)
     fit.seconds -= job.fold.seconds_before_fit  # which its trees have counted
@@ -83,11 +83,11 @@ def _blend(blender: Contender, job: Job) -> Outcome:
 
 def _score(contender: Contender, model: Any, part: Part) -> float:
     predicted = contender.predict(model, part).astype(float)
-    return METRICS[contender.rules.metric].compute(part.label, predicted, part.query, part.weight)
+    return METRICS[contender.config.metric].compute(part.label, predicted, part.query, part.weight)
 
 
 def _measure(contender: Contender, job: Job, fit: Fit) -> Outcome:
-    rules, test = job.fold.rules, job.fold.test
+    config, test = job.fold.config, job.fold.test
     valid_score = _score(contender, fit.model, job.fold.valid)  # which warms prediction up
     timings: list[float] = []
     while len(timings) < 3 and sum(timings) < 0.1:
@@ -103,9 +103,9 @@ def _measure(contender: Contender, job: Job, fit: Fit) -> Outcome:
     return Outcome(
         scores={
             name: METRICS[name].compute(*answers, test.weight)
-            for name in METRICS_BY_TASK[rules.task]
+            for name in METRICS_BY_TASK[config.task]
         },
-        jackknife=jackknife(METRICS[rules.metric], *answers, job.fold.test_blocks, test.weight),
+        jackknife=jackknife(METRICS[config.metric], *answers, job.fold.test_blocks, test.weight),
         valid_score=valid_score,
         curve=[(n, y) for n, y in enumerate(fit.history, 1) if n in shown and math.isfinite(y)],
         params=fit.params,

@@ -51,27 +51,29 @@ class Runner:
         with closing(self._workers), bar:
             for data, own in zip(sets, entries, strict=True):
                 for entry in own:
-                    for n_settled, news in self._fill(entry, data, _builds_on(entry, own)):
-                        n_done += n_settled
-                        bar.update(n_settled)
+                    for n_finished, status in self._fill(entry, data, _dependencies(entry, own)):
+                        n_done += n_finished
+                        bar.update(n_finished)
                         if verbose:
-                            line = f"[{n_done}/{n_runs}] {data.summary.name}, {entry.title}: {news}"
+                            line = (
+                                f"[{n_done}/{n_runs}] {data.summary.name}, {entry.title}: {status}"
+                            )
                             bar.write(printable(line), file=sys.stderr)
         return [Standings(data.summary, own) for data, own in zip(sets, entries, strict=True)]
 
     def _fill(
-        self, entry: Entry, data: BenchmarkData, builds_on: list[Entry]
+        self, entry: Entry, data: BenchmarkData, dependencies: list[Entry]
     ) -> Iterator[tuple[int, str]]:
-        """Give an entry its runs or its failure, and yield how many are settled and how."""
+        """Give an entry its runs or its failure, and yield how many have ended, and how."""
         name, params, n_folds = entry.contender, self.params[entry.contender], data.summary.n_folds
         budget = self.budget if entry.tuned else None
-        entry.failure = _obstacle(entry, builds_on)
+        entry.failure = _reason_to_skip(entry, dependencies)
         while not entry.failure and (index := len(entry.runs)) < n_folds:
-            earlier = [each.runs[index] for each in builds_on]
+            earlier = [each.runs[index] for each in dependencies]
             # A run's files are named after all that decides it, so a stale one is never reused.
-            decisive = [data.fingerprint, index, sorted(params.items()), budget, version_of(name)]
-            decisive.append([each.model_path.name for each in earlier])
-            digest = hashlib.sha256(repr(decisive).encode()).hexdigest()
+            key = [data.fingerprint, index, sorted(params.items()), budget, version_of(name)]
+            key.append([each.model_path.name for each in earlier])
+            digest = hashlib.sha256(repr(key).encode()).hexdigest()
             path = self.folder / f"{name}-{digest[:20]}.json"
             model_path = self.model_folder / path.with_suffix(".model").name
             outcome = stored = _read(path)
@@ -85,7 +87,7 @@ class Runner:
             seconds = outcome.tuning_seconds if entry.tuned else outcome.fit_seconds
             took, metric = (
                 "from an earlier run" if stored else f"{seconds:.1f} s",
-                data.rules.metric,
+                data.config.metric,
             )
             yield 1, f"fold {index + 1}, {metric} {outcome.scores[metric]:.5g} ({took})"
         if entry.failure:
@@ -108,7 +110,7 @@ def version_of(contender: str) -> str | None:
     return next((each.version for distributions in found for each in distributions), None)
 
 
-def _builds_on(entry: Entry, entries: Sequence[Entry]) -> list[Entry]:
+def _dependencies(entry: Entry, entries: Sequence[Entry]) -> list[Entry]:
     """Tuning starts from the defaults. A blend takes one nnboost method, LightGBM and XGBoost."""
     if entry.contender != BLEND:
         return [each for each in entries if each.contender == entry.contender][: entry.tuned]
@@ -117,12 +119,12 @@ def _builds_on(entry: Entry, entries: Sequence[Entry]) -> list[Entry]:
     return networks[:1] + [each for each in ran if each.contender in ("lightgbm", "xgboost")]
 
 
-def _obstacle(entry: Entry, builds_on: list[Entry]) -> str | None:
-    if entry.contender == BLEND and len(builds_on) < 2:
+def _reason_to_skip(entry: Entry, dependencies: list[Entry]) -> str | None:
+    if entry.contender == BLEND and len(dependencies) < 2:
         return "It needs two of an nnboost method, LightGBM and XGBoost"
     if find_spec(library := library_of(entry.contender)) is None:
         return f"{library} is not installed: the extra nnboost[{library}] brings it"
-    return builds_on[0].failure if builds_on else None
+    return dependencies[0].failure if dependencies else None
 
 
 def _store(outcome: Outcome, path: Path) -> Outcome:

@@ -113,7 +113,7 @@ def noise_margin(
 ) -> float:
     """Two standard errors of the mean gap between two contenders that had the same test rows.
 
-    `gaps` has the gap in each fold; `first` and `second` have each fold's `jackknife`. The luck
+    `gaps` has the gap in each fold; `first` and `second` have each fold's `jackknife`. The noise
     of the test rows shows between blocks, and that of training between folds. The larger counts.
     """
     n_folds = len(gaps)

@@ -76,11 +76,11 @@ def _units(task: Task) -> np.ndarray:
     """Number the sets of rows that must stay together, in order of time if there is one."""
     if task.time is None:
         return np.arange(len(task.label)) if task.group is None else task.group
-    moment = np.unique(task.time, return_inverse=True)[1]
+    timestamp = np.unique(task.time, return_inverse=True)[1]
     if task.group is None:
-        return moment
-    start = np.full(task.group.max() + 1, len(moment))
-    np.minimum.at(start, task.group, moment)
+        return timestamp
+    start = np.full(task.group.max() + 1, len(timestamp))
+    np.minimum.at(start, task.group, timestamp)
     return start[task.group]
 
 
@@ -103,13 +103,13 @@ def _hold_out(
 
 
 def _hold_out_latest(
-    task: Task, rows: np.ndarray, moment: np.ndarray, n_folds: int
+    task: Task, rows: np.ndarray, timestamp: np.ndarray, n_folds: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Hold out successive late periods, each with everything before it to learn from."""
     share = min(1 / _PARTS, 0.5 / n_folds)
     wanted = len(rows) * (1 - share * np.arange(n_folds, 0, -1))
-    _, starts = np.unique(moment, return_index=True)
-    # A period starts where a moment does. If two would share a start, the earlier one moves back.
+    _, starts = np.unique(timestamp, return_index=True)
+    # A period starts at a new timestamp. If two would share a start, the earlier one moves back.
     firsts = np.maximum(np.searchsorted(starts, wanted, "right") - 1, 1) - np.arange(n_folds)
     firsts = np.minimum.accumulate(firsts[::-1])[::-1] + np.arange(n_folds)
     if firsts[0] < 1:

@@ -132,7 +132,7 @@ class Overall:
         self.table = pd.DataFrame(columns).sort_values(["mean_rank", "loss_ratio"], kind="stable")
         self.table.attrs["reference"] = self.reference
 
-    def duel(self, title: str, other: str) -> tuple[int, int, bool]:
+    def sign_test(self, title: str, other: str) -> tuple[int, int, bool]:
         """Sets won and lost against another entry, and whether a sign test puts that to chance."""
         gaps = (self.losses.loc[title] - self.losses.loc[other]).dropna()
         won, lost = int((gaps < 0).sum()), int((gaps > 0).sum())

@@ -32,9 +32,9 @@ class Workers:
     def perform(self, job: Job) -> Outcome | str:
         """Wait for a run's outcome, or for the reason why it failed."""
         if job.contender == BLEND and can_clash():  # Its process has both LightGBM and torch.
-            job = replace(job, fold=replace(job.fold, rules=replace(job.fold.rules, threads=1)))
+            job = replace(job, fold=replace(job.fold, config=replace(job.fold.config, threads=1)))
         key = "nnboost" if job.contender in METHODS else job.contender
-        process, connection = self._running.get(key) or self._start(key, job.fold.rules.threads)
+        process, connection = self._running.get(key) or self._start(key, job.fold.config.threads)
         try:
             connection.send(job)
             return connection.recv()

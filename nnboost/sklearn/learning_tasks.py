@@ -38,7 +38,7 @@ class LearningTask:
 
 @dataclass(frozen=True)
 class Classification(LearningTask):
-    """One class a row, under any labels."""
+    """One class a row, of any type."""
 
     classes: NDArray[Any]
 

@@ -78,7 +78,7 @@ class LGBMModel(BaseEstimator):
             subsample_for_bin: Only for trees. It warns if changed.
             objective: An objective's name, a `TorchLoss`, or a function that takes
                 `(y_true, y_pred[, weight[, group]])` and returns the gradients and Hessians.
-            class_weight: A weight for each class, by label, or `"balanced"`. It multiplies
+            class_weight: A dict of a weight for each class, or `"balanced"`. It multiplies
                 `sample_weight`.
             min_split_gain: Only for trees. It warns if changed.
             min_child_weight: Only for trees. It warns if changed.
