@@ -356,7 +356,7 @@ def test_a_lost_worker_ends_the_fit_and_the_same_call_resumes_on_the_other(clien
     curves = [each.evals_result_["training"]["l2"] for each in (whole, resumed)]
     assert n_saved >= 4
     assert curves[0][:n_saved] == curves[1][:n_saved]
-    assert resumed.booster_._predictor.model.terms[0].model.course_start == 0
+    assert resumed.booster_._predictor.model.terms[0].model.config_start == 0
     losses = [
         mean_squared_error(test_y, each.booster_.predict(test_frame)) for each in (whole, resumed)
     ]
