@@ -206,7 +206,18 @@ def test_training_on_keeps_the_weight_and_the_other_roles(run, houses, roles):
     assert_array_equal(training("june.csv --init-model june").train_set.weight, houses.w)
     with pytest.raises(nnboost.NNBoostError, match=r"column 'w'.*--no-weight"):
         training("houses.csv --init-model june")
-    assert training("june.csv --init-model june --no-weight").train_set.weight is None
+    run("train june.csv --init-model june --no-weight -o july --threads 1 --rounds 1")
+    assert training("june.csv --init-model july").train_set.weight is None
+
+
+def test_python_and_the_command_keep_each_others_roles(run, houses):
+    houses.assign(w=(weights := np.arange(200) % 7)).to_csv("a.csv", index=False)
+    roles = {"label": "name:price", "weight": "name:w"}
+    nnboost.train(PARAMS | roles, nnboost.Dataset("a.csv"), 1).save_model("python")
+    assert_array_equal(training("a.csv --init-model python").train_set.weight, weights)
+    run(f"train a.csv -t price --weight w -o command {SMALL} --rounds 1")
+    nnboost.train(PARAMS, rows := nnboost.Dataset("a.csv"), 1, init_model="command")
+    assert_array_equal(rows.get_weight(), weights)
 
 
 @pytest.mark.parametrize("data", ["houses.csv -t area", "houses.svm"])

@@ -77,6 +77,8 @@ class Training:
             if sparse.issparse(valid.features):  # a LibSVM file ends at its last column in use
                 valid.features.resize(len(valid.label), task.features.shape[1])
             valid_sets.append(as_dataset(valid, train_set))
+        if start is not None and args.no_weight:  # or `nnboost.train` would ask for them
+            start._notes.get("file_roles", {}).pop("weight_column", None)
         notes = _notes(task, _file_options(params, start).get("header"))
         return cls(task, overridden(implied, params), train_set, valid_sets, notes)
 
