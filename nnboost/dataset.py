@@ -2,7 +2,6 @@
 
 import copy
 import os
-from collections import Counter
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,12 +10,13 @@ from numpy.typing import NDArray
 
 from nnboost._compat.tables import dataset_state
 from nnboost._data import sources
-from nnboost._data.fields import FIELDS, checked, subset_of
+from nnboost._data.contents import DatasetContents, checked_names
+from nnboost._data.fields import FIELDS, checked, field_named
 from nnboost._data.labels import Label
 from nnboost._data.options import DATA_PARAMS, data_options, find_columns, find_text_columns
 from nnboost._data.schema import Schema, default_names
-from nnboost._data.tables import TYPED, DatasetContents, Sequence, Table, join
-from nnboost.errors import NNBoostError, nearest
+from nnboost._data.tables import TYPED, Sequence, Table
+from nnboost.errors import NNBoostError
 from nnboost_adapters import lightgbm, xgboost
 from nnboost_adapters.rows import ForeignDataset
 
@@ -32,7 +32,7 @@ class Dataset:
     Args:
         data: The features: a numpy array, a pandas, polars or Arrow table, a scipy sparse matrix,
             a list of rows, a dict of columns, a `Sequence`, or a list of Sequences or arrays. Or
-            the path of a CSV, TSV, parquet or LibSVM file, or of a file from `save_binary`.
+            the path of a CSV, TSV, xlsx, parquet or LibSVM file, or of one from `save_binary`.
         label: What is to be predicted, of shape (rows,) or (rows, outputs). For a file, it is by
             default the column that `label_column` names, or else the first.
         reference: For a validation set, the training set. Its names and data parameters apply
@@ -42,15 +42,15 @@ class Dataset:
         init_score: Raw scores that training starts from, of shape (rows,) or (rows, outputs).
         feature_name: The columns' names, or "auto" for the table's own.
         categorical_feature: Names or positions of the categorical columns, or "auto" for those
-            with unordered categories. Columns of text are always categorical.
+            with unordered categories. Strings are categorical unless they hold numbers or dates.
         params: Parameters that say how data is read, such as `header` or `label_column`.
         free_raw_data: Whether `data` becomes None on construction, so that `get_data` fails. The
             Dataset still refers to the rows, so this frees no memory that training needs.
         position: For ranking, the position at which each row was shown.
         text_feature: Names or positions of the columns to learn from by their words, or "auto" for
             those that read as prose or as dirty names. False, "none" or an empty list means none.
-        holdout_group: A label for each row, such as a customer's id. Rows with one label stay
-            together when training sets rows aside to check itself.
+        holdout_group: An id for each row, such as its customer's. Rows with one id stay in one
+            fold when training holds rows out for its own validation.
 
     Example:
         >>> import nnboost, pandas as pd
@@ -143,7 +143,7 @@ class Dataset:
             values = loaded.fields.get(field) if given is None else given
             fields[field] = checked(field, values, table.n_rows)
         given_names = loaded.names if _is_auto(self.feature_name) else self.feature_name
-        names = _checked_names(self._or_inherited(given_names, table), table)
+        names = self._names(given_names, table)
         categorical = self.categorical_feature
         if _is_auto(categorical) and loaded.categorical is not None:
             categorical = sorted(loaded.categorical)
@@ -247,7 +247,7 @@ class Dataset:
         return self
 
     def add_features_from(self, other: "Dataset") -> Self:
-        """Append the columns of another Dataset with the same rows. Both must be constructed.
+        """Append a copy of the columns of a Dataset with the same rows. Both must be constructed.
 
         Args:
             other: The Dataset whose columns are added. A name that is already taken gets a prefix,
@@ -260,27 +260,12 @@ class Dataset:
             raise NNBoostError(
                 "Both source and target Datasets must be constructed before adding features"
             )
-        if self._table.n_rows != other._table.n_rows:
-            raise NNBoostError(
-                "Cannot add features from other Dataset with a different number of rows"
-            )
-        left, right = self._contents(), other._contents()
-        names = list(self.feature_name)
-        for name in other.feature_name:
-            taken, unique, n_copies = set(names), name, 1
-            while unique in taken:
-                n_copies += 1
-                unique = f"D{n_copies}_{name}"
-            names.append(unique)
-        if left.categorical is not None or right.categorical is not None:
-            shifted = (left.table.n_columns + i for i in right.categorical_positions())
-            self.categorical_feature = [*left.categorical_positions(), *shifted]
-        if left.text is not None or right.text is not None:
-            moved = (left.table.n_columns + i for i in right.text or ())
-            self.text_feature = sorted([*(left.text or ()), *moved])
-        is_named = left.table.names is not None and right.table.names is not None
-        self._table = join(left.table, right.table, names if is_named else None)
-        self.feature_name = names
+        joined = self._contents().join(other._contents())
+        self._table, self.feature_name = joined.table, joined.names
+        if joined.categorical is not None:
+            self.categorical_feature = sorted(joined.categorical)
+        if joined.text is not None:
+            self.text_feature = sorted(joined.text)
         self.data = sources.join_columns(self.data, other.data)
         return self
 
@@ -303,8 +288,8 @@ class Dataset:
         """
         if self._table is None:
             raise NNBoostError(f"Cannot get {field_name} before construct Dataset")
-        values = getattr(self, _field(field_name))
-        if _field(field_name) == "group" and values is not None:
+        values = getattr(self, field_named(field_name))
+        if field_named(field_name) == "group" and values is not None:
             return np.concatenate([[0], np.cumsum(values)]).astype(np.int32)
         return values
 
@@ -319,7 +304,7 @@ class Dataset:
         Returns:
             This Dataset.
         """
-        field = _field(field_name)
+        field = field_named(field_name)
         setattr(self, field, checked(field, data, self._table.n_rows) if self._table else data)
         self.version += 1
         return self
@@ -435,7 +420,7 @@ class Dataset:
         """
         if not _is_auto(feature_name):
             table = self._table
-            self.feature_name = _checked_names(feature_name, table) if table else feature_name
+            self.feature_name = checked_names(feature_name, table) if table else feature_name
         return self
 
     def set_categorical_feature(self, categorical_feature: Any) -> Self:
@@ -597,12 +582,13 @@ class Dataset:
         inherited = self.reference._options() if isinstance(self.reference, Dataset) else {}
         return inherited | data_options(self.params) | self._training_options
 
-    def _or_inherited(self, names: Any, table: Table) -> Any:
-        """Return the names given or, if the columns have none, those of the reference."""
+    def _names(self, given: Any, table: Table) -> list[str]:
+        """Return the names given, else the table's, else the reference's, else `Column_0`, ..."""
+        given = table.names if given is None else given
         inherited: Any = getattr(self.reference, "feature_name", None)
-        if names is not None or table.names is not None or _is_auto(inherited):
-            return names
-        return inherited if len(inherited) == table.n_columns else None
+        if given is None and not _is_auto(inherited) and len(inherited) == table.n_columns:
+            given = inherited
+        return default_names(table.n_columns) if given is None else checked_names(given, table)
 
     def _categorical(self, given: Any, names: list[str], table: Table) -> frozenset[int] | None:
         typed = []
@@ -626,7 +612,7 @@ class Dataset:
     def _load(self, schema: Schema | None) -> DatasetContents:
         parent = self.reference if isinstance(self.reference, Dataset) else None
         if self.used_indices is not None and parent is not None:
-            return parent._select(np.array(self.used_indices, np.int64))
+            return parent._contents().take(np.array(self.used_indices, np.int64))
         if not sources.is_path(self.data):
             return DatasetContents(sources.without_row_index(sources.as_table(self.data)))
         from nnboost._data import storage  # a server that reads no file stays light
@@ -639,15 +625,6 @@ class Dataset:
         names = None if _is_auto(self.feature_name) else list(self.feature_name)
         reference = schema or (None if parent is None else parent._contents())
         return storage.load(self.data, options, names, self.label is not None, reference)
-
-    def _select(self, rows: NDArray[np.int64]) -> DatasetContents:
-        whole = self._constructed()
-        if len(outside := rows[(rows < 0) | (rows >= whole.n_rows)]):
-            raise NNBoostError(
-                f"used_indices has row {outside[0]}, but there are {whole.n_rows} rows"
-            )
-        fields = {field: subset_of(field, getattr(self, field), rows) for field in FIELDS}
-        return replace(self._contents(), table=whole.take(rows), fields=fields)
 
 
 def is_dataset(value: object) -> bool:
@@ -682,27 +659,3 @@ def _from_foreign(foreign: ForeignDataset) -> Dataset:
 
 def _is_auto(setting: object) -> bool:
     return setting is None or (isinstance(setting, str) and setting == "auto")
-
-
-def _field(name: str) -> str:
-    if name == "query":
-        return "group"
-    if name not in FIELDS:
-        raise NNBoostError(f"A Dataset has no field {name!r}{nearest(name, FIELDS)}")
-    return name
-
-
-def _checked_names(given: Any, table: Table) -> list[str]:
-    if isinstance(given, str):
-        raise TypeError(f"feature_name must be a list of names or 'auto', not {given!r}")
-    if given is None and table.names is None:
-        return default_names(table.n_columns)
-    names = [str(name) for name in (table.names or () if given is None else given)]
-    if len(names) != table.n_columns:
-        raise NNBoostError(
-            f"Length of feature_name({len(names)}) and num_feature({table.n_columns}) don't match"
-        )
-    if len(set(names)) < len(names):
-        name, _ = Counter(names).most_common(1)[0]
-        raise NNBoostError(f"Feature ({name}) appears more than one time: names must differ")
-    return names

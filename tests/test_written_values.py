@@ -168,6 +168,19 @@ def test_stray_words_may_first_come_at_predict_unless_they_are_most(column):
         read(schema, column(["Bern", "Chur", 8]))
 
 
+def test_words_that_fill_most_rows_are_not_strays_unless_there_is_one(column):
+    table = column(["unknown"] * 90 + [*range(30)])
+    with pytest.warns(UserWarning, match="'x'.*'unknown'.*missing"):
+        assert_array_equal(read(fitted(table), table)[:, 0], [*[NAN] * 90, *range(30)])
+    with warnings.catch_warnings(action="error"), pytest.raises(Exception, match=r"'low'.*among"):
+        fitted(column(["low", "high"] * 45 + [*range(30)]))
+
+
+def test_a_date_may_be_given_in_any_form_of_iso_8601():
+    schema = fitted(pd.DataFrame({"x": pd.to_datetime(["2024-01-01"])}))
+    assert_array_equal(read(schema, {"x": "20240301"})[0], seconds("2024-03-01"))
+
+
 def test_a_bare_number_among_percentages_is_an_error(column):
     with pytest.raises(NNBoostError, match=r"'x' has '12' beside percentages"):
         fitted(column(["7%", "12", "0", "9%"]))

@@ -7,12 +7,13 @@ from itertools import chain
 
 import numpy as np
 
+from nnboost._data.contents import DatasetContents
 from nnboost._data.labels import Label, folded, in_order, shortened
 from nnboost._data.notation import AS_VECTORS, Notation
 from nnboost._data.parsing import infer_typings, parse_column
 from nnboost._data.prose import reads_as_text
 from nnboost._data.ranks import Gather, on_every_rank
-from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, Table, other_than_numbers
+from nnboost._data.tables import LABELLED, TYPED, Kind, Table, other_than_numbers
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 

@@ -8,9 +8,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nnboost._data.labels import to_labels
-from nnboost.errors import NNBoostError
+from nnboost.errors import NNBoostError, nearest
 
 FIELDS = ("label", "weight", "init_score", "group", "position", "holdout_group")
+
+
+def field_named(name: str) -> str:
+    if name not in (*FIELDS, "query"):
+        raise NNBoostError(f"A Dataset has no field {name!r}{nearest(name, FIELDS)}")
+    return "group" if name == "query" else name
 
 
 def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
@@ -33,8 +39,8 @@ def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
         )
     if field == "holdout_group":
         return values
-    may_have_gaps = field == "label" and values.ndim == 2
-    _refuse(field, values, np.isinf(values) if may_have_gaps else ~np.isfinite(values), "finite")
+    may_be_missing = field == "label" and values.ndim == 2
+    _refuse(field, values, np.isinf(values) if may_be_missing else ~np.isfinite(values), "finite")
     if field == "position":
         return _to_integers(field, values)
     if field == "weight":
@@ -89,7 +95,7 @@ def _to_numbers(field: str, given: Any) -> NDArray[np.float64]:
 
 
 def _to_ids(given: Any) -> NDArray[np.int64]:
-    """Return labels as integers that are the same in every process. An integer stays itself."""
+    """Return group ids as integers that are the same in every process. An integer stays itself."""
     if hasattr(given, "to_pandas"):
         given = given.to_pandas()
     if getattr(given, "shape", ())[1:] == (1,):
@@ -99,13 +105,13 @@ def _to_ids(given: Any) -> NDArray[np.int64]:
             raise TypeError(f"it is a {type(given).__name__}")
         index, distinct = pd.factorize(pd.Series(given))
     except (TypeError, ValueError) as error:
-        raise NNBoostError(f"holdout_group must have one label for each row: {error}") from error
-    _refuse("holdout_group", np.full(len(index), np.nan), index < 0, "a label")
-    labels = to_labels(distinct)
-    ids = pd.util.hash_array(np.array([str(label) for label in labels], object)).view(np.int64)
-    for i, label in enumerate(labels):
-        if isinstance(label, int) and -(2**63) <= label < 2**63:
-            ids[i] = label
+        raise NNBoostError(f"holdout_group must have one id for each row: {error}") from error
+    _refuse("holdout_group", np.full(len(index), np.nan), index < 0, "an id")
+    values = to_labels(distinct)
+    ids = pd.util.hash_array(np.array([str(value) for value in values], object)).view(np.int64)
+    for i, value in enumerate(values):
+        if isinstance(value, int) and -(2**63) <= value < 2**63:
+            ids[i] = value
     return ids[index]
 
 

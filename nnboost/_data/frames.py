@@ -16,8 +16,9 @@ from nnboost_adapters.rows import is_instance
 #: The key in a frame's `attrs` under which a file's reader says how each column was written.
 NOTATIONS = "nnboost.notations"
 
-# Up to this size, copying a frame's numbers into one matrix costs less than reading each column.
+# pandas charges for each column that it hands out. A frame this small is cheaper converted whole.
 _SMALL_FRAME_CELLS = 1 << 18
+_FEW_COLUMNS = 40
 _NUMBER_OBJECTS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
 _NULLABLE_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 ROW_INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1|row\.?names")
@@ -25,25 +26,24 @@ ROW_INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1|ro
 
 def frame_table(frame: pd.DataFrame, named: bool = True) -> Table:
     """Wrap a frame. With `named=False` its columns' names are disregarded."""
-    columns = {i: column_array(frame, i) for i in range(frame.shape[1])}
-    kinds, notations, plain = [Kind.NUMBER] * len(columns), {}, []
-    for i, array in columns.items():
-        if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
-            plain.append(i)
-            continue
+    dtypes, is_small = frame.dtypes.tolist(), frame.size <= _SMALL_FRAME_CELLS
+    is_plain = np.array(
+        [isinstance(each, np.dtype) and each.kind in "iuf" for each in dtypes], bool
+    )
+    matrix, apart = None, np.arange(len(dtypes))
+    if is_small and (is_plain.all() or is_plain.sum() > _FEW_COLUMNS):
+        matrix, plain = np.zeros(frame.shape), np.flatnonzero(is_plain)
+        matrix[:, plain] = (frame if is_plain.all() else frame.take(plain, axis=1)).to_numpy(float)
+        apart = np.flatnonzero(~is_plain | (np.abs(matrix) >= 2**53).any(axis=0))  # long ids
+    kinds, columns, notations = [Kind.NUMBER] * len(dtypes), {}, {}
+    for i in apart.tolist():
+        array = columns[i] = column_array(frame, i)
         if isinstance(array.dtype, pd.ArrowDtype):
             array = columns[i] = column_array(to_pandas(pa.table({"": pa.array(array)})), 0)
-        kinds[i] = _kind(array)
-        if zone := _time_zone(array, kinds[i]):
-            notations[i] = Notation(zone=zone)
-    matrix = None
-    if plain and frame.size <= _SMALL_FRAME_CELLS:
-        matrix = np.zeros(frame.shape[::-1]).T
-        for i in plain:
-            matrix[:, i] = columns[i]
-        has_long_ids = (np.abs(matrix) >= 2**53).any(axis=0).tolist()
-        for i in (i for i in plain if not has_long_ids[i] and columns[i].dtype.kind != "b"):
-            del columns[i]
+        if not is_plain[i]:
+            kinds[i] = _kind(array)
+            if zone := _time_zone(array, kinds[i]):
+                notations[i] = Notation(zone=zone)
     names = [str(name) for name in frame.columns.tolist()] if named else None
     table = DenseTable(matrix, frame.shape, names, kinds, columns=columns)
     if written := frame.attrs.get(NOTATIONS):

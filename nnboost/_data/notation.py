@@ -33,6 +33,8 @@ _VALUES_PER_WORD = 10
 _FEW_CATEGORIES = 100
 #: More units than this are the letters of codes, as in the seat "12A".
 _MOST_UNITS = 3
+#: Beside a unit with this share of the rows, another is a mistake and not a category.
+_USUAL_UNIT_SHARE = 0.97
 #: After this many distinct words, no further cell changes the result.
 _ENOUGH_WORDS = 1000
 #: Two-digit years that are as likely to be birthdays as to lie ahead.
@@ -76,6 +78,10 @@ class Notation:
         if found.form == "missing":
             return 0.0 if self.dash_is_zero and found.style == "dash" else math.nan
         if not _is_value(found, form):
+            may_be_iso = form == "dates" and isinstance(cell, str) and cell[:4].isdigit()
+            if may_be_iso and not self.has_words:
+                date = pd.to_datetime(cell, format="ISO8601", utc=True, errors="coerce")
+                return math.nan if date is pd.NaT else float(date.timestamp())  # as "20240301"
             return math.nan
         is_foreign = found.unit != self.unit and (self.unit or has_measure(found))
         choice: str = self.choice or next(iter(values))
@@ -187,11 +193,13 @@ class FormatCounts:
         for each in filter(has_measure, numbers):
             n_distinct[each.unit] += present[each].n_distinct
         units = {unit for unit, count in n_distinct.items() if count >= _VALUES_PER_WORD}
-        if len(units) > _MOST_UNITS or (len(n_distinct) > 1 and self._repeats()):
-            # Only a unit that nearly every cell has is then one.
-            units = {u for u in units if self._are_few(lambda each: each.unit != u)}  # noqa: B023
+        units = units if len(units) <= _MOST_UNITS else set()
         if CLOCK in units and not self._are_few(lambda each: each.unit != CLOCK):
             return "words"  # scores or ratios, some of which look like times
+        if len(n_distinct) > 1 and self._repeats():  # as "2 BHK" and "4 Bedroom" do
+            n_rows = [sum(present[f].n_rows for f in numbers if f.unit == u) for u in n_distinct]
+            if max(n_rows) < _USUAL_UNIT_SHARE * sum(n_rows):
+                return "words"
         is_mostly_numbers = self._are_most(
             lambda each: each.form == "numbers" and (each.unit in units or not has_measure(each))
         )
@@ -243,7 +251,9 @@ class FormatCounts:
         """Raise if too many cells are no values, or if a bare number stands among percentages."""
         values, strays = self._values(form), self._strays(form)
         if trained:
-            are_few = trained.has_words or _n_rows(strays) <= _n_rows(values)
+            n_words = sum(count.n_distinct for count in strays.values())
+            is_usual = trained.has_words and n_words <= _VALUES_PER_WORD  # One row may be all.
+            are_few = is_usual or _n_rows(strays) <= _n_rows(values)
         else:
             are_few = self._are_few(strays.__contains__)
         if not are_few:
@@ -296,7 +306,11 @@ class FormatCounts:
         return n_rows[1] >= n_rows[0] or n_distinct[1] >= _VALUES_PER_WORD * n_distinct[0]
 
     def _are_few(self, test: Callable[[CellFormat], bool]) -> bool:
-        return any(_VALUES_PER_WORD * n[1] <= sum(n) for n in self._split(test))
+        """Whether few rows pass, or few distinct cells that are not the column's main content."""
+        n_rows, n_distinct = self._split(test)
+        is_minor = n_distinct[1] == 1 or n_rows[1] <= n_rows[0]
+        counts = [n_rows, n_distinct] if is_minor else [n_rows]
+        return any(_VALUES_PER_WORD * n[1] <= sum(n) for n in counts)
 
     def _fitting(self, form: Form) -> list[str]:
         values = self._values(form)

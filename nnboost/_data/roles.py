@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nnboost._data.contents import DatasetContents
 from nnboost._data.notation import Typing
 from nnboost._data.options import find_columns
 from nnboost._data.readers import TableFile
 from nnboost._data.readers.text import find_encoding, open_text
 from nnboost._data.schema import Schema, default_names
-from nnboost._data.tables import DatasetContents
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 

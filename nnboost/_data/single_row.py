@@ -11,14 +11,11 @@ from nnboost._data.frames import column_array, frame_table
 from nnboost._data.labels import to_label
 from nnboost._data.tables import DenseTable, Kind, Table
 
-_MISSING = (type(None), type(pd.NA), type(pd.NaT))
-_NUMBERS = (bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQefd"))
+_MISSING = {type(None), type(pd.NA), type(pd.NaT)}
+_FLOATS = {float, np.float16, np.float32, np.float64}
+_INTEGERS = {bool, int, *(np.dtype(code).type for code in "?bBhHiIlLqQ")}
 # A date goes as its string in ISO 8601.
-_STRINGS = (str, np.str_, bytes, pd.Timestamp, datetime.datetime, datetime.date)
-# A float would change the category of a boolean or a long id.
-_BOOLEANS = {bool, np.bool_}
-_EXACT = {*_BOOLEANS, int, *(np.dtype(code).type for code in "lLqQ")}
-_KINDS = dict.fromkeys(_MISSING + _NUMBERS, Kind.NUMBER) | dict.fromkeys(_STRINGS, Kind.TEXT)
+_STRINGS = {str, np.str_, bytes, pd.Timestamp, datetime.datetime, datetime.date}
 
 
 def as_single_row(data: Any) -> Table | None:
@@ -41,19 +38,16 @@ def as_single_row(data: Any) -> Table | None:
 
 def _from_cells(names: list[Any], cells: list[Any]) -> Table | None:
     """Return None if a cell has one of the rarer types, or a time zone."""
-    try:
-        kinds = [_KINDS[type(cell)] for cell in cells]
-    except KeyError:
-        return None
-    numbers, columns = [np.nan] * len(cells), {}
-    for i, cell in enumerate(cells):
-        if kinds[i] is Kind.TEXT:
-            if getattr(cell, "tzinfo", None):
-                return None
-            columns[i] = np.array([to_label(cell)], object)
-        elif type(cell) in _EXACT and (type(cell) in _BOOLEANS or abs(int(cell)) >= 2**53):
-            columns[i] = np.array([cell])
-        elif type(cell) not in _MISSING:
-            numbers[i] = cell
+    kinds, numbers, columns = [Kind.NUMBER] * len(cells), list(cells), {}
+    for i, cell in [(i, cell) for i, cell in enumerate(cells) if type(cell) not in _FLOATS]:
+        if type(cell) in _INTEGERS:
+            if isinstance(cell, bool | np.bool_) or abs(int(cell)) >= 2**53:
+                columns[i] = np.array([cell])  # As a float it would be another category.
+        elif type(cell) in _MISSING:
+            numbers[i] = np.nan
+        elif type(cell) in _STRINGS and not getattr(cell, "tzinfo", None):
+            kinds[i], numbers[i], columns[i] = Kind.TEXT, 0, np.array([to_label(cell)], object)
+        else:
+            return None
     matrix = np.array([numbers], np.float64)
     return DenseTable(matrix, (1, len(cells)), [str(name) for name in names], kinds, None, columns)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nnboost._compat import datasets
+from nnboost._data.contents import DatasetContents
 from nnboost._data.conventions import IGNORED, Conventions
 from nnboost._data.fields import FIELDS, sizes_of_runs
 from nnboost._data.frames import frame_table
@@ -22,7 +23,7 @@ from nnboost._data.readers import TableFile, open_table
 from nnboost._data.roles import SIDE_FILES, find_roles, read_side_file, typings_like, unused_index
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.sources import from_libsvm
-from nnboost._data.tables import LABELLED, TYPED, DatasetContents, Kind, matrix_table
+from nnboost._data.tables import LABELLED, TYPED, Kind, matrix_table
 from nnboost._utils import files
 from nnboost.errors import NNBoostError
 

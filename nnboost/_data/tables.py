@@ -4,7 +4,7 @@ import copy
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any, Self
@@ -17,7 +17,7 @@ from scipy import sparse
 from nnboost._data.column_arrays import Levels, factorize, to_numbers, to_vectors
 from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label, decoded, to_labels
-from nnboost._data.notation import AS_CATEGORIES, Typing
+from nnboost._data.notation import Typing
 from nnboost.errors import NNBoostError
 
 MOST_COLUMNS = 1 << 24
@@ -396,39 +396,6 @@ def join(left: Table, right: Table, names: list[str] | None) -> Table:
     table = matrix_table(values, names, left.kinds + right.kinds, categories, columns)
     table.conventions = replace(left.conventions, bins=bins, notations=notations)
     return table
-
-
-@dataclass(frozen=True)
-class DatasetContents:
-    """A table, what is known of its columns, and its rows' labels, weights and other fields."""
-
-    table: Table
-    fields: dict[str, Any] = field(default_factory=dict)
-    names: list[str] | None = None
-    #: Positions of the categorical columns, or None to go by the columns' types.
-    categorical: frozenset[int] | None = None
-    #: Positions of the text columns, or None to go by their cells.
-    text: frozenset[int] | None = None
-
-    @property
-    def table_names(self) -> list[str] | None:
-        return self.table.names
-
-    def typings(self) -> dict[int, Typing]:
-        """How a later file's cells are to be read, in each column for which that is decided."""
-        kinds = self.table.kinds
-        written: dict[int, Typing] = {
-            i: ("dates" if kinds[i] is Kind.DATE else "numbers", notation)
-            for i, notation in self.table.conventions.notations.items()
-        }
-        return written | {i: AS_CATEGORIES for i, kind in enumerate(kinds) if kind in LABELLED}
-
-    def categorical_positions(self, kinds: list[Kind] | None = None) -> list[int]:
-        """List the columns that are declared to be categorical, by LightGBM's rule."""
-        if self.categorical is not None:
-            return sorted(self.categorical)
-        found = other_than_numbers(kinds or self.table.kinds)
-        return [i for i, kind in found.items() if kind is Kind.CATEGORY]
 
 
 def other_than_numbers(kinds: list[Kind]) -> dict[int, Kind]:
