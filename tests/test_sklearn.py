@@ -249,7 +249,7 @@ def test_the_base_model_needs_an_objective():
 
 def test_grid_search_over_a_pipeline_and_a_keyword():
     pipeline = make_pipeline(StandardScaler(), NNBoostRegressor(**QUICK))
-    grid = {"nnboostregressor__max_delta_step": [1e-3, 0]}
+    grid = {"lgbmregressor__max_delta_step": [1e-3, 0]}
     search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, Y)
     assert search.best_index_ == 1
 
