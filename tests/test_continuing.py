@@ -80,6 +80,16 @@ def test_a_constraint_can_be_given_up_but_not_added(library, name):
     assert later.params.keys() & CONSTRAINTS == CONSTRAINTS.keys() - {name}
 
 
+def test_constraints_that_xgboosts_file_omits_can_be_restored():
+    trees, data = first_model("xgboost"), Dataset(*rows(1))
+    loaded, wanted = type(trees)(model_file=trees.save_raw()), {"monotone_constraints": (1, 0, 0)}
+    with pytest.raises(NNBoostError, match="set_param"):
+        nnboost.train(small(**wanted), data, 1, init_model=loaded)
+    loaded.set_param(wanted)
+    later = nnboost.train(small(), data, 1, init_model=loaded)
+    assert np.diff(later.predict(SWEEP)).min() >= -1e-6
+
+
 def test_compact_keeps_the_constraints_of_a_saved_blend_of_trees():
     mirrored = CONSTRAINTS | {"monotone_constraints": [0, 0, 1]}
     models = [first_model("lightgbm"), first_model("xgboost", mirrored, "cba")]

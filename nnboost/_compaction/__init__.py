@@ -14,6 +14,8 @@ from nnboost._model.mixture import Mixture
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
 from nnboost._model.weighted_sum import Term, WeightedSum
+from nnboost._utils import logs
+from nnboost._utils.hardware import Hardware
 from nnboost._utils.peers import Peers
 from nnboost._utils.streams import random_stream
 from nnboost.dataset import Dataset
@@ -45,7 +47,32 @@ class Candidate:
     added_loss: float
 
 
-def candidates(
+def compact(
+    original: Predictor, dataset: Dataset, tolerance: float, hardware: Hardware
+) -> Candidate | None:
+    """The smallest student within the tolerance, or else None, with a warning."""
+    backend = Backend.named(hardware.device, hardware.n_threads)
+    with backend.active():
+        tried = list(_candidates(original, dataset._construct(original.schema), tolerance, backend))
+    best = min(tried, key=lambda each: each.added_loss, default=None)
+    if best is None or best.added_loss > tolerance:
+        cause = (
+            f"The best small model adds about {best.added_loss:.2%} to the loss, past the "
+            f"tolerance of {tolerance:.2%}"
+            if best
+            else "The model is as small as compact could make it"
+        )
+        logs.warn(f"{cause}, so the original is kept")
+        return None
+    if original.params.verbosity > 0:
+        logs.info(
+            f"Compacted to one network of {' × '.join(map(str, best.widths))} units, which adds "
+            f"about {best.added_loss:.2%} to the loss"
+        )
+    return best
+
+
+def _candidates(
     original: Predictor, dataset: Dataset, tolerance: float, backend: Backend
 ) -> Iterator[Candidate]:
     """Ever larger students, until one is within the tolerance or none could be."""

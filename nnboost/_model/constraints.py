@@ -73,4 +73,4 @@ def _trained_under(term: Term) -> tuple[Any, Any] | None:
     if isinstance(term.model, Trees):
         return term.model.model.constraints if term.model.n_rounds else None
     encoder = term.model.encoder
-    return encoder and (encoder.directions, encoder.interactions)
+    return (encoder.directions, encoder.interactions) if encoder else None

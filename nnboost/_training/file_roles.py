@@ -25,7 +25,8 @@ def of_model(start: object) -> dict[str, Any]:
 def of_dataset(dataset: Dataset) -> dict[str, Any]:
     """The parameters that gave a Dataset's columns their roles, as JSON."""
     options, table = dataset._options(), dataset._constructed()
-    roles = {n: np.asarray(options[n]).tolist() for n in ("header", "label_column") if n in options}
+    as_given = sorted(options.keys() & {"header", "label_column"})
+    roles = {name: np.asarray(options[name]).tolist() for name in as_given}
     for name in _AMONG_FEATURES:
         if name in options and table.conventions.ignored:  # Otherwise the data was no file.
             (position,) = find_columns(name, options[name], dataset.feature_name, table.names)

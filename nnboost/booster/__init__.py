@@ -55,6 +55,7 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
 
     #: The user's own object. It is absent after `free_dataset`, and from a loaded model.
     train_set: Any
+    name_valid_sets: list[str]
     _training: "TrainingState | None"
 
     def __init__(
@@ -347,7 +348,7 @@ class Booster(PredictingMixin, DescribingMixin, ExaminingMixin, CompactingMixin,
     def _adopt(self, predictor: Predictor, hardware: Hardware) -> None:
         super()._adopt(predictor, hardware)
         vars(self).pop("train_set", None)
-        self.name_valid_sets: list[str] = []
+        self.name_valid_sets = []
         self._training = None
         self._train_data_name = "training"
         self._needs_fobj = False
