@@ -93,6 +93,7 @@ def test_text_that_spells_values_is_read_as_them(column, cells, values):
         [f"{n} {kind}" for n in range(1, 13) for kind in ("BHK", "Bedroom")] * 5,
         ["09:00-12:00", "12:00-13:00"],
         ["(1, 2)", "(2, 1)"] * 3,
+        ["[1, 2]", "[3]", "[4, 5, 6]", "[]"],
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -138,8 +139,8 @@ def test_a_doubt_names_the_column_and_its_first_cell(column, cells, cause):
 )
 @pytest.mark.filterwarnings("error")
 def test_different_strings_do_not_become_one_number(codes):
-    frame = pd.DataFrame({"code": codes})
-    assert_array_equal(read(fitted(frame), frame)[:, 0], range(4))
+    for table in (pd.DataFrame({"code": codes * 5}), np.array(codes * 5)[:, None]):
+        assert_array_equal(read(fitted(table), table)[:4, 0], range(4))
 
 
 def test_many_numbers_may_have_two_spellings():
@@ -204,8 +205,15 @@ def test_vectors_may_be_tuples_or_strings(column, write):
     table = column([*map(write, vectors), None])
     columns = fitted(table).read(table)
     assert_array_equal(columns.vectors(slice(None), 0), [*vectors, [NAN] * 20])
-    with pytest.raises(NNBoostError, match=r"'x'.*row 1"):
-        fitted(column([write(vectors[0]), write(vectors[1][:3])]))
+    with pytest.raises(NNBoostError, match=r"'x'.*row 10"):
+        fitted(column([*map(write, [*vectors, *vectors, vectors[0][:3]])]))
+
+
+def test_whole_numbers_may_be_vectors_but_an_abridged_array_is_refused(column):
+    table = column([(1, 0, 2), (3, 4, 5)])
+    assert_array_equal(fitted(table).read(table).vectors(slice(None), 0), [[1, 0, 2], [3, 4, 5]])
+    with pytest.raises(NNBoostError, match=r"'x' must hold vectors.*row 0"):
+        fitted(column([str(np.arange(2000.0)), str(np.ones(2000))]))
 
 
 def test_dates_without_a_zone_are_read_in_that_of_training(column):

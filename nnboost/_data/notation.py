@@ -177,7 +177,9 @@ class FormatCounts:
             return "missing"
         if forms == {"booleans"}:
             return "booleans"
-        if self._are_most(lambda each: each.form == "vectors"):
+        length = max(present, key=lambda each: present[each].n_rows).length
+        # Lists of many lengths, and a few tuples of integers, are rather tags or keys.
+        if length > 1 and self._are_few(lambda each: each.length != length):
             is_key = self._repeats() and all(each.style != "plain" for each in present)
             return "words" if is_key else "vectors"
         if self._are_most(lambda each: each.form == "dates"):

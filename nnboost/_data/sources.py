@@ -1,6 +1,5 @@
 """The types that users pass as data: wrapping them as tables, and cutting and joining them."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -180,21 +179,9 @@ def _from_array(array: Any) -> Table:
         raise NNBoostError("Complex data not supported")
     if array.dtype.kind in "biuf":
         return matrix_table(np.asarray(array) if isinstance(array, np.matrix) else array)
-    if array.dtype.kind in "SU":
-        return frame_table(
-            pd.DataFrame(dict(enumerate(map(_numbers_or_text, array.T)))), named=False
-        )
     if array.dtype.kind in "mM":
         return frame_table(pd.DataFrame(array), named=False)
     return frame_table(pd.DataFrame(array.astype(object, copy=False), dtype=object), named=False)
-
-
-def _numbers_or_text(column: Any) -> Any:
-    """Return a column as numbers if it is. numpy makes text of a whole array for one word."""
-    for dtype in (np.int64, np.float64):
-        with contextlib.suppress(ValueError, OverflowError):
-            return column.astype(dtype)
-    return column
 
 
 def _from_list(items: list[Any] | tuple[Any, ...]) -> Table:

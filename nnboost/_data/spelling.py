@@ -5,7 +5,7 @@ import math
 import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Cell = str | int | float | bool
 Form = Literal["numbers", "dates", "vectors", "booleans", "missing", "words"]
@@ -73,11 +73,11 @@ _TIME = re.compile(
 )
 # A time of day, or a duration as pandas and Python print it.
 _CLOCK = re.compile(r"(?:(-?\d{1,6}) days?,? \+?)?(\d\d?(?::\d\d.*|\.\d\d ?[ap]\.?m\.?))", re.I)
-# A list, a tuple, an array or a tensor as Python prints it, or three or more bare numbers.
+# A list, a tuple, an array or a tensor as Python prints it, or several bare decimal numbers.
 _SCALAR_TYPE = re.compile(r"np\.\w+\(([^()]*)\)")
 _VECTOR = re.compile(
     r"(?:array|tensor)\(\[([^][]+)\].*\)|\[([^][]+)\]|\(([^(),]++,[^()]*+)\)|\{([^{}]+)\}"
-    r"|((?:-?\d++\.\d[-+\de]*+[,;\s]++){2,}+-?\d++\.\d[-+\de]*+)",
+    r"|((?:-?\d++\.\d[-+\de]*+[,;\s]++)++-?\d++\.\d[-+\de]*+)",
     re.S,
 )
 _EPOCH, _SECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(seconds=1)
@@ -98,6 +98,8 @@ class CellFormat(NamedTuple):
     short_year: int | None = None
     #: A date's offset from UTC, as "+02:00", if it states one.
     zone: str = ""
+    #: How many numbers a vector has.
+    length: int = 0
 
 
 #: A cell's format, and its value under each choice that fits. Dates are seconds since 1970.
@@ -110,8 +112,9 @@ def parse_cell(cell: Cell, first_year: int = USUAL_FIRST_YEAR) -> Parsed:
         number = 0 if isinstance(cell, str) else cell
         values = dict.fromkeys(CHOICES["numbers"], number)
         return _parsed("numbers", values, style="plain" if number else "zero")
-    if parse_vector(cell := cell.strip()) is not None:
-        return CellFormat("vectors", style="plain" if "." in cell else "digits"), {}
+    if vector := parse_vector((cell := cell.strip()).replace("...", "nan")):  # as numpy abridges
+        style: Any = "plain" if "." in cell else "digits"
+        return CellFormat("vectors", style=style, length=len(vector)), {}
     if len(cell) > _LONGEST_VALUE:
         return WORD, {}
     if (lower := cell.lower()) in MISSING:
@@ -138,7 +141,8 @@ def parse_cell(cell: Cell, first_year: int = USUAL_FIRST_YEAR) -> Parsed:
 def parse_vector(cell: str) -> list[float] | None:
     """Return the numbers in a string such as "[0.1, 0.2]", or None if it holds anything else."""
     match = _VECTOR.fullmatch(_SCALAR_TYPE.sub(r"\1", cell) if "np." in cell else cell)
-    if match is None or (cell[0] == "(" and _AMOUNT.fullmatch(cell)):
+    amount = match and cell[0] == "(" and _AMOUNT.fullmatch(cell)
+    if match is None or (amount and _as_amount(amount)[1]):
         return None  # "(1,200)" is a negative amount
     parts = "".join(match.groups("")).replace(",", " ").replace(";", " ").split()
     try:
