@@ -116,7 +116,7 @@ def _kind(array: Any) -> Kind:
     if isinstance(cell, tuple):  # Others may be keys, which `infer_typings` tells from vectors.
         is_vector = len(cell) > 0 and all(isinstance(each, float | np.floating) for each in cell)
         return Kind.VECTOR if is_vector else Kind.TEXT
-    if isinstance(cell, list) or getattr(cell, "ndim", 0):
+    if isinstance(cell, list) or getattr(cell, "ndim", 0) > 0:
         return Kind.VECTOR
     return Kind.NUMBER if hasattr(cell, "detach") else Kind.TEXT
 

@@ -213,7 +213,7 @@ class FormatCounts:
         styles = {each.style for each in self._values("numbers")}
         if "long" in styles and styles <= {"long", "digits", "zero"}:
             return True
-        codes = {cell.strip() for cell, found in self._cells.items() if _is_code(cell, found)}
+        codes = {str(cell).strip() for cell, found in self._cells.items() if _is_code(cell, found)}
         values = {parse_cell(code)[1]["."] for code in codes}
         return len(self._cells) <= _FEW_CATEGORIES and len(values) < len(codes)
 

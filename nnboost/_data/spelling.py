@@ -144,7 +144,8 @@ def parse_vector(cell: str) -> list[float] | None:
     amount = match and cell[0] == "(" and _AMOUNT.fullmatch(cell)
     if match is None or (amount and _as_amount(amount)[1]):
         return None  # "(1,200)" is a negative amount
-    parts = "".join(match.groups("")).replace(",", " ").replace(";", " ").split()
+    inside = "".join(match.groups("")).replace(";", ",")
+    parts = [part.strip() for part in inside.split("," if "," in inside else None)]
     try:
         return [math.nan if part in ("None", "null") else float(part) for part in parts] or None
     except ValueError:

@@ -156,7 +156,7 @@ class Table(ABC):
         values = self._column(self.rows_of_whole(rows), position)
         if position in self._categories:
             return decoded(values, self._categories[position])
-        return self._converted(position, factorize, values)  # type: ignore[no-any-return]
+        return self._converted(position, factorize, values)
 
     def declared(self, position: int) -> list[Label]:
         """The categories that the column's type lists, in their order, used or not."""
@@ -376,11 +376,11 @@ def matrix_table(
 def join(left: Table, right: Table, names: list[str] | None) -> Table:
     """Copy the columns of two tables with the same rows into one."""
     every, is_sparse = slice(None), left.is_sparse or right.is_sparse
-    matrices, columns, categories, bins, notations = [], {}, {}, {}, {}
-    for side, start in ((left, 0), (right, left.n_columns)):
+    matrices, columns, start = [], {}, left.n_columns
+    for side, first in ((left, 0), (right, start)):
         is_exact = isinstance(side, DenseTable) and _holds_integers(side._values)
         for i in range(side.n_columns) if is_exact else side._columns:
-            columns[start + i] = side._column(side.rows_of_whole(every), i)
+            columns[first + i] = side._column(side.rows_of_whole(every), i)
         # Only numbers go into the matrix. Other columns get a column of zeros as a placeholder.
         odd = [i for i in side._columns if side.kinds[i] not in (Kind.NUMBER, Kind.DATE)]
         kept = np.delete(every_position(side.n_columns), odd)
@@ -389,9 +389,13 @@ def join(left: Table, right: Table, names: list[str] | None) -> Table:
         else:
             matrices.append(np.zeros((side.n_rows, side.n_columns)))
             matrices[-1][:, kept] = side.numbers(every, kept)
-        categories |= {start + i: each for i, each in side._categories.items()}
-        bins |= {start + i: each for i, each in side.conventions.bins.items()}
-        notations |= {start + i: each for i, each in side.conventions.notations.items()}
+
+    def both(ours: Mapping[int, Any], theirs: Mapping[int, Any]) -> dict[int, Any]:
+        return {**ours, **{start + i: each for i, each in theirs.items()}}
+
+    categories = both(left._categories, right._categories)
+    bins = both(left.conventions.bins, right.conventions.bins)
+    notations = both(left.conventions.notations, right.conventions.notations)
     values = sparse.hstack([*map(sparse.csr_array, matrices)]) if is_sparse else np.hstack(matrices)
     table = matrix_table(values, names, left.kinds + right.kinds, categories, columns)
     table.conventions = replace(left.conventions, bins=bins, notations=notations)
