@@ -27,10 +27,11 @@ def mixed_frame(n_rows=300, seed=0):
 
 
 def fitted(data, **arguments):
-    """A schema that has been through a model file."""
+    """A schema that has been through a model file. Five ranks had these rows, so none is rare."""
     is_dataset = type(data).__name__.endswith(("Dataset", "DMatrix"))
     dataset = as_dataset(data) if is_dataset else Dataset(data, **arguments)
-    return Schema.from_state(json.loads(json.dumps(Schema.fit(dataset).state(), allow_nan=False)))
+    schema = Schema.fit(dataset, lambda value: [copy.deepcopy(value) for _ in range(5)])
+    return Schema.from_state(json.loads(json.dumps(schema.state(), allow_nan=False)))
 
 
 def read(schema, data):

@@ -143,7 +143,7 @@ def test_the_callers_objects_are_left_alone():
     unsorted = sparse.csr_matrix(([1.0, 0, 2], [1, 0, 1], [0, 3]), shape=(1, 2))
     label, params = np.array([0.1]), {"zero_as_missing": True}
     dataset = Dataset(unsorted, label, params=params)._update_params({"cat_column": [0]})
-    assert_array_equal(read(fitted(dataset), dataset), [[0, 3]])
+    assert_array_equal(read(fitted(dataset), dataset), [[np.nan, 3]])  # a constant category
     dataset.get_label()[0] = 9
     assert (unsorted.data.tolist(), label[0]) == ([1, 0, 2], 0.1)
     assert dataset.params == params == {"zero_as_missing": True}
@@ -156,7 +156,7 @@ def test_subsets_nest_and_fit_their_own_vocabulary():
     part = whole.subset([5, 1, 2, 4]).subset(np.array([0, 3]))
     assert_array_equal(part.get_label(), [1, 5])
     assert_array_equal(part.get_group(), [1, 1])
-    assert fitted(part).vocabularies == {0: ["b", "f"], 1: [1, 5]}
+    assert fitted(part.set_weight(None)).vocabularies == {0: ["b", "f"], 1: [1, 5]}
     pd.testing.assert_frame_equal(part.get_data(), frame.iloc[[1, 5]])
     assert len(part.get_ref_chain()) == 3
     with pytest.raises(NNBoostError, match="row 6"):

@@ -58,7 +58,7 @@ def test_rows_like_those_of_training_have_not_drifted(booster):
     assert same.index.tolist() == list(trips())
     assert same.columns.tolist() == ["psi", "missing", "unseen", "out_of_range"]
     assert same["psi"].max() < 0.002
-    assert not same[["unseen", "out_of_range"]].any(axis=None)
+    assert not same[["unseen", "out_of_range"]].drop("ticket").any(axis=None)
     assert later["psi"].drop(["serial", "day"]).max() < 0.02
     assert later.loc["ticket", "unseen"] == later.loc["day", "out_of_range"] == 1
     assert later.loc["gate", "missing"] == pytest.approx((trips(seed=1).gate < 0).mean())
@@ -109,7 +109,7 @@ def test_predict_warns_once_about_each_column(booster):
         booster.predict(metres.assign(airline="XX", cabin="first"))
     first, second = (str(each.message) for each in caught)
     assert "'miles' is outside its training range" in first
-    assert "'airline' has levels unseen in training; 'cabin'" in second
+    assert "'airline' has categories unseen in training; 'cabin'" in second
     assert "miles" not in second
     assert caught[0].filename == __file__
     for twin in (copy.copy(booster), pickle.loads(pickle.dumps(booster))):
@@ -120,8 +120,16 @@ def test_predict_warns_once_about_each_column(booster):
 def test_predict_is_silent_on_few_rows_few_odd_cells_and_columns_that_always_move_on(booster):
     later = trips(seed=1)
     later.loc[:999, "airline"] = "XX"
-    assert len(booster.predict(later.assign(miles=np.nan))) == 3000
+    assert len(booster.predict(later)) == 3000
     assert len(booster.predict(later[:99])) == 99
+    assert len(booster.predict(later[:9].assign(miles=np.nan))) == 9
+
+
+@pytest.mark.parametrize("n_rows", [10, 3000])
+@pytest.mark.parametrize("name", ["miles", "airline", "cabin", "ticket", "day"])
+def test_predict_names_a_column_that_arrives_empty(booster, name, n_rows):
+    with pytest.warns(UserWarning, match=f"'{name}' is missing"):
+        booster.predict(trips(n_rows).assign(**{name: None}))
 
 
 @pytest.mark.parametrize("n_columns", [30, 5000])

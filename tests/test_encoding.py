@@ -44,7 +44,7 @@ def test_a_threshold_lands_on_the_jump():
 def test_a_rows_own_label_is_not_in_its_level_statistic():
     rng = np.random.default_rng(0)
     label = rng.normal(size=4000)
-    frame = pd.DataFrame({"id": pd.Categorical(rng.integers(1500, size=4000))})
+    frame = pd.DataFrame({"id": pd.Categorical(np.arange(4000) % 800)})
     encoder, features, columns = encode(frame, label)
     statistic = 1  # after the code
     at_prediction = read_features(encoder.blocks, cells.TableCells(columns, slice(None)))[

@@ -275,7 +275,7 @@ def fit_on_ranks(*frames):
 def test_ranks_agree_with_one_process():
     first = pd.DataFrame({"a": ["x", "z"], "b": [NAN, NAN], "c": [None, None]})
     second = pd.DataFrame({"a": ["y"], "b": ["k"], "c": pd.to_datetime(["2020-01-01"])})
-    schemas = [future.result() for future in fit_on_ranks(first, second)]
+    schemas = [future.result() for future in fit_on_ranks(*[first, second] * 5)]
     assert schemas[0].state() == schemas[1].state()
     assert (schemas[0].vocabularies, schemas[0].dates) == ({0: ["x", "y", "z"], 1: ["k"]}, (0,))
     assert_array_equal(read(schemas[0], first), [[0, NAN, NAN], [2, NAN, NAN]])

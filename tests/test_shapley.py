@@ -8,18 +8,19 @@ import pytest
 from scipy import sparse
 
 from nnboost import NNBoostError
-from nnboost._data.column_types import ColumnTypes
 from nnboost._data.conventions import Conventions
+from nnboost._data.layout import Column
 from nnboost._data.schema import Schema, default_names
 from nnboost._explain.effects import Effect
 from nnboost._explain.explainer import Explainer
+from nnboost._explain.interactions import Interactions
 from nnboost._model.summary import Summary
 from nnboost._utils.peers import Peers
 
 
 def table_of(cells, categorical=()):
     """Numbers, and categories with five levels in the given columns."""
-    types = ColumnTypes(categories={i: list("abcde") for i in categorical})
+    types = {i: Column(f"Column_{i}", "category", list("abcde")) for i in categorical}
     return Schema(default_names(cells.shape[1]), None, types, Conventions()).from_matrix(cells)
 
 
@@ -54,7 +55,7 @@ def by_definition(formula, rows, background):
 
 
 def matrices_of(explainer, table):
-    pairs = explainer.interactions
+    pairs = Interactions.of(explainer)
     return np.concatenate([pairs.spread(*block[1:])[..., 0] for block in explainer.blocks(table)])
 
 
@@ -102,7 +103,8 @@ def test_without_a_background_the_training_columns_are_taken_as_independent(rng)
 
 @pytest.mark.parametrize("n_columns", [3, 30, 128])
 def test_an_additive_formula_gets_its_centred_terms(rng, n_columns):
-    weights, cells = rng.normal(size=n_columns), rng.exponential(size=(60, n_columns))
+    weights, cells = rng.normal(size=n_columns), rng.exponential(size=(12, n_columns))
+    cells = np.tile(cells, (5, 1))  # so that the summary may keep these very values
     explainer = explainer_of(lambda x: np.sin(x) @ weights, table_of(cells))
     terms = np.sin(cells) * weights
     found = explainer.contributions(table_of(cells[:6]))
@@ -158,6 +160,7 @@ def test_a_wide_table_costs_few_scores_and_its_strong_columns_are_found(rng):
         return x[:, strong].sum(axis=1)
 
     cells = rng.normal(size=(6, 3000))
+    cells[2:] = cells[:2].repeat(2, axis=0)  # two rows, whose values the summary may keep
     explainer = explainer_of(formula, table_of(cells))
     explainer.contributions(table_of(cells[:1]))
     n_scored.clear()

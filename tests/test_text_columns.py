@@ -1,6 +1,7 @@
 """Columns of text and of vectors, from a table to what an encoder reads."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -88,20 +89,27 @@ def test_the_log_says_how_each_column_was_read(capsys):
     assert capsys.readouterr().out.splitlines() == [
         "Read as numbers: 'area'",
         "Read as text: 'note'",
-        "Read as categories: 'shop'",
         "Read as vectors: 'photo'",
+        "Unused, as no category sets 5 or more rows apart: 'shop'",
     ]
     booster.update()
     loaded = Booster(model_str=booster.model_to_string())
     assert_array_equal(loaded.predict(flats(1)), booster.predict(flats(1)))
 
 
-def test_a_long_text_is_cut_in_training_and_later():
-    start = "word " * 400
-    schema = fitted(pd.DataFrame({"a": [start + "one", start + "two", "short"]}))
-    assert schema.vocabularies[0] == ["short", start]
-    columns = schema.read(pd.DataFrame({"a": [start + "three", start * 500]}))
-    assert (cells(columns, 0), columns.codes(ALL).tolist()) == ([start] * 2, [[1], [1]])
+def test_a_text_is_read_whole_or_refused():
+    long = "word " * 200_000
+    schema = fitted(pd.DataFrame({"a": [long, "short"]}))
+    assert cells(schema.read(pd.DataFrame({"a": [long[:-1]]})), 0) == [long[:-1]]
+    with pytest.raises(NNBoostError, match="'a' has a text of 1,000,001 characters"):
+        cells(schema.read(pd.DataFrame({"a": [long + "!"]})), 0)
+
+
+def test_a_released_model_still_reads_only_the_start_of_a_text():
+    path = Path(__file__).parent / "saved_models" / "format_2" / "text.nnb"
+    schema = Booster(model_file=path)._predictor.schema
+    row = dict.fromkeys(schema.names) | {schema.names[schema.text[0]]: "word " * 300_000}
+    assert cells(schema.read(row), schema.text[0]) == ["word " * 400]
 
 
 def test_unseen_texts_and_vectors_are_read_from_every_kind_of_table(tmp_path):

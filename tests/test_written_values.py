@@ -299,7 +299,7 @@ def test_bytes_in_a_parquet_file_are_text(tmp_path):
 def test_a_column_that_was_empty_may_hold_anything(column, empty):
     schema = fitted(column([empty] * 20))
     assert np.isnan(read(schema, column(["late", "7"]))).all()
-    assert fitted(column([*[empty] * 20, 1.5])).types.empty == frozenset()
+    assert fitted(column([*[empty] * 20, 1.5])).of_kind("empty") == ()
 
 
 def test_a_folder_named_like_a_partition_adds_no_column(tmp_path):
@@ -347,6 +347,6 @@ def test_mangled_cells_are_read_or_refused_and_never_crash():
             cell[at : at + random.integers(3)] = random.choice(letters, 1)
         frame = pd.DataFrame({"x": ["".join(cell)]})
         schema = Schema.fit(Dataset(frame))
-        assert not np.isnan(read(schema, frame)).any()
+        assert not np.isnan(schema.read(frame).numbers(slice(None))).any()
         n_numeric += len(schema.numeric)
     assert 40 < n_numeric < 150

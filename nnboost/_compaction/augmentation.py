@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from nnboost._data.columns import Columns, Layout, RowIndex
+from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.labels import Texts
+from nnboost._data.layout import Layout
 
 Positions = NDArray[np.int64]
 
@@ -86,25 +87,6 @@ class MixedRows:
 
     def _parents(self, rows: RowIndex, column: int) -> Positions:
         return np.where(_is_set(self.bits[rows], column), self.second[rows], self.first[rows])
-
-
-class WithoutLoneLevels:
-    """A `Columns` in which a level that only one row has is unseen, as it would be in a new row.
-
-    If that is a training row, the level's mean holds its label, and a student would learn to lean
-    on that.
-    """
-
-    def __init__(self, table: Columns) -> None:
-        self._table, self._codes = table, table.codes(slice(None)).copy()
-        for codes in self._codes.T:
-            codes[np.bincount(codes + 1)[codes + 1] == 1] = -1
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._table, name)
-
-    def codes(self, rows: RowIndex) -> Positions:
-        return self._codes[rows]
 
 
 def neighbours(

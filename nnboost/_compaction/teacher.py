@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nnboost._compaction.augmentation import MixedRows, WithoutLoneLevels, neighbours
+from nnboost._compaction.augmentation import MixedRows, neighbours
 from nnboost._compaction.encoding import student_encoder
 from nnboost._compaction.loss import LossEstimator, Positions
 from nnboost._compaction.student import DistillationSet
@@ -45,8 +45,8 @@ class Teacher:
         given = LabelledRows.read(dataset, predictor.schema, needs_label=False)
         #: The student's. It is that of the networks, if they read every column.
         self.schema = networks_schema(predictor.schema, predictor.model.terms)
-        self._columns = WithoutLoneLevels(given.columns)
-        self.student_columns = WithoutLoneLevels(self.schema.read(dataset))
+        self._columns = given.columns
+        self.student_columns = self.schema.read(dataset)
         self._used, is_held = _split(given.targets, rng)
         self._train, self._valid = np.flatnonzero(~is_held), np.flatnonzero(is_held)
 

@@ -1,97 +1,90 @@
-"""Infers, from every rank's training rows, what each column is and which labels it has."""
+"""Infers, from every rank's training rows, each column's kind and vocabulary."""
 
-from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from collections.abc import Set
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
 from nnboost._data.contents import DatasetContents
-from nnboost._data.labels import Label, folded, in_order, shortened
+from nnboost._data.fingerprints import canonical
+from nnboost._data.layout import Column
 from nnboost._data.notation import AS_VECTORS, Notation
 from nnboost._data.parsing import infer_typings, parse_column
 from nnboost._data.prose import reads_as_text
 from nnboost._data.ranks import Gather, on_every_rank
 from nnboost._data.tables import LABELLED, TYPED, Kind, Table, other_than_numbers
+from nnboost._data.vocabularies import (
+    Counts,
+    common_categories,
+    count_categories,
+    declared_orders,
+    merged,
+    with_hashes,
+)
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
 _BLOCK_CELLS = 1 << 20
-#: Among more labels, keys differ in letter case by chance.
-_MOST_LABELS_COMPARED = 1000
+#: Among more categories, keys differ in letter case by chance.
+_MOST_COMPARED = 1000
 
 
-@dataclass
-class ColumnTypes:
-    """The type and labels of every column that is not a plain number, by position."""
-
-    dates: list[int] = field(default_factory=list)
-    categories: dict[int, list[Label]] = field(default_factory=dict)
-    #: Columns of labels that count as numbers, by their place in this order.
-    ordinals: dict[int, list[Label]] = field(default_factory=dict)
-    #: The categories that a column's type lists, used or not.
-    declared: dict[int, list[Label]] = field(default_factory=dict)
-    #: The columns of categories that are also read by their words.
-    text: list[int] = field(default_factory=list)
-    #: The length of each column of vectors. It is also among the categories, with no labels.
-    vectors: dict[int, int] = field(default_factory=dict)
-    #: The columns that had no value. They count as numbers, and anything else in them is missing.
-    empty: frozenset[int] = frozenset()
-
-
-def infer_column_types(
+def infer_columns(
     contents: DatasetContents, names: list[str], gather: Gather, only: Set[int] | None = None
-) -> tuple[ColumnTypes, dict[int, Notation]]:
-    """Find the type, labels and notation of each column, from the rows of all ranks together.
+) -> dict[int, Column]:
+    """Return a record for each column that is not a plain number, from the rows of all ranks.
 
     With `only`, the other columns are not looked at.
     """
     table = contents.table
     kinds = _agreed_kinds(table, names, gather)
     listed = {*contents.categorical_positions(kinds), *(contents.text or ())}
+    notations = dict(gather(table.conventions.notations)[0])
     if only is not None:
         kinds = [kind if i in only else Kind.NUMBER for i, kind in enumerate(kinds)]
-        listed &= only
-    kind_of = other_than_numbers(kinds)
+        listed, notations = listed & only, {i: notations[i] for i in only & notations.keys()}
+    ignored = gather(table.conventions.ignored)[0]
+    kind_of = {i: kind for i, kind in other_than_numbers(kinds).items() if i not in ignored}
+    listed -= ignored
     unlisted = [i for i, kind in kind_of.items() if kind is Kind.TEXT and i not in listed]
     written = infer_typings(table, unlisted, names, partial(on_every_rank, gather))
-    kind_of |= {i: Kind(form) for i, (form, _) in written.items()}
-    categorical = listed | {i for i, kind in kind_of.items() if kind in (Kind.TEXT, Kind.VECTOR)}
-
-    types = ColumnTypes(vectors=_agreed_lengths(table, kind_of, names, gather))
-    types.categories = observed_labels(table, sorted(categorical - {*types.vectors}), names, gather)
-    types.categories = dict(sorted((types.categories | {i: [] for i in types.vectors}).items()))
-    for i, labels in types.categories.items():
-        is_named = contents.text is not None and i in contents.text
-        if is_named and i in types.vectors:
-            raise NNBoostError(f"text_feature names {names[i]!r}, which holds vectors")
-        if is_named or (contents.text is None and reads_as_text(labels, kinds[i] in TYPED)):
-            types.text.append(i)
-            types.categories[i] = in_order(shortened(labels))
-        elif i in unlisted:
-            _report_letter_case(labels, names[i])
-    types.dates = [i for i, kind in kind_of.items() if kind is Kind.DATE and i not in categorical]
-    typed = [i for i, kind in kind_of.items() if kind in TYPED]
-    ranks = gather({i: table.declared(i) if table.kinds[i] in TYPED else [] for i in typed})
-    for i in typed:
-        must_keep_order = kinds[i] is Kind.ORDERED and i not in categorical
-        types.declared[i] = merged([rank[i] for rank in ranks], names[i], must_keep_order)
-        if i in types.text:
-            types.declared[i] = list(dict.fromkeys(shortened(types.declared[i])))
-    types.ordinals = {i: types.declared[i] for i in typed if i not in categorical}
+    for i, (form, notation) in written.items():
+        kind_of[i] = Kind(form)
+        if notation != Notation():
+            notations[i] = notation
+    lengths = _agreed_lengths(table, kind_of, names, gather)
+    for i in lengths.keys() & (contents.text or ()):
+        raise NNBoostError(f"text_feature names {names[i]!r}, which holds vectors")
+    coded = listed.union(i for i, kind in kind_of.items() if kind in LABELLED) - lengths.keys()
     empty = frozenset.intersection(*on_every_rank(gather, lambda: _empty_columns(table, only)))
-    types.empty = empty.difference(categorical, kind_of)
-    notations = {i: notation for i, (_, notation) in written.items() if notation != Notation()}
-    return types, gather(table.conventions.notations)[0] | notations
+
+    columns = {i: Column(names[i], "empty") for i in empty.difference(kind_of)}
+    columns |= {i: Column(names[i], "date") for i, kind in kind_of.items() if kind is Kind.DATE}
+    columns |= {i: Column(names[i], "vector", length=n) for i, n in lengths.items()}
+    for i, counts in count_categories(contents, sorted(coded), names, gather).items():
+        column = Column(names[i], "category", common_categories(counts))
+        is_ordered = kinds[i] is Kind.ORDERED and i not in listed
+        if kinds[i] in TYPED:
+            orders = declared_orders(table, i, column.categories, gather)
+            column = replace(column, declared=merged(orders, names[i], is_ordered))
+        if is_ordered:
+            column = replace(column, kind="ordered category", categories=column.declared or [])
+        elif is_text(contents, i, counts, kinds[i] in TYPED):
+            column = replace(column, kind="text")
+        elif i in unlisted:
+            _report_letter_case(column)
+        columns[i] = column if is_ordered else with_hashes(column, contents, i, counts, gather)
+    for i, notation in notations.items():
+        columns[i] = replace(columns.get(i, Column(names[i])), notation=notation)
+    return columns
 
 
-def observed_labels(
-    table: Table, positions: list[int], names: Mapping[int, str] | list[str], gather: Gather
-) -> dict[int, list[Label]]:
-    """Return the labels that any rank has in each of these columns, in order."""
-    seen = on_every_rank(gather, lambda: [_observed(table, i, names[i]) for i in positions])
-    return {i: in_order(chain(*ranks)) for i, *ranks in zip(positions, *seen, strict=True)}
+def is_text(contents: DatasetContents, position: int, counts: Counts, is_declared: bool) -> bool:
+    """Whether a column of strings is also read by its words."""
+    if contents.text is not None:
+        return position in contents.text
+    return reads_as_text(sorted(each for each in counts if isinstance(each, str)), is_declared)
 
 
 def _empty_columns(table: Table, only: Set[int] | None) -> frozenset[int]:
@@ -107,13 +100,13 @@ def _empty_columns(table: Table, only: Set[int] | None) -> frozenset[int]:
     return frozenset(empty.tolist())
 
 
-def _report_letter_case(labels: list[Label], name: str) -> None:
+def _report_letter_case(column: Column) -> None:
     first: dict[str, str] = {}
-    for label in labels if len(labels) <= _MOST_LABELS_COMPARED else ():
-        if isinstance(label, str) and (other := first.setdefault(folded(label), label)) != label:
+    for each in column.categories if len(column.categories) <= _MOST_COMPARED else ():
+        if isinstance(each, str) and (other := first.setdefault(canonical(each), each)) != each:
             logs.warn(
-                f"Column {name!r} has both {other!r} and {label!r}, which are learned as different "
-                "labels. If that is meant, name the column as categorical"
+                f"Column {column.name!r} has both {other!r} and {each!r}, which are learned as "
+                "different categories. If that is meant, name the column as categorical"
             )
             return
 
@@ -154,36 +147,3 @@ def _agreed_lengths(
         if others:
             raise NNBoostError(f"The ranks differ in the length of the vectors in {names[i]!r}")
     return lengths
-
-
-def _observed(table: Table, position: int, name: str) -> list[Label]:
-    if table.kinds[position] is Kind.VECTOR:
-        return []
-    seen = {label: None for rows in table.blocks() for label in table.levels(rows, position)[1]}
-    if table.kinds[position] is not Kind.NUMBER:
-        return list(seen)
-    labels: list[Label] = [label for label in seen if not isinstance(label, str) and label >= 0]
-    if len(labels) < len(seen):
-        logs.warn(
-            f"Negative or infinite values in the categorical column {name!r} count as missing"
-        )
-    return labels
-
-
-def merged(lists: list[list[Label]], name: str, must_keep_order: bool) -> list[Label]:
-    """Return one list of declared categories, in an order that contradicts no rank's."""
-    longest = max(lists, key=len)
-    if all(labels == longest for labels in lists):
-        return longest
-    union = in_order(label for labels in lists for label in labels)
-    for candidate in (longest, union):
-        if all(_keeps_order(labels, candidate) for labels in lists):
-            return candidate
-    if must_keep_order:
-        raise NNBoostError(f"The ranks order the categories of column {name!r} differently")
-    return union
-
-
-def _keeps_order(labels: list[Label], whole: list[Label]) -> bool:
-    remaining = iter(whole)
-    return all(label in remaining for label in labels)

@@ -1,55 +1,15 @@
 """A table as the methods see it: numbers and category codes, read a block of rows at a time."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from nnboost._data.labels import Label, Texts, Vocabulary
+from nnboost._data.labels import Texts
+from nnboost._data.layout import Layout
 
 RowIndex = slice | NDArray[np.int64]
-
-
-class Layout(Protocol):
-    """Which of a model's columns are numbers and which are categories."""
-
-    @property
-    def numeric(self) -> Sequence[int]:
-        """Positions of the numeric columns among all columns."""
-
-    @property
-    def numeric_positions(self) -> NDArray[np.int64]:
-        """The same, as an array."""
-
-    @property
-    def categorical(self) -> tuple[int, ...]:
-        """Positions of the categorical columns among all columns."""
-
-    @property
-    def n_levels(self) -> tuple[int, ...]:
-        """Size of each categorical column's vocabulary."""
-
-    @property
-    def dates(self) -> tuple[int, ...]:
-        """Positions, among the numeric columns, of those that hold seconds since 1970."""
-
-    @property
-    def text(self) -> tuple[int, ...]:
-        """Positions, among all columns, of the text columns. Each is categorical too."""
-
-    @property
-    def vectors(self) -> dict[int, int]:
-        """Each vector column's length, by position. It is categorical too, with no levels."""
-
-    @property
-    def vocabularies(self) -> dict[int, list[Label]]:
-        """The labels of each column that has any, by position. A label's code is its place."""
-
-    @property
-    def lookups(self) -> dict[int, Vocabulary]:
-        """The same labels, ready to be looked up."""
 
 
 class Columns(Protocol):
@@ -77,10 +37,10 @@ class Columns(Protocol):
         """The same values as `numbers`, with the zeros left out."""
 
     def codes(self, rows: RowIndex) -> NDArray[np.int64]:
-        """Shape (rows, categorical columns). A missing or unseen level is −1."""
+        """Shape (rows, categorical columns). A missing, rare or unseen category is −1."""
 
     def texts(self, rows: RowIndex, column: int) -> Texts:
-        """A text column's cells, seen in training or not. `column` is one of `layout.text`."""
+        """The cells of a column of text or categories, be they in its vocabulary or not."""
 
     def vectors(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
         """Shape (rows, length), with NaN for a missing cell. `column` is in `layout.vectors`."""

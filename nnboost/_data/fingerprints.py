@@ -7,11 +7,12 @@ The weights are drawn from a salt, so two different texts collide with a chance 
 """
 
 import hashlib
-import operator
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 #: A weight times a code point, which has 21 bits, fits in int64.
 PRIME = 2**41 - 21
@@ -24,12 +25,18 @@ def canonical(text: str) -> str:
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", text.strip()).casefold())
 
 
-def fingerprint(text: str, salt: int) -> int:
-    points = list(map(ord, canonical(text)))
-    return sum(map(operator.mul, points, weights(salt) * (len(points) // N_WEIGHTS + 1))) % PRIME
+def fingerprints(texts: Sequence[str], salt: int) -> list[int]:
+    folded = [*map(canonical, texts)]
+    lengths = np.fromiter(map(len, folded), np.int64, len(folded))
+    points = np.frombuffer("".join(folded).encode("utf-32-le", "surrogatepass"), "<i4")
+    owners = np.arange(len(folded)).repeat(lengths)
+    places = np.arange(len(points)) - (lengths.cumsum() - lengths)[owners]
+    sums = np.zeros(len(folded), np.int64)
+    np.add.at(sums, owners, weights(salt)[places % N_WEIGHTS] * points % PRIME)
+    return (sums % PRIME).tolist()
 
 
 @lru_cache(maxsize=64)
-def weights(salt: int) -> tuple[int, ...]:
+def weights(salt: int) -> NDArray[np.int64]:
     stream = hashlib.shake_128(str(salt).encode()).digest(8 * N_WEIGHTS)
-    return tuple((np.frombuffer(stream, "<u8") % PRIME).tolist())
+    return (np.frombuffer(stream, "<u8") % PRIME).astype(np.int64)

@@ -1,4 +1,4 @@
-"""Category labels: one plain form for each, and the vocabulary that numbers them."""
+"""Categories: one plain form for each, and the vocabulary that numbers them."""
 
 import ast
 import contextlib
@@ -15,14 +15,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nnboost._data.fingerprints import canonical, fingerprints
+
 Label = str | int | float | bool
 #: Each row's index into the distinct strings, or −1 for a missing cell, and those strings.
 Texts = tuple[NDArray[np.int64], list[str]]
 
-#: The characters that are read of a cell in a text column.
-LONGEST_TEXT = 2000
+#: Longer strings are prose, which would be slow to hash.
+LONGEST_HASHED = 100
 
-_STARTS_A_NUMBER = re.compile(r"\s*[-+.\d]")
+_HASHED, _WHOLE_NUMBER = re.compile(r"hash:[0-9a-f]{11}"), re.compile(r"\s*(\d{1,15})\.0+\s*")
+_STARTS_A_NUMBER = re.compile(r"[-+.\d]")
 _TRUTH_VALUES = {"true": True, "false": False}
 
 
@@ -37,7 +40,7 @@ def to_label(value: Any) -> Label:
         number = float(value)
         if not math.isfinite(number):
             return str(number)
-        return int(number) if number.is_integer() else number
+        return int(value) if number.is_integer() else number  # A long Decimal stays exact.
     if isinstance(value, np.integer | np.bool_):
         return value.item()
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
@@ -54,15 +57,10 @@ def to_labels(values: Any) -> list[Label]:
     return [value if type(value) is str else to_label(value) for value in values.tolist()]
 
 
-def shortened(labels: list[Label]) -> list[Label]:
-    """Return the labels of a text column, each cut at `LONGEST_TEXT`."""
-    return [label[:LONGEST_TEXT] if isinstance(label, str) else label for label in labels]
-
-
 def as_texts(index: NDArray[np.int64], labels: list[Label]) -> Texts:
-    """Return `labels[index]` as texts. Labels that are one string once cut share an index."""
+    """Return `labels[index]` as texts. Those that are one string share an index."""
     places: dict[str, int] = {}
-    moved = [places.setdefault(str(label)[:LONGEST_TEXT], len(places)) for label in labels]
+    moved = [places.setdefault(str(label), len(places)) for label in labels]
     return np.array([*moved, -1], np.int64)[index], list(places)
 
 
@@ -95,11 +93,25 @@ def in_order(labels: Iterable[Label]) -> list[Label]:
     return [*numbers, *sorted(label for label in distinct if isinstance(label, str))]
 
 
-class Vocabulary:
-    """The labels of one column. A label's code is its position."""
+def is_hashed(category: Label) -> bool:
+    return isinstance(category, str) and _HASHED.fullmatch(category) is not None
 
-    def __init__(self, labels: list[Label]) -> None:
-        self.labels = labels
+
+def can_be_hashed(cell: Label) -> bool:
+    return type(cell) is int or (isinstance(cell, str) and len(cell) <= LONGEST_HASHED)
+
+
+def hashed(cells: list[Label], salt: int) -> list[Label]:
+    """What stands for each of these in a vocabulary that must not spell them out."""
+    texts = (whole[1] if (whole := _WHOLE_NUMBER.fullmatch(t)) else t for t in map(str, cells))
+    return [f"hash:{each:011x}" for each in fingerprints([*texts], salt)]
+
+
+class Vocabulary:
+    """The categories of one column, of which some may be `hashed`. A code is a position here."""
+
+    def __init__(self, labels: list[Label], salt: int = 0) -> None:
+        self.labels, self.salt = labels, salt
 
     def codes(self, labels: list[Label], index: NDArray[np.int64]) -> NDArray[np.int64]:
         """The codes of `labels[index]`: −1 where the index is −1 or the label is unknown.
@@ -108,18 +120,36 @@ class Vocabulary:
         tell them apart. So do texts that differ in letter case, Unicode form or the spaces around
         them, and numbers that differ in the width of their floats.
         """
-        known = self._code_by_label
+        if not (known := self._code_by_label):
+            return np.full(len(index), -1)
         codes = [known[label] if label in known else self._respelled(label) for label in labels]
+        if self.hashed:
+            rest = [i for i, code in enumerate(codes) if code < 0 and can_be_hashed(labels[i])]
+            hashes = hashed([labels[i] for i in rest], self.salt) if rest else []
+            for i, each in zip(rest, hashes, strict=True):
+                codes[i] = known.get(each, -1)
         return np.array([*codes, -1], np.int64)[index]
 
     @cached_property
-    def has_numbers(self) -> bool:
-        return any(type(label) is not str or _to_number(label) is not None for label in self.labels)
+    def hashed(self) -> dict[int, int]:
+        """The code of each fingerprint."""
+        codes = (code for code, label in enumerate(self.labels) if is_hashed(label))
+        return {int(str(self.labels[code]).removeprefix("hash:"), 16): code for code in codes}
+
+    @cached_property
+    def readable(self) -> list[Label]:
+        return [label for label in self.labels if not is_hashed(label)]
+
+    @cached_property
+    def has_only_words(self) -> bool:
+        """Whether numbers in this column must be codes, given in place of the categories."""
+        are_words = [type(each) is str and _to_number(each) is None for each in self.readable]
+        return bool(are_words) and all(are_words)
 
     def _respelled(self, label: Label) -> int:
         if not isinstance(label, str):
             return self._code_by_number.get(_narrowed(label), -1)
-        if (code := self._code_by_text.get(folded(label))) is not None:
+        if (code := self._code_by_text.get(canonical(label))) is not None:
             return code
         number = _to_number(label)
         code = -1 if number is None else self._code_by_label.get(number, self._respelled(number))
@@ -132,7 +162,7 @@ class Vocabulary:
     @cached_property
     def _code_by_text(self) -> dict[str, int]:
         texts = ((label, code) for code, label in enumerate(self.labels) if isinstance(label, str))
-        return {folded(_without_quotes(label)): code for label, code in texts}
+        return {canonical(_without_quotes(label)): code for label, code in texts}
 
     @cached_property
     def _code_by_number(self) -> dict[Label, int]:
@@ -140,16 +170,11 @@ class Vocabulary:
         return {_narrowed(each): code for code, each in enumerate(numbers) if each is not None}
 
 
-def folded(text: str) -> str:
-    """Return what a text has in common with its other spellings."""
-    return composed(text[:LONGEST_TEXT]).strip().casefold()
-
-
 def _without_quotes(label: str) -> str:
-    """Release 0.1 saved the bytes b"Bern" as the label "b'Bern'"."""
+    """Python writes the bytes b"Bern" as the text "b'Bern'"."""
     if label.startswith(("b'", 'b"')):
         with contextlib.suppress(SyntaxError, ValueError):
-            return str(to_label(ast.literal_eval(label[:LONGEST_TEXT])))
+            return str(to_label(ast.literal_eval(label)))
     return label
 
 
@@ -163,7 +188,7 @@ def _narrowed(number: Label) -> Label:
 
 
 def _to_number(text: str) -> Label | None:
-    if not _STARTS_A_NUMBER.match(text):
+    if not _STARTS_A_NUMBER.match(text := text.strip()):
         return _TRUTH_VALUES.get(text[:6].lower())
     try:
         number = int(text) if text.isdigit() else float(text)

@@ -5,8 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from nnboost._data.labels import LONGEST_TEXT, Label
-
+_LONGEST_CATEGORY = 2000
 _FEWEST_SENTENCES, _WORDS_IN_A_SENTENCE = 20, 4
 _FEWEST_NAMES, _DIRTY_SHARE = 40, 0.25
 #: Shorter words differ by one letter by chance, as the codes of countries do.
@@ -25,10 +24,9 @@ _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~]+")
 _LETTER, _DIGIT = re.compile(r"[^\W\d_]"), re.compile(r"\d")
 
 
-def reads_as_text(labels: list[Label], is_declared: bool) -> bool:
-    """Whether sorted labels are prose or, unless their type declares categories, dirty names."""
-    strings = [label for label in labels if isinstance(label, str)]
-    if max(map(len, strings), default=0) > LONGEST_TEXT:
+def reads_as_text(strings: list[str], is_declared: bool) -> bool:
+    """Whether sorted cells are prose or, unless their type declares categories, dirty names."""
+    if max(map(len, strings), default=0) > _LONGEST_CATEGORY:
         return True
     if len(strings) < _FEWEST_SENTENCES:
         return False

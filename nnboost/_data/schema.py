@@ -1,24 +1,26 @@
-"""A model's columns: their names, kinds and vocabularies, and how a table is matched to them."""
+"""A model's columns: their how they are learned and saved, and how a table is matched to them."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from nnboost._data.column_types import ColumnTypes, Gather, infer_column_types, on_every_rank
+from nnboost._data.column_types import infer_columns
 from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.conventions import Conventions
-from nnboost._data.labels import Label, Vocabulary, composed, saved_labels, saved_names
+from nnboost._data.labels import Label, composed, saved_labels, saved_names
+from nnboost._data.layout import Column, ColumnKind, Layout
 from nnboost._data.notation import AS_CATEGORIES, Notation, Typing
+from nnboost._data.ranks import Gather, on_every_rank
 from nnboost._data.single_row import as_single_row
 from nnboost._data.sources import as_table, is_path
 from nnboost._data.tables import (
     MOST_COLUMNS,
-    Kind,
     Positions,
     Table,
     every_position,
@@ -26,9 +28,19 @@ from nnboost._data.tables import (
 )
 from nnboost._data.views import TableColumns
 from nnboost._utils import logs
+from nnboost._utils.privacy import MIN_ROWS
 from nnboost.errors import NNBoostError
 
 _MOST_NAMES_IN_A_MESSAGE = 10
+_COLUMN = TypeAdapter(Column)
+_READ_AS: dict[ColumnKind, str] = {
+    "number": "numbers",
+    "date": "dates",
+    "text": "text",
+    "category": "categories",
+    "ordered category": "ordered categories",
+    "vector": "vectors",
+}
 _ONLY_BINS = "Only the bins of this data are left, without its rare categories and values."
 _KEEP_RAW = "For the exact values, use free_raw_data=False, a plain DMatrix or nnboost.Dataset."
 
@@ -37,41 +49,26 @@ def default_names(n_columns: int) -> list[str]:
     return [f"Column_{i}" for i in range(n_columns)]
 
 
-class Schema:
-    """A model's columns, learned from its training rows, and the `Layout` of what it reads."""
+class Schema(Layout):
+    """A model's columns, learned from its training rows. `read` turns any table into `Columns`."""
 
     def __init__(
         self,
         names: list[str],
         table_names: list[str] | None,
-        types: ColumnTypes,
+        columns: Mapping[int, Column],
         conventions: Conventions,
     ) -> None:
-        self.names = names
-        self.conventions = conventions
+        super().__init__(names, columns, conventions)
         # The training table's own names, which `feature_name` may have replaced.
         self.table_names = table_names
-        self.types = types
-        #: The labels of every column that is read by label. A label's code is its place.
-        self.vocabularies = dict(sorted((types.categories | types.ordinals).items()))
-        self.lookups = {i: Vocabulary(labels) for i, labels in self.vocabularies.items()}
-        self.categorical = tuple(sorted(types.categories))
-        self.numeric_positions = every_position(len(names))
-        self.numeric: Sequence[int] = range(len(names))  # A sparse table may have millions.
-        if self.categorical:
-            self.numeric_positions = np.delete(self.numeric_positions, self.categorical)
-            self.numeric = tuple(self.numeric_positions.tolist())
-        self.n_levels = tuple(len(types.categories[i]) for i in self.categorical)
-        self.dates = tuple(self.numeric_positions.searchsorted(types.dates).tolist())
-        self.text, self.vectors = tuple(sorted(types.text)), types.vectors
-        #: What each column must be read as, where that is not a plain number.
-        self.special = dict.fromkeys(types.dates, Kind.DATE)
-        self.special |= dict.fromkeys(types.ordinals, Kind.ORDERED)
         self._last_match: tuple[list[str] | None, Positions | None] = None, None
 
     @classmethod
-    def fit(cls, dataset: Any, gather: Gather = lambda value: [value]) -> Self:
-        """Learn the columns of a Dataset. `gather` turns a value into a list of every rank's."""
+    def fit(
+        cls, dataset: Any, gather: Gather = lambda value: [value], used: Collection[int] = ()
+    ) -> Self:
+        """Learn the columns of a Dataset. If `used` names any, the others keep no vocabulary."""
 
         def outline() -> tuple[Any, ...]:
             contents = dataset._contents()
@@ -94,37 +91,42 @@ class Schema:
                 )
         if conventions.is_binned:
             logs.warn(f"{_ONLY_BINS} The model will bin its input in the same way. {_KEEP_RAW}")
-        types, notations = infer_column_types(dataset._contents(), names, gather)
-        return cls(names, table_names, types, replace(conventions, notations=notations))
+        columns = infer_columns(dataset._contents(), names, gather)
+        for i in columns.keys() - (used or columns):
+            kind, declared = columns[i].kind, None if columns[i].declared is None else []
+            kind = "category" if kind == "text" else kind
+            columns[i] = replace(columns[i], kind=kind, categories=[], declared=declared, salt=0)
+        return cls(names, table_names, columns, replace(conventions, notations={}))
 
     @property
     def pandas_categorical(self) -> list[list[Label]] | None:
-        """The categories of each column that had a categorical type, as in LightGBM."""
+        """The stored categories of each column that had a categorical type, as in LightGBM."""
         if self.table_names is None:
             return None
-        return [list(labels) for _, labels in sorted(self.types.declared.items())]
+        return [list(each.declared) for each in self.special.values() if each.declared is not None]
 
     def describe(self) -> str:
         """Say how each column is read, a kind on a line. A table of numbers needs no word."""
-        kinds = self.special | dict.fromkeys(self.categorical, Kind.CATEGORY)
-        kinds |= dict.fromkeys(self.text, Kind.TEXT) | dict.fromkeys(self.vectors, Kind.VECTOR)
-        names: dict[Kind, list[str]] = {kind: [] for kind in Kind}
-        for i, name in enumerate(self.names if kinds else ()):
-            names[kinds.get(i, Kind.NUMBER)].append(name)
-        return "\n".join(f"Read as {kind}: {_listed(own)}" for kind, own in names.items() if own)
+        if all(column.kind in ("number", "empty") for column in self.special.values()):
+            return ""
+        lines: dict[str, list[str]] = {f"Read as {each}": [] for each in _READ_AS.values()}
+        unused = lines[f"Unused, as no category sets {MIN_ROWS} or more rows apart"] = []
+        for i, name in enumerate(self.names):
+            kind = self.special[i].kind if i in self.special else "number"
+            if kind in ("category", "ordered category") and not self.vocabularies[i]:
+                unused.append(name)
+            else:
+                lines[f"Read as {_READ_AS.get(kind, 'numbers')}"].append(name)
+        return "\n".join(f"{start}: {_listed(names)}" for start, names in lines.items() if names)
 
     def typings(self) -> dict[int, Typing]:
         """How a later file's cells are to be read, in each column for which that is decided."""
-        notations, undecided = (
-            self.conventions.notations,
-            self.conventions.ignored | self.types.empty,
-        )
-        values: dict[int, Typing] = {
-            i: ("dates" if i in self.special else "numbers", notations.get(i, Notation()))
-            for i in self.numeric
-            if i not in undecided
-        }
-        return values | dict.fromkeys(self.vocabularies, AS_CATEGORIES)
+        typings: dict[int, Typing] = dict.fromkeys(self.numeric, ("numbers", Notation()))
+        for i, column in self.special.items():
+            typings[i] = "dates" if column.kind == "date" else "numbers", column.notation
+        for i in self.conventions.ignored.union(self.of_kind("empty")):
+            typings.pop(i, None)
+        return typings | dict.fromkeys(self.vocabularies, AS_CATEGORIES)
 
     def read(self, data: Any, header: bool | None = None) -> TableColumns:
         """Match a table, one row, a Dataset or a file to the model's columns."""
@@ -140,9 +142,11 @@ class Schema:
         if contents.table.conventions.is_binned and not self.conventions.is_binned:
             logs.warn(f"{_ONLY_BINS} Scores on it are approximate. {_KEEP_RAW}")
         is_reordered = contents.names != self.names and set(contents.names) == set(self.names)
-        if contents.table.names is None and is_reordered:
-            return self._view(contents.table, self.positions(contents.names, len(self.names)))
-        return self._view(contents.table)
+        is_named_later = contents.table.names is None and is_reordered
+        positions = self.positions(contents.names, len(self.names)) if is_named_later else None
+        columns = self._view(contents.table, positions)
+        columns.weight = contents.fields.get("weight")
+        return columns
 
     def to_matrix(self, columns: Columns, rows: RowIndex = slice(None)) -> NDArray[np.float64]:
         """Return every column in order, with categories as codes, as exported models take them."""
@@ -165,17 +169,8 @@ class Schema:
         return {
             "names": len(self.names) if self._has_default_names else self.names,
             "table_names": True if self.table_names == self.names else self.table_names,
-            "dates": self.types.dates,
-            "categories": [[i, labels] for i, labels in self.types.categories.items()],
-            "ordinals": [[i, labels] for i, labels in self.types.ordinals.items()],
-            "declared": [
-                [i, None if labels == self.vocabularies[i] else labels]
-                for i, labels in self.types.declared.items()
-            ],
+            "special": [[i, _column_state(column)] for i, column in self.special.items()],
             "conventions": self.conventions.state(),
-            "text": list(self.text),
-            "vectors": [[i, length] for i, length in self.vectors.items()],
-            "empty": sorted(self.types.empty),
         }
 
     @classmethod
@@ -185,31 +180,19 @@ class Schema:
                 names = default_names(names)
             names = saved_names(names, len(names))
             table_names = names if state["table_names"] is True else state["table_names"]
-            categories = {i: saved_labels(labels) for i, labels in state["categories"]}
-            ordinals = {i: saved_labels(labels) for i, labels in state["ordinals"]}
-            vocabularies = categories | ordinals
-            declared = {i: saved_labels(own or vocabularies[i]) for i, own in state["declared"]}
             conventions = Conventions.from_state(state["conventions"])
-            dates, empty = list(state["dates"]), frozenset(state.get("empty", []))
-            special = [*categories, *ordinals, *dates, *empty]
-            if len(set(special)) < len(special) or not all(
+            special = dict(state["special"])
+            if len(special) < len(state["special"]) or not all(
                 type(i) is int and 0 <= i < len(names) for i in [*special, *conventions.bins]
             ):
                 raise ValueError("a column is out of range, or of two kinds")
-            text, vectors = list(state.get("text", [])), dict(state.get("vectors", []))
-            if not (
-                len({*text, *vectors}) == len(text) + len(vectors)
-                and all(type(i) is int and i in categories for i in [*text, *vectors])
-                and all(type(n) is int and 0 < n <= MOST_COLUMNS for n in vectors.values())
-            ):
-                raise ValueError("a column of text or vectors is not among the categories")
             return cls(
                 names,
                 None if table_names is None else saved_names(table_names, len(names)),
-                ColumnTypes(dates, categories, ordinals, declared, text, vectors, empty),
+                {i: _saved_column(names[i], saved) for i, saved in special.items()},
                 conventions,
             )
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise NNBoostError(f"The model's columns are corrupt: {error}") from error
 
     @cached_property
@@ -263,6 +246,25 @@ class Schema:
             return None
         missing = [expected[i] for i in needed if expected[i] not in present]
         raise NNBoostError(f"The data lacks columns of the model: {_listed(missing)}")
+
+
+def _column_state(column: Column) -> dict[str, Any]:
+    """The fields that differ from a plain number's."""
+    plain = vars(Column(column.name))
+    state = {field: value for field, value in vars(column).items() if value != plain[field]}
+    if "notation" in state:
+        state["notation"] = asdict(column.notation)
+    return state | ({"declared": True} if column.declared == column.categories else {})
+
+
+def _saved_column(name: str, state: dict[str, Any]) -> Column:
+    categories, declared = saved_labels(state.get("categories", [])), state.get("declared")
+    declared = categories if declared is True else declared
+    column = _COLUMN.validate_python({**state, "name": name, "categories": [], "declared": None})
+    if (column.kind == "vector") != (0 < column.length <= MOST_COLUMNS):
+        raise ValueError("a vector has no length")
+    declared = None if declared is None else saved_labels(declared)
+    return replace(column, categories=categories, declared=declared)
 
 
 def _loosely(name: str) -> str:

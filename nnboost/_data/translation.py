@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnboost._data.column_types import ColumnTypes
 from nnboost._data.columns import Columns
 from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label
+from nnboost._data.layout import Column
+from nnboost._data.notation import Notation
 from nnboost._data.schema import Schema, are_numbered, default_names
 from nnboost._data.tables import Kind, matrix_table
 from nnboost._data.views import TableColumns
@@ -16,14 +17,16 @@ from nnboost.errors import NNBoostError
 
 _BLOCK_CELLS = 1 << 22
 _SPARSE_BLOCK_ROWS = 1 << 16
+_TABLE_KINDS = {"number": Kind.NUMBER, "date": Kind.DATE, "vector": Kind.VECTOR}
 
 
 def plain_schema(
     names: list[str], categories: dict[int, list[Label]], conventions: Conventions
 ) -> Schema:
     """Make a schema of numbers and categories that was not learned from a table."""
-    state = Schema(names, names, ColumnTypes(categories=categories), conventions).state()
-    return Schema.from_state(state)  # which checks the names and labels
+    columns = {i: Column(names[i], "category", each) for i, each in categories.items()}
+    state = Schema(names, names, columns, conventions).state()
+    return Schema.from_state(state)  # which checks the names and categories
 
 
 def is_same(one: Schema, other: Schema) -> bool:
@@ -34,34 +37,46 @@ def shared_schema(first: Schema, others: Sequence[Schema]) -> Schema:
     """Make a schema with `first`'s columns that loses nothing which any of the schemas reads."""
     if all(is_same(first, other) for other in others):
         return first
-    labels = {i: dict.fromkeys(vocabulary) for i, vocabulary in first.vocabularies.items()}
-    read_as_numbers, text, empty = set(), set(first.text), first.types.empty
+    columns, read_as_numbers = dict(first.special), set()
     for other in others:
         for own, position in enumerate(match_columns(first.names, other.names)):
-            if own in other.types.empty:
-                continue
-            if other.vectors.get(own) != first.vectors.get(position):
-                raise NNBoostError(f"The models differ on the vectors in {first.names[position]!r}")
-            if position in empty:
-                empty -= {position}
-            if own in other.text:
-                text.add(position)
-            if own in other.vocabularies:
-                labels.get(position, {}).update(dict.fromkeys(other.vocabularies[own]))
-            elif position in labels:
-                if words := [label for label in labels[position] if isinstance(label, str)]:
-                    raise NNBoostError(
-                        f"Column {first.names[position]!r} holds labels such as {words[0]!r}, but "
-                        "one of the models was trained on numbers there"
-                    )
-                read_as_numbers.add(position)
+            if position in columns or own in other.special:
+                ours, theirs = columns.get(position, first[position]), other[own]
+                columns[position] = _shared_column(ours, theirs)
+                if ours.has_vocabulary and not theirs.has_vocabulary and theirs.kind != "empty":
+                    read_as_numbers.add(position)
+    for position, column in columns.items():
+        if position in read_as_numbers:
+            columns[position] = Column(column.name, notation=column.notation)
+        elif column.kind == "ordered category":  # Each model has an order of its own.
+            columns[position] = replace(column, kind="category")
     # Bins and zeros for missing values are each model's own business, after this schema.
     conventions = replace(first.conventions, bins={}, missing_is_zero=False)
-    categories = {i: list(each) for i, each in labels.items() if i not in read_as_numbers}
-    declared = {i: each for i, each in first.types.declared.items() if i in categories}
-    both = sorted(text & categories.keys())
-    types = ColumnTypes(first.types.dates, categories, {}, declared, both, first.vectors, empty)
-    return Schema(first.names, first.table_names, types, conventions)
+    return Schema(first.names, first.table_names, columns, conventions)
+
+
+def _shared_column(ours: Column, theirs: Column) -> Column:
+    if theirs.kind == "empty":
+        return ours
+    if theirs.length != ours.length:
+        raise NNBoostError(f"The models differ on the vectors in {ours.name!r}")
+    if not ours.has_vocabulary:
+        return replace(ours, kind="number") if ours.kind == "empty" else ours
+    readable = () if theirs.has_vocabulary else ours.vocabulary.readable
+    if words := [each for each in readable if isinstance(each, str)]:
+        raise NNBoostError(
+            f"Column {ours.name!r} holds categories such as {words[0]!r}, but one of the models "
+            "was trained on numbers there"
+        )
+    if ours.salt and theirs.salt and ours.salt != theirs.salt:
+        raise NNBoostError(
+            f"The models hash the rare categories of {ours.name!r} differently, since they were "
+            "trained with different names for that column. Train them with the same names"
+        )
+    kind = "text" if theirs.kind == "text" else ours.kind
+    categories = list(dict.fromkeys(ours.categories + theirs.categories))
+    salt = ours.salt or theirs.salt
+    return replace(ours, kind=kind, categories=categories, salt=salt, max_characters=None)
 
 
 def match_columns(names: list[str], wanted: list[str]) -> list[int]:
@@ -86,20 +101,25 @@ class Translation:
     def __init__(self, shared: Schema, target: Schema) -> None:
         self._shared, self.target = shared, target
         self._positions = match_columns(shared.names, target.names)
-        self._labels: dict[int, list[Label]] = {}
-        self._retyped = [i for i in target.types.empty if self._positions[i] in shared.lookups]
-        self._kinds = [target.special.get(i, Kind.NUMBER) for i in range(len(target.names))]
-        for column, position in enumerate(self._positions):
-            if column in target.types.empty:  # It may have got any type since.
+        self._categories: dict[int, list[Label]] = {}
+        self._kinds = [Kind.NUMBER] * len(target)
+        # The shared schema has already turned local times into UTC.
+        in_utc = dict.fromkeys(target.of_kind("date"), Notation(zone="UTC"))
+        self._conventions = Conventions(notations=in_utc)
+        #: The columns that were empty for the target, and have got categories since.
+        self._retyped: list[int] = []
+        for i, position in enumerate(self._positions):
+            if i not in target.special and position not in shared.special:
                 continue
-            if column in target.vocabularies:
-                self._kinds[column] = Kind.VECTOR if column in target.vectors else Kind.TEXT
-            if target.vectors.get(column) != shared.vectors.get(position):
-                raise NNBoostError(f"The models differ on column {shared.names[position]!r}")
-            if position in shared.vocabularies:
-                if column not in target.vocabularies:
-                    raise NNBoostError(f"The models differ on column {shared.names[position]!r}")
-                self._labels[column] = shared.vocabularies[position]
+            wanted, given = target[i], shared[position]
+            if wanted.kind == "empty":
+                self._retyped += [i] if given.has_vocabulary else []
+                continue
+            if wanted.length != given.length or given.has_vocabulary > wanted.has_vocabulary:
+                raise NNBoostError(f"The models differ on column {given.name!r}")
+            self._kinds[i] = _TABLE_KINDS.get(wanted.kind, Kind.TEXT)
+            if given.has_vocabulary:
+                self._categories[i] = given.categories
 
     def blocks(self, columns: Columns) -> Iterator[tuple[slice, Columns]]:
         """Yield blocks of rows, each with its columns as `target` reads them."""
@@ -110,13 +130,14 @@ class Translation:
         for start in range(0, columns.n_rows, step):
             rows = slice(start, min(start + step, columns.n_rows))
             matrix = columns.sparse_numbers(rows) if is_sparse else shared.to_matrix(columns, rows)
-            matrix, labels = matrix[:, self._positions], dict(self._labels)
+            matrix, categories = matrix[:, self._positions], dict(self._categories)
             if not is_sparse:
                 matrix[:, self._retyped] = np.nan
-            for i in self.target.text:  # No vocabulary has the texts that training did not see.
+            for i in self.target.text:  # No vocabulary has rare or new texts.
                 if self._positions[i] in shared.text:
                     matrix[:, i], strings = columns.texts(rows, self._positions[i])
-                    labels[i] = list(strings)
+                    categories[i] = list(strings)
             vectors = {i: columns.vectors(rows, self._positions[i]) for i in self.target.vectors}
-            table = matrix_table(matrix, None, self._kinds, labels, vectors=vectors)
+            table = matrix_table(matrix, None, self._kinds, categories, vectors=vectors)
+            table.conventions = self._conventions
             yield rows, TableColumns(self.target, table, np.arange(table.n_columns))

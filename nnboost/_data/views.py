@@ -1,22 +1,19 @@
 """A table's columns as a schema reads them: numbers and category codes."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from nnboost._data.columns import RowIndex
-from nnboost._data.labels import Texts, as_texts, decoded, shortened
-from nnboost._data.notation import AS_VECTORS, Notation, Typing
+from nnboost._data.labels import Label, Texts, as_texts, decoded, in_order
+from nnboost._data.layout import Layout
+from nnboost._data.notation import AS_VECTORS, Typing
 from nnboost._data.parsing import parse_column
-from nnboost._data.tables import Kind, Levels, Positions, Table, every_position
+from nnboost._data.tables import TYPED, Kind, Levels, Positions, Table
 from nnboost.errors import NNBoostError
 
-if TYPE_CHECKING:
-    from nnboost._data.schema import Schema
-
-_USUAL = Notation()
+#: The most characters of a text. That is a long book.
+MAX_TEXT_LENGTH = 1_000_000
 
 
 class TableColumns:
@@ -26,27 +23,29 @@ class TableColumns:
     """
 
     def __init__(
-        self, schema: "Schema", table: Table, positions: Positions, is_coded: bool = False
+        self, layout: Layout, table: Table, positions: Positions, is_coded: bool = False
     ) -> None:
-        self.layout = schema
+        self.layout = layout
         self.n_rows = table.n_rows
         self.is_sparse, self.is_mapped = table.is_sparse, table.is_mapped
         self.table, self.positions, self._is_coded = table, positions, is_coded
-        numeric, kinds = schema.numeric_positions, table.kinds
-        self._numeric = numeric if positions is every_position(len(kinds)) else positions[numeric]
-        # Numeric columns that the table cannot hand over as they are: they go through their labels.
+        #: The rows' weights, if they come from a Dataset that has any.
+        self.weight: NDArray[np.floating] | None = None
+        self._numeric = positions[layout.numeric_positions] if layout.categorical else positions
+        # Numeric columns that the table cannot hand over as they are: they go through their cells.
         self._indirect: list[int] = []
-        if not is_coded and (schema.special or kinds.count(Kind.NUMBER) < len(kinds)):
-            wanted, number, ordered = schema.special.get, Kind.NUMBER, Kind.ORDERED
+        kinds, ordered = table.kinds, frozenset(layout.of_kind("ordered category"))
+        wanted = dict.fromkeys(layout.of_kind("date"), Kind.DATE)
+        if not is_coded and (wanted or ordered or kinds.count(Kind.NUMBER) < len(kinds)):
             self._indirect = [
                 column
-                for column, position in zip(schema.numeric, self._numeric.tolist(), strict=True)
-                if kinds[position] is not wanted(column, number)
-                or kinds[position] is ordered
+                for column, position in zip(layout.numeric, self._numeric.tolist(), strict=True)
+                if kinds[position] is not wanted.get(column, Kind.NUMBER)
+                or column in ordered
                 or (
-                    kinds[position] is Kind.DATE
+                    column in wanted
+                    and layout[column].notation.zone
                     and not table.time_zone(position)
-                    and schema.conventions.notations.get(column, _USUAL).zone
                 )
             ]
 
@@ -63,7 +62,7 @@ class TableColumns:
             block = np.empty((self.table.count(rows), len(columns)))
             block[:, is_direct] = self.table.numbers(rows, positions[is_direct])
             for i in np.flatnonzero(~is_direct).tolist():
-                block[:, i] = self._numbers_from_labels(rows, int(columns[i]))
+                block[:, i] = self._numbers_from_cells(rows, int(columns[i]))
         else:
             block = self.table.numbers(rows, positions)
         self.layout.conventions.apply(block, columns)
@@ -77,20 +76,16 @@ class TableColumns:
 
     def codes(self, rows: RowIndex) -> NDArray[np.int64]:
         columns = self.layout.categorical
-        if self._is_coded:
-            block = self.table.numbers(rows, np.array(columns, np.int64))
-            is_known = (block >= 0) & (block < np.array(self.layout.n_levels))
-            return np.where(is_known, block, -1).astype(np.int64)
         codes = np.empty((self.table.count(rows), len(columns)), np.int64)
         for i, column in enumerate(columns):
-            codes[:, i] = self._column_codes(rows, column)
+            codes[:, i] = self.column_codes(rows, column)
         return codes
 
     def texts(self, rows: RowIndex, column: int) -> Texts:
         if self._is_coded:
             coded = self.table.numbers(rows, np.array([column]))[:, 0]
             return as_texts(*decoded(coded, self.layout.vocabularies[column]))
-        return as_texts(*self._levels(rows, column))
+        return as_texts(*self._cells(rows, column))
 
     def vectors(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
         position, length = int(self.positions[column]), self.layout.vectors[column]
@@ -106,46 +101,66 @@ class TableColumns:
                 )
         return np.full((self.table.count(rows), length), np.nan)
 
-    def has_label(self, rows: RowIndex, column: int) -> NDArray[np.bool_]:
-        """Whether each cell of a column of labels holds one, be it unseen in training."""
-        index, labels = self._levels(rows, column)
+    def has_category(self, rows: RowIndex, column: int) -> NDArray[np.bool_]:
+        """Whether each cell holds a category, be it rare or unseen in training."""
+        index, cells = self._cells(rows, column)
         if self.table.kinds[self.positions[column]] is Kind.NUMBER:  # where −1 means missing
-            return np.array([*(0 <= float(label) < np.inf for label in labels), False])[index]
+            return np.array([*(0 <= float(cell) < np.inf for cell in cells), False])[index]
         return index >= 0
 
-    def _levels(self, rows: RowIndex, column: int) -> Levels:
+    def declared(self, column: int) -> list[Label] | None:
+        """Every category that the column's type lists in this table, if it has such a type."""
         position = int(self.positions[column])
-        if position in self.table.conventions.ignored:  # its zeros are not labels
-            return np.full(self.table.count(rows), -1), []
-        return self.table.levels(rows, position)
+        return self.table.declared(position) if self.table.kinds[position] in TYPED else None
 
-    def _column_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
+    def distinct(self, column: int) -> list[Label]:
+        """Every category that the column has in this table, in order."""
+        return in_order(self._cells(slice(None), column)[1])
+
+    def _cells(self, rows: RowIndex, column: int) -> Levels:
+        position = int(self.positions[column])
+        if position in self.table.conventions.ignored:  # its zeros are not categories
+            return np.full(self.table.count(rows), -1), []
+        (index, cells), record = self.table.levels(rows, position), self.layout[column]
+        if record.kind != "text":
+            return index, cells
+        cells = record.cut(cells)
+        if (longest := max(map(len, map(str, cells)), default=0)) > MAX_TEXT_LENGTH:
+            raise NNBoostError(
+                f"Column {record.name!r} has a text of {longest:,} characters, and the limit is "
+                f"{MAX_TEXT_LENGTH:,}. Shorten or split it"
+            )
+        return index, cells
+
+    def column_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
+        """The codes of one column that has a vocabulary."""
         position, vocabulary = int(self.positions[column]), self.layout.lookups[column]
         if column in self.layout.vectors:
             return np.full(self.table.count(rows), -1)
-        index, labels = self._levels(rows, column)
-        if column in self.layout.text:
-            labels = shortened(labels)
-        holds_numbers = self.table.kinds[position] is Kind.NUMBER and labels
-        if holds_numbers and vocabulary.labels and not vocabulary.has_numbers:
+        if self._is_coded:
+            coded = self.table.numbers(rows, np.array([column]))[:, 0]
+            is_known = (coded >= 0) & (coded < len(vocabulary.labels))
+            return np.where(is_known, coded, -1).astype(np.int64)
+        index, cells = self._cells(rows, column)
+        holds_numbers = self.table.kinds[position] is Kind.NUMBER and cells
+        if holds_numbers and vocabulary.has_only_words:
             raise NNBoostError(
                 f"Column {self.layout.names[column]!r} holds numbers, but the model was trained on "
-                f"labels such as {vocabulary.labels[0]!r}: pass the labels, not their codes"
+                f"labels such as {vocabulary.readable[0]!r}: pass the labels, not their codes"
             )
-        return vocabulary.codes(labels, index)
+        return vocabulary.codes(cells, index)
 
-    def _numbers_from_labels(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
+    def _numbers_from_cells(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
+        record = self.layout[column]
         if column in self.layout.conventions.ignored:
             return np.zeros(self.table.count(rows))
-        if column in self.layout.types.empty:
+        if record.kind == "empty":
             return np.full(self.table.count(rows), np.nan)
-        wanted = self.layout.special.get(column, Kind.NUMBER)
-        if wanted is Kind.ORDERED:
-            codes = self._column_codes(rows, column)
+        if record.kind == "ordered category":
+            codes = self.column_codes(rows, column)
             return np.where(codes < 0, np.nan, codes)
         position = int(self.positions[column])
         if position in self.table.conventions.ignored:
             return np.full(self.table.count(rows), np.nan)
-        notation = self.layout.conventions.notations.get(column, _USUAL)
-        typing: Typing = "dates" if wanted is Kind.DATE else "numbers", notation
-        return parse_column(self.table, rows, position, typing, self.layout.names[column])
+        typing: Typing = "dates" if record.kind == "date" else "numbers", record.notation
+        return parse_column(self.table, rows, position, typing, record.name)

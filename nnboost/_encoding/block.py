@@ -7,7 +7,8 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nnboost._data.columns import Columns, Layout
+from nnboost._data.columns import Columns
+from nnboost._data.layout import Layout
 from nnboost._encoding.cells import Cells
 from nnboost._encoding.target import EncodingTarget
 from nnboost._encoding.thresholds import Distribution, Stumps

@@ -75,7 +75,7 @@ def _fit_expansions(
     roles = np.array([block.role for block in blocks for _ in block.origins()])
     owners = np.concatenate([block.owners(team_size) for block in blocks])
     numbers = sample[:, roles == "number"]
-    distributions = [thresholds.Distribution(*np.unique(c, return_counts=True)) for c in numbers.T]
+    distributions = [thresholds.Distribution.of(column) for column in numbers.T]
     is_constrained = np.isin(feature_origins(blocks)[: len(distributions)], constrained)
     expansions, stumps = [], thresholds.search(numbers, distributions, target)
     for member, style in enumerate(styles):

@@ -36,15 +36,17 @@ class Projection(SupervisedBlock):
     ) -> tuple[Self, NDArray[np.float32]]:
         design = [self.design(TableCells(table, r)) for r in chunks(table.n_rows, CHUNK_ROWS)]
         ridge = cross_fit_ridge(design, target, peers, _STRENGTHS)
-        kept = ridge.has_signal or self._is_always_read()
-        fitted = replace(
-            self, coefficients=ridge.coefficients * kept, components=self.components * kept
-        )
-        principal = np.concatenate([block @ floats(fitted.components) for block in design])
-        return fitted, np.hstack([ridge.scores * kept, principal])
+        if not (ridge.has_signal or self._is_always_read()):
+            return self._unused(), np.zeros((table.n_rows, len(self.origins())), np.float32)
+        principal = np.concatenate([block @ floats(self.components) for block in design])
+        return replace(self, coefficients=ridge.coefficients), np.hstack([ridge.scores, principal])
 
     def transform(self, cells: Cells) -> Array:
         return self.design(cells) @ self._matrix()
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.coefficients.any() or self.components.any())
 
     def origins(self) -> Positions:
         return self.columns.repeat(self.coefficients.shape[1] + self.components.shape[1])
@@ -52,6 +54,10 @@ class Projection(SupervisedBlock):
     def _matrix(self) -> Array:
         parts = [self.coefficients, floats(self.components)]
         return namespace(self.coefficients).concat(parts, axis=1)
+
+    def _unused(self) -> Self:
+        """A block as wide as this one, whose features are all zero."""
+        return replace(self, coefficients=0 * self.coefficients, components=0 * self.components)
 
     def _is_always_read(self) -> bool:
         """Whether the column counts even if no linear score finds a signal in it."""

@@ -1,7 +1,7 @@
 """The words, word pairs and letter groups of texts, as 64-bit hashes, for many texts at once."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 #: Letter groups are taken from this many characters at the start of a text.
 SPELLED_CHARACTERS = 160
+
+#: `terms` takes about 60 bytes of memory for each character.
+_BATCH_CHARACTERS = 1 << 21
 
 _GAP, _LETTER, _SIGN = range(3)
 #: Scripts without spaces (Thai to Myanmar, Khmer, kana and Han), where a character is a word.
@@ -18,6 +21,17 @@ _MULTIPLIER, _PAIR_MULTIPLIER = np.int64(0x5851F42D4C957F2D), np.int64(0x2545F49
 _POWERS = np.full(64, _MULTIPLIER).cumprod()
 
 Integers = NDArray[np.int64]
+
+
+def batches(texts: Sequence[str]) -> Iterator[slice]:
+    """Runs of texts that are short enough for one call of `terms`."""
+    start = size = 0
+    for i, text in enumerate(texts):
+        if size > _BATCH_CHARACTERS:
+            yield slice(start, i)
+            start, size = i, 0
+        size += len(text)
+    yield slice(start, len(texts))
 
 
 def terms(texts: Sequence[str], with_letter_groups: bool) -> tuple[Integers, Integers]:

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
 from nnboost._encoding.target import EncodingTarget
+from nnboost._utils.privacy import without_rare_values
 
 Values = NDArray[np.float32]
 
@@ -24,6 +26,12 @@ class Distribution:
 
     values: Values
     counts: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, column: Values) -> Self:
+        """Knots and thresholds are stored in the model, so they must not be a row's own value."""
+        values = without_rare_values(np.sort(column)[None])[0].astype(np.float32)
+        return cls(*np.unique(values, return_counts=True))
 
     @cached_property
     def _filled(self) -> NDArray[np.float64]:

@@ -14,11 +14,13 @@ from nnboost._model.summary import Summary
 from nnboost._utils.arrays import chunks
 from nnboost.errors import NNBoostError
 
-#: `predict` looks at this many rows of a batch, and at none of a smaller one.
-SIZEABLE = 100
+#: `predict` looks at this many rows of a batch. In a smaller one it only looks for empty columns.
+_SIZEABLE = 100
+#: Fewer rows may all lack a cell by chance, as those of one customer do.
+FEWEST_CHECKED = 10
 #: An empty bin counts as this share, as is usual, so that its logarithm is finite.
 _LEAST_SHARE = 1e-4
-_N_LEVEL_BINS, _FEWEST_OF_A_LEVEL = 20, 10
+_N_CATEGORY_BINS, _FEWEST_OF_A_CATEGORY = 20, 10
 _MISSING, _UNSEEN, _OUT_OF_RANGE = range(3)
 
 
@@ -44,15 +46,21 @@ def drift(summary: Summary, columns: TableColumns) -> pd.DataFrame:
 
 
 def strange_columns(summary: Summary, columns: TableColumns) -> dict[int, str]:
-    """The columns in which most of a sample is new, each with what is new about it."""
-    rows = np.arange(SIZEABLE) * columns.n_rows // SIZEABLE
-    shares = _read(summary, columns, rows)[1].mean(axis=0)
-    is_strange = shares[:, _UNSEEN] + shares[:, _OUT_OF_RANGE] > 0.5 + summary.novelty
+    """The columns in which most of a sample is new or missing, each with what is wrong."""
+    n_rows = min(columns.n_rows, _SIZEABLE)
+    shares = _read(summary, columns, np.arange(n_rows) * columns.n_rows // n_rows)[1].mean(axis=0)
+    missing, expected = shares[:, _MISSING], summary.missing_shares
+    is_new = shares[:, _UNSEEN] + shares[:, _OUT_OF_RANGE] > 0.5 + summary.novelty
+    is_lost = missing > 0.5 + expected
+    if n_rows < _SIZEABLE:
+        is_new, is_lost = False, (missing == 1) & (expected < 1 / FEWEST_CHECKED)
     found = {}
-    for index in np.flatnonzero(is_strange):
+    for index in np.flatnonzero(is_new | is_lost):
         column, (low, high) = int(summary.measured[index]), summary.ranges[index]
-        if shares[index, _UNSEEN] > shares[index, _OUT_OF_RANGE]:
-            found[column] = "has levels unseen in training"
+        if is_lost[index]:
+            found[column] = f"is missing, as it was in {expected[index]:.0%} of the training rows"
+        elif shares[index, _UNSEEN] > shares[index, _OUT_OF_RANGE]:
+            found[column] = "has categories unseen in training"
         elif np.isnan(low):
             found[column] = "has values, where training had none"
         else:
@@ -78,7 +86,7 @@ def _read(
     for index in np.flatnonzero(is_empty.any(axis=0)):
         column = int(measured[index])
         if column in schema.vocabularies and column not in schema.vectors:
-            is_unseen[:, index] = is_empty[:, index] & columns.has_label(rows, column)
+            is_unseen[:, index] = is_empty[:, index] & columns.has_category(rows, column)
     low, high = _widened(*summary.ranges.T)
     is_outside = is_numeric & ~is_empty & ~((low <= cells) & (cells <= high))
     return cells, np.stack([is_empty & ~is_unseen, is_unseen, is_outside], axis=2)
@@ -98,15 +106,18 @@ class _Bins:
     def __init__(self, summary: Summary, index: int) -> None:
         column, layout = int(summary.measured[index]), summary.layout
         self._missing, self._novelty = summary.missing_shares[index], summary.novelty[index]
-        self._of_level: Integers | None = None
+        self._of_category: Integers | None = None
         #: A bin that holds no quantile may still have held this share of the rows.
         self._resolution = 0.5 / summary.n_quantiles
         weights: NDArray[Any]
         if column in layout.categorical:
-            weights = np.ones(1) if column in layout.vectors else summary.shares_of_levels(column)
-            self._of_level = _level_bins(weights, summary.n_rows or summary.n_quantiles)
+            weights = np.ones(1) if column in layout.vectors else summary.category_shares(column)
+            self._of_category = _category_bins(weights, summary.n_rows or summary.n_quantiles)
             self._resolution = 0 if summary.n_rows else self._resolution
-            weights = np.bincount(self._of_level, weights, _N_LEVEL_BINS + 1)
+            weights = np.bincount(self._of_category, weights, _N_CATEGORY_BINS + 1).astype(
+                np.float64
+            )
+            weights[-1] += max(1 - self._missing - weights.sum(), 0)  # those outside the vocabulary
         else:
             self._edges = _edges(quantiles := summary.quantiles(column))
             weights = self.count(quantiles)
@@ -114,12 +125,14 @@ class _Bins:
 
     def count(self, cells: Floats) -> Integers:
         known = cells[~np.isnan(cells)]
-        if self._of_level is None:
+        if self._of_category is None:
             return np.bincount(self._edges.searchsorted(known), minlength=len(self._edges) + 1)
-        return np.bincount(self._of_level[known.astype(np.int64)], minlength=_N_LEVEL_BINS + 1)
+        return np.bincount(
+            self._of_category[known.astype(np.int64)], minlength=_N_CATEGORY_BINS + 1
+        )
 
     def psi(self, shares: Floats, missing: float, unseen: float) -> float:
-        # As many new levels as training led us to expect are just more of the rare ones.
+        # As many new categories as training led us to expect are just more of the rare ones.
         foreseen = min(unseen, self._novelty)
         shares = np.r_[shares[:-1], shares[-1] + foreseen]
         known = np.maximum(self.expected, shares.clip(max=self._resolution))
@@ -139,10 +152,10 @@ def _edges(quantiles: Floats) -> Floats:
     return np.unique(np.r_[_widened(deciles, deciles)[1], *_widened(common, common)])
 
 
-def _level_bins(shares: Floats, n_rows: int) -> Integers:
-    """Each level's bin: its own if it is common, else shared with its like. The rarest are last."""
+def _category_bins(shares: Floats, n_rows: int) -> Integers:
+    """Each category's bin: its own if it is common, else one with its like. The rarest are last."""
     order = np.argsort(-shares, kind="stable")
     bins = np.empty(len(shares), np.int64)
-    bins[order] = (shares[order].cumsum() - shares[order]) * _N_LEVEL_BINS
-    is_rare = (shares * n_rows < _FEWEST_OF_A_LEVEL) & (shares < 1 / _N_LEVEL_BINS)
-    return np.where(is_rare, _N_LEVEL_BINS, bins)
+    bins[order] = (shares[order].cumsum() - shares[order]) * _N_CATEGORY_BINS
+    is_rare = (shares * n_rows < _FEWEST_OF_A_CATEGORY) & (shares < 1 / _N_CATEGORY_BINS)
+    return np.where(is_rare, _N_CATEGORY_BINS, bins)

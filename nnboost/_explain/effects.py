@@ -10,13 +10,15 @@ import pandas as pd
 
 from nnboost._data.prose import WORD
 from nnboost._data.schema import Schema
-from nnboost._explain.cells import as_given
+from nnboost._explain.cells import as_given, readable_codes
 from nnboost._explain.explainer import Explainer
 from nnboost._explain.shapley import Floats, Integers
+from nnboost._model.summarising import MOST_WORDS
+from nnboost._utils.privacy import MIN_ROWS
 
 #: The scores that a column's effect may cost, unless it has more values than that.
 _BUDGET, _MOST_CONTEXTS = 4096, 16
-_MOST_WORDS, _FEWEST_CELLS, _CELLS_PER_WORD = 600, 3, 6
+_CELLS_PER_WORD = 6
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,10 @@ class Effect:
 
     @classmethod
     def of(cls, explainer: Explainer, column: int, grid: Floats | None = None) -> "Effect":
-        """On `grid`, or on every level, or on the training quantiles and the ends of the range."""
+        """On `grid`, or on every category, or on the training quantiles and extremes."""
         summary, quantiles = explainer.summary, explainer.summary.quantiles(column)
         if grid is None and column in summary.layout.vocabularies:
-            grid = np.arange(len(summary.layout.vocabularies[column]), dtype=np.float64)
+            grid = readable_codes(summary.layout, column).astype(np.float64)
         elif grid is None:
             grid = np.r_[quantiles, summary.ranges[summary.measured == column].ravel()]
         grid = np.unique(np.r_[grid, np.nan])
@@ -74,15 +76,15 @@ def word_effects(
     for text in texts:
         for word in dict.fromkeys(map(str.casefold, WORD.findall(text))):
             holders[word].append(text)
-    counts = Counter({word: len(own) for word, own in holders.items() if len(own) >= _FEWEST_CELLS})
-    words = [word for word, _ in counts.most_common(_MOST_WORDS)]
+    counts = Counter({word: len(own) for word, own in holders.items() if len(own) >= MIN_ROWS})
+    words = [word for word, _ in counts.most_common(MOST_WORDS)]
     if not words:
         return [], np.empty(0, np.int64), np.empty((0, len(explainer.bias)))
     chosen = [(holders[word] * _CELLS_PER_WORD)[:_CELLS_PER_WORD] for word in words]
     whole = [text for own in chosen for text in own]
     cut = [_without(text, word) for word, own in zip(words, chosen, strict=True) for text in own]
-    # The space makes each an unseen level, so that it is known by its words alone.
-    cells, strings = pd.factorize(np.array([f" {text}" for text in whole + cut], object))
+    # The full stops keep each out of the vocabulary, so that it is known by its words alone.
+    cells, strings = pd.factorize(np.array([f"{text}.." for text in whole + cut], object))
     typical = explainer.summary.typical_row
     rows = replace(typical, contents={**typical.contents, column: strings})
     scores = explainer.score(rows.with_cells(cells[:, None].astype(float), np.array([column])))

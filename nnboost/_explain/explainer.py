@@ -8,7 +8,7 @@ measured once, as the column's mean attribution over the whole background, and m
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +24,6 @@ from nnboost._utils import logs
 from nnboost._utils.arrays import chunks
 from nnboost._utils.streams import random_stream
 from nnboost.errors import NNBoostError
-
-if TYPE_CHECKING:
-    from nnboost._explain.interactions import Interactions
 
 #: The scores that one row's values may cost, and the most that exact ones may.
 _BUDGET, _EXACT_BUDGET = 192, 4096
@@ -58,6 +55,8 @@ class Explainer:
             rows = sample_of_rows(background.n_rows, MOST_BACKGROUND)
             self.background = summary.typical_row.read(background, rows)
         n_mixtures = self.background.n_rows << self.n_columns
+        #: Costly results of other modules, which last as long as this explainer.
+        self.cache: dict[type, Any] = {}
         self.is_exact = self.is_given and n_mixtures <= _EXACT_BUDGET
 
     def score(self, rows: PatchedRows) -> Floats:
@@ -70,13 +69,6 @@ class Explainer:
     def bias(self) -> Floats:
         """(outputs,): what a row's values start from."""
         return self.score(self.anchors).mean(axis=0) + self._offsets.sum(axis=0)
-
-    @cached_property
-    def interactions(self) -> "Interactions":
-        """Kept, since choosing and centring the pairs costs as much as hundreds of rows."""
-        from nnboost._explain.interactions import Interactions
-
-        return Interactions(self)
 
     def blocks(self, columns: Columns) -> Iterator[tuple[slice, PatchedRows, Floats]]:
         """Some rows at a time: their places, their cells, and values (rows, columns, outputs)."""
@@ -108,7 +100,8 @@ class Explainer:
         column, shares = (self._background_shares if rows is None else self._shares(rows))[1:]
         offsets = self._offsets  # a cell that has no share is left with its column's offset
         totals = self._totals(column, abs(shares - offsets[column]) - abs(offsets[column]))
-        return totals / (rows or self.background).n_rows + abs(offsets)
+        sizes = totals / (rows or self.background).n_rows + abs(offsets)
+        return sizes + self._rare_moment(1) if rows is None else sizes
 
     def importance(self, importance_type: str) -> NDArray[Any]:
         """Sum up each column's values over the background.
@@ -120,7 +113,8 @@ class Explainer:
             sizes = self.sizes().sum(axis=1)
             return np.rint(_SPLIT_TOTAL * sizes / (sizes.sum() or 1)).astype(np.int32)
         if importance_type == "gain":
-            return (self._moment(2) - self._moment(1) ** 2).sum(axis=1).clip(min=0)
+            variance = self._moment(2) - self._moment(1) ** 2 + self._rare_moment(2)
+            return variance.sum(axis=1).clip(min=0)
         raise NNBoostError(f"importance_type must be 'split' or 'gain', not {importance_type!r}")
 
     def strata(self, count: int) -> PatchedRows:
@@ -172,6 +166,25 @@ class Explainer:
     def _moment(self, power: int) -> Floats:
         _, column, shares = self._background_shares
         return self._totals(column, shares**power) / self.background.n_rows
+
+    def _rare_moment(self, power: int) -> Floats:
+        """What cells too rare for any quantile, such as a flag's, add to an absolute moment."""
+        column, shares, effects = self._rare_effects
+        return self._totals(column, shares[:, None] * abs(effects) ** power)
+
+    @cached_property
+    def _rare_effects(self) -> tuple[Integers, Floats, Floats]:
+        """Each rare cell's column and share of the rows, and how far it moves the anchors."""
+        anchors, (column, cells, shares) = self.anchors, self.summary.rare_cells()
+        before = self.score(anchors)
+        if self.is_given or len(column) == 0:
+            return column[:0], shares[:0], before[:0]
+        n = anchors.n_rows
+        old = anchors.patches[np.tile(np.arange(n), len(column))].tocoo()
+        where = np.r_[old.row, np.arange(old.shape[0])], np.r_[old.col, column.repeat(n)]
+        patches = sparse.csr_array((np.r_[old.data, cells.repeat(n)], where), shape=old.shape)
+        after = self.score(replace(anchors, patches=patches)).reshape(len(column), *before.shape)
+        return column, shares, abs(after - before).mean(axis=1)
 
     @cached_property
     def _offsets(self) -> Floats:

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nnboost._data.schema import Schema
 from nnboost._data.views import TableColumns
 from nnboost._explain.cells import as_given
 from nnboost._explain.explainer import Explainer
+from nnboost._explain.interactions import Interactions
 from nnboost._explain.shapley import Floats
 from nnboost._pages.formats import printable
 from nnboost.errors import NNBoostError, import_extra
@@ -17,7 +19,9 @@ _LONGEST_LABEL = 40
 _YEAR = 365.2425 * 86_400
 
 
-def explanation(explainer: Explainer, columns: TableColumns, interactions: bool) -> Any:
+def explanation(
+    explainer: Explainer, schema: Schema, columns: TableColumns, interactions: bool
+) -> Any:
     shap = import_extra("shap", "shap")
     shape = (columns.n_rows, *[explainer.n_columns] * (1 + interactions), len(explainer.bias))
     if np.prod(shape, dtype=float) > _MOST_VALUES:
@@ -27,21 +31,21 @@ def explanation(explainer: Explainer, columns: TableColumns, interactions: bool)
         )
     values = np.empty(shape)
     for part, rows, block in explainer.blocks(columns):
-        values[part] = explainer.interactions.spread(rows, block) if interactions else block
+        values[part] = Interactions.of(explainer).spread(rows, block) if interactions else block
     base_values = np.tile(explainer.bias, (len(values), 1))
     if shape[-1] == 1:
         values, base_values = values[..., 0], base_values[:, 0]
-    numbers, shown = _cells(columns)
+    numbers, shown = _cells(schema, columns)
     names = list(columns.layout.names)
     return shap.Explanation(values, base_values, numbers, shown, feature_names=names)
 
 
-def _cells(columns: TableColumns) -> tuple[Floats, NDArray[np.object_]]:
+def _cells(schema: Schema, columns: TableColumns) -> tuple[Floats, NDArray[np.object_]]:
     """Numbers by which a plot places and colours each cell, and what it calls the cell."""
-    schema, everything = columns.layout, slice(None)
+    everything = slice(None)
     numbers = schema.to_matrix(columns)
     shown = numbers.astype(object)
-    for column in schema.types.dates:
+    for column in schema.of_kind("date"):
         dates = as_given(schema, column, numbers[:, column])
         shown[:, column] = [np.nan if date is None else date for date in dates]
         numbers[:, column] = 1970 + numbers[:, column] / _YEAR
@@ -52,7 +56,7 @@ def _cells(columns: TableColumns) -> tuple[Floats, NDArray[np.object_]]:
             continue
         index, strings = columns.texts(everything, column)
         shown[:, column] = np.array([*map(_short, strings), "missing"], object)[index]
-        # Known levels in their order, then unseen ones, then a place for the missing.
+        # Known categories in their order, then unseen ones, then a place for the missing.
         later = len(labels) + np.where(index < 0, len(strings), index)
         places = np.where(np.isnan(numbers[:, column]), later, numbers[:, column])
         numbers[:, column] = np.unique(places, return_inverse=True)[1]

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 
@@ -25,6 +26,13 @@ class Interactions:
     def __init__(self, explainer: Explainer) -> None:
         self._explainer, background = explainer, explainer.background
         self._sample = background.take(sample_of_rows(background.n_rows, _SAMPLE_ROWS))
+
+    @classmethod
+    def of(cls, explainer: Explainer) -> Self:
+        """Made once, since choosing and centring the pairs costs as much as hundreds of rows."""
+        if cls not in explainer.cache:
+            explainer.cache[cls] = cls(explainer)
+        return explainer.cache[cls]
 
     @cached_property
     def pairs(self) -> list[Pair]:

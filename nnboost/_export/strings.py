@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from nnboost._data.labels import Vocabulary, folded
+from nnboost._data.fingerprints import canonical
+from nnboost._data.labels import Vocabulary
 from nnboost._export import tracing as xp
 from nnboost._export.tracing import Traced, node
 
@@ -44,7 +45,7 @@ def category_codes(strings: Traced, vocabulary: Vocabulary) -> Traced:
     tries = [_looked_up(strings, texts or {"": -1})]
     if texts:  # Folding is slow, so what has been found is left out.
         others = _only(strings, tries[0] < 0, "")
-        tries.append(_by_fingerprint(others, known([*map(folded, texts)])))
+        tries.append(_by_fingerprint(others, known([*map(canonical, texts)])))
     if numbers := [each for each in vocabulary.labels if not isinstance(each, str)]:
         halves = [float(np.float16(each)) for each in numbers if abs(each) < 1024]
         tries.append(_by_value(strings, known([*numbers, *halves])))

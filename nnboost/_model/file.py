@@ -166,7 +166,7 @@ def _to_arrays(
     predictor: Predictor, run: RunRecord | None
 ) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     """The file's header and its named arrays."""
-    arrays = {f"summary/{name}": array for name, array in predictor.summary.state().items()}
+    arrays = {f"summary/{name}": array for name, array in predictor.saved_summary.state().items()}
 
     def store_term(prefix: str, term: Term) -> dict[str, Any]:
         if isinstance(term.model, Trees):

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
+import nnboost
 from nnboost._data.schema import Schema
+from nnboost._encoding.projection import Projection
+from nnboost._model.ensemble import Ensemble
 from nnboost._model.link import Link
 from nnboost._model.summary import Summary
 from nnboost._model.weighted_sum import WeightedSum
@@ -26,6 +29,8 @@ class Predictor:
     earlier: Mapping[int, WeightedSum] = field(default_factory=dict)
     #: JSON for the command line, such as the labels of the classes.
     notes: Mapping[str, Any] = field(default_factory=dict)
+    #: The version of nnboost that trained its last round.
+    version: str = field(default_factory=lambda: nnboost.__version__)
 
     @cached_property
     def n_rounds(self) -> int:
@@ -55,6 +60,19 @@ class Predictor:
             return self
         earlier = {n: self._after(n) for n in sorted(set(rounds)) if 0 < n < self.n_rounds}
         return replace(self, earlier=earlier)
+
+    @property
+    def saved_summary(self) -> Summary:
+        """The summary without the words of the text columns that no network reads by them."""
+        used = {
+            term.schema(self.schema).names[block.columns[0]]
+            for term in self.model.terms
+            if isinstance(term.model, Ensemble) and term.model.encoder
+            for block in term.model.encoder.blocks
+            if isinstance(block, Projection) and block.is_used
+        }
+        names = self.schema.names
+        return self.summary.with_words_of([i for i in self.schema.text if names[i] in used])
 
     def without_data(self) -> Self:
         """Without a custom objective, which is code and may hold on to its rows."""

@@ -12,6 +12,7 @@ from nnboost._data.conventions import Conventions
 from nnboost._data.labels import Label, to_label
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.translation import match_columns, plain_schema
+from nnboost._data.views import TableColumns
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost.errors import NNBoostError, import_extra
@@ -70,13 +71,14 @@ class Trees:
         return cls(model, n_rounds, bool(header.get("has_offset")))
 
 
-def schema_of(model: TreeModel, data_schema: Schema, data_is_sparse: bool) -> Schema:
-    """How a tree model reads the columns of `data_schema`."""
+def schema_of(model: TreeModel, data: TableColumns) -> Schema:
+    """How a tree model reads the columns of `data`."""
+    data_schema = data.layout
     positions = match_columns(data_schema.names, model.names or default_names(model.n_columns))
     names = [data_schema.names[position] for position in positions]
     labelled = model.labelled_columns
     if labelled is None:
-        labelled = _find_labelled(model, data_schema, positions)
+        labelled = _find_labelled(model, data, positions)
     categories = {
         column: [to_label(label) for label in labels]
         for column, labels in zip(labelled, model.labels, strict=False)
@@ -84,19 +86,20 @@ def schema_of(model: TreeModel, data_schema: Schema, data_is_sparse: bool) -> Sc
         if positions[column] in data_schema.vocabularies
     }
     for column in model.cut_labels.keys() & categories.keys():
-        categories[column] = _whole_labels(model.cut_labels[column], data_schema, positions[column])
+        categories[column] = _whole_labels(model.cut_labels[column], data, positions[column])
     for column in model.coded_columns:  # XGBoost then takes the codes of the data's own type.
-        if declared := data_schema.types.declared.get(positions[column]):
+        if declared := data.declared(positions[column]):
             categories[column] = declared
-    gaps_were_missing = data_is_sparse and model.absent_is_missing
+    gaps_were_missing = data.is_sparse and model.absent_is_missing
     zero_is_missing = gaps_were_missing and not data_schema.conventions.absent_is_missing
     return plain_schema(names, categories, Conventions(missing=0.0 if zero_is_missing else None))
 
 
-def _find_labelled(model: TreeModel, schema: Schema, positions: list[int]) -> list[int]:
+def _find_labelled(model: TreeModel, data: TableColumns, positions: list[int]) -> list[int]:
     """LightGBM lists labels for the columns of a categorical type, which text must have had."""
-    by_label = {position for position, _ in schema.state()["declared"]}
-    by_label |= {i for i, labels in schema.vocabularies.items() if str in map(type, labels)}
+    by_label = {i for i, column in data.layout.special.items() if column.declared is not None}
+    coded = data.layout.vocabularies.keys() - data.layout.vectors.keys()
+    by_label |= {i for i in coded if str in map(type, data.distinct(i))}
     labelled = [column for column, position in enumerate(positions) if position in by_label]
     if labelled and model.labels and len(labelled) != len(model.labels):
         raise NNBoostError(
@@ -106,13 +109,14 @@ def _find_labelled(model: TreeModel, schema: Schema, positions: list[int]) -> li
     return labelled
 
 
-def _whole_labels(start: bytes, schema: Schema, position: int) -> list[Label]:
+def _whole_labels(start: bytes, data: TableColumns, position: int) -> list[Label]:
     """The data's own categories, if they are those of which XGBoost kept the start."""
-    labels = dict(schema.state()["declared"]).get(position) or schema.vocabularies[position]
+    labels = data.declared(position) or data.distinct(position)
     text = "".join(map(str, labels))
     if start not in (text.encode(), text.encode()[: len(text)]):
+        name = data.layout.names[position]
         raise NNBoostError(
-            f"XGBoost does not keep the non-ASCII labels of column {schema.names[position]!r} "
+            f"XGBoost does not keep the non-ASCII labels of column {name!r} "
             "whole. Give the column the categorical type that it had when XGBoost was trained"
         )
     return labels

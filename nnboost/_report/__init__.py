@@ -11,10 +11,11 @@ import pandas as pd
 import nnboost
 from nnboost._data.patched_rows import differs
 from nnboost._data.views import TableColumns
-from nnboost._explain.cells import as_given, kind_of
+from nnboost._explain.cells import as_given, readable_codes
 from nnboost._explain.drift import drift
 from nnboost._explain.effects import Effect, word_effects
 from nnboost._explain.explainer import Explainer, sample_of_rows
+from nnboost._explain.interactions import Interactions
 from nnboost._explain.shapley import Floats, Integers
 from nnboost._model.file import saved_params
 from nnboost._model.predictor import Predictor
@@ -37,7 +38,7 @@ _PSI_LIMITS = 0.1, 0.25
 
 @dataclass(frozen=True)
 class Bars:
-    """Some levels or words, with a note on how common each is and its effect on each output."""
+    """Some categories or words, with a note on how common each is and its effect on each output."""
 
     labels: list[str]
     notes: list[str]
@@ -121,16 +122,15 @@ class Report:
 
     def reading(self, column: int) -> tuple[str, str, str]:
         """A column's kind, its values in training, and the share of them that was missing."""
-        schema, summary, kind = self.schema, self.summary, kind_of(self.schema, column)
+        schema, summary, kind = self.schema, self.summary, self.schema[column].kind
         if column not in summary.measured:
             return kind, "nearly always 0", ""
         index = summary.measured.searchsorted(column)
         if kind == "vector":
             values = f"{schema.vectors[column]:,} numbers"
-        elif kind == "text":
-            values = formats.counted(len(schema.vocabularies[column]), "different cell")
-        elif kind == "category":
-            values = formats.counted(len(schema.vocabularies[column]), "level")
+        elif kind in ("text", "category"):
+            noun = "common text" if kind == "text" else "common value"
+            values = formats.counted(len(schema.lookups[column].readable), noun)
         else:
             values = " to ".join(dict.fromkeys(self._spelled(column, summary.ranges[index])))
         return kind, values, formats.share(summary.missing_shares[index])
@@ -138,7 +138,8 @@ class Report:
     @property
     def effects(self) -> dict[int, Bars | str]:
         """Bars or a chart for each main column. A vector's numbers mean nothing one by one."""
-        shapeless = {*self.schema.text, *self.schema.vectors}
+        unreadable = (i for i, each in self.schema.lookups.items() if not each.readable)
+        shapeless = {*self.schema.text, *unreadable}
         main = [i for i in self.used if i not in shapeless][:_MOST_EFFECTS]
         return {i: self._effect(i) for i in main}
 
@@ -156,7 +157,7 @@ class Report:
         """The strongest interactions and their sizes, or None for too wide a model."""
         if len(self.schema.names) > _WIDEST_PAIRED:
             return None
-        names, sizes = self.schema.names, self._explainer.interactions.sizes()
+        names, sizes = self.schema.names, Interactions.of(self._explainer).sizes()
         ranked = sorted(sizes.items(), key=lambda item: -item[1])[:_MOST_BARS]
         return [
             (f"{names[i]} × {names[j]}", size)
@@ -167,16 +168,16 @@ class Report:
     def _effect(self, column: int) -> Bars | str:
         schema, quantiles = self.schema, self.summary.quantiles(column)
         if column in schema.categorical:
-            shares = self.summary.shares_of_levels(column)
-            commonest = np.sort(np.argsort(-shares, kind="stable")[:_MOST_BARS])
+            shares, codes = self.summary.category_shares(column), readable_codes(schema, column)
+            commonest = np.sort(codes[np.argsort(-shares[codes], kind="stable")[:_MOST_BARS]])
             effect = Effect.of(self._explainer, column, commonest.astype(np.float64))
             order = np.argsort(-effect.values[:, min(self.outputs)], kind="stable")
             return self._bars(column, effect, np.r_[shares[commonest], 1 - shares.sum()], order)
-        is_long = len(schema.types.ordinals.get(column, ())) > _MOST_BARS
+        kind, is_long = schema[column].kind, len(schema[column].categories) > _MOST_BARS
         grid = quantiles[:: len(quantiles) // _MOST_BARS + 1] if is_long else None
         effect = Effect.of(self._explainer, column, grid)
-        if len(effect.grid) > 1 + _FEW_VALUES and column not in schema.types.ordinals:
-            return charts.effect(effect, quantiles, self.outputs, column in schema.types.dates)
+        if len(effect.grid) > 1 + _FEW_VALUES and kind != "ordered category":
+            return charts.effect(effect, quantiles, self.outputs, kind == "date")
         shares = 1 - differs(quantiles, effect.grid[:, None]).mean(axis=1)
         return self._bars(column, effect, shares, np.arange(len(shares)))
 
@@ -188,8 +189,9 @@ class Report:
 
     def _words(self, column: int) -> Bars:
         if self.columns is None:
-            stored = self.schema.vocabularies[column]
-            texts = [str(stored[i]) for i in sample_of_rows(len(stored), _READ_TEXTS)]
+            stored = self.summary.made_up_rows.contents[column]
+            stored = stored[stored != ""]
+            texts = stored[sample_of_rows(len(stored), _READ_TEXTS)].tolist()
         else:
             _, texts = self.columns.texts(sample_of_rows(self.columns.n_rows, _READ_TEXTS), column)
         words, counts, effects = word_effects(self._explainer, column, texts)
@@ -203,12 +205,16 @@ class Report:
     def _spelled(self, column: int, cells: Floats) -> list[str]:
         def spell(cell: Any) -> str:
             if cell is None:
-                return "(missing)"
+                return "(missing or rare)" if self._has_rare(column) else "(missing)"
             if isinstance(cell, pd.Timestamp):
                 return str(cell.round("s")).removesuffix(" 00:00:00")
             return str(cell) if column in self.schema.vocabularies else formats.number(cell)
 
         return list(map(spell, as_given(self.schema, column, cells)))
+
+    def _has_rare(self, column: int) -> bool:
+        is_novel = self.summary.novelty[self.summary.measured == column].any()
+        return column in self.schema.vocabularies and bool(is_novel)
 
     def _output_name(self, output: int) -> str:
         params, n_outputs = self.predictor.params, self.predictor.model.n_outputs

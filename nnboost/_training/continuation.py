@@ -34,17 +34,29 @@ def networks_schema(schema: Schema, terms: tuple[Term, ...]) -> Schema:
     return own if own.names == schema.names else schema
 
 
+def used_columns(settings: Mapping[str, Any], names: list[str]) -> set[int]:
+    """The columns that `interaction_constraints` name. If there are any, no other is used."""
+    return {column for group in parse(settings, names).interaction_constraints for column in group}
+
+
 def extend_schemas(
-    schema: Schema, own: Schema, terms: tuple[Term, ...], dataset: Dataset, peers: Peers
+    schema: Schema,
+    own: Schema,
+    terms: tuple[Term, ...],
+    dataset: Dataset,
+    settings: Mapping[str, Any],
+    peers: Peers,
 ) -> tuple[Schema, Schema, tuple[Term, ...]]:
     """Extend a sum's schema and its networks' by a Dataset. The terms go on reading as they did."""
-    if (grown := extended(own, dataset, peers.gather)) is own:
+    used = used_columns(with_constraints(settings, terms, schema), schema.names)
+    if (grown := extended(own, dataset, peers.gather, used)) is own:
         return schema, own, terms
     if not is_same(own, schema):
         shared = shared_schema(grown, [term.schema(schema) for term in terms])
         return shared, grown, tuple(term.moved(schema, shared) for term in terms)
     # An encoder takes a code past its own categories for a missing one, so it needs no translation.
-    is_appended = grown.numeric == own.numeric and grown.types.ordinals == own.types.ordinals
+    ordered = grown.of_kind("ordered category")
+    is_appended = grown.numeric == own.numeric and all(grown[i] == own[i] for i in ordered)
     moved = (t if is_appended and not t.translation else t.moved(schema, grown) for t in terms)
     return grown, grown, tuple(moved)
 

@@ -25,7 +25,7 @@ def import_trees(
     model: TreeModel, dataset: Dataset, data_schema: Schema, peers: Peers, params: Params
 ) -> tuple[Schema, Trees]:
     """How the model reads the data's columns, and its trees, whose scores `params` will link."""
-    schema = schema_of(model, data_schema, data_schema.read(dataset).is_sparse)
+    schema = schema_of(model, data_schema.read(dataset))
     if model.n_rounds:
         matrix = _first_rows(dataset, shared_schema(data_schema, [schema]), schema)
         scores, link = model.raw_scores(matrix, model.n_rounds, 1), _link_of(model)

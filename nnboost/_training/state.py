@@ -187,7 +187,7 @@ class TrainingState:
         with self._on_backend():
             dataset, peers = self._training_dataset(train_set, self._schema), self.backend.peers
             schema, own, terms = continuation.extend_schemas(
-                self._schema, self._own_schema, self._terms, dataset, peers
+                self._schema, self._own_schema, self._terms, dataset, self.settings, peers
             )
             rows = LabelledRows.read(dataset, schema)
             summary = Summary.of(rows.columns, peers)
@@ -292,10 +292,11 @@ class TrainingState:
         if isinstance(start, Predictor):
             own = continuation.networks_schema(start.schema, start.model.terms)
             schema, self._own_schema, terms = continuation.extend_schemas(
-                start.schema, own, start.model.terms, dataset, self.backend.peers
+                start.schema, own, start.model.terms, dataset, self.settings, self.backend.peers
             )
             return schema, terms
-        own = self._own_schema = Schema.fit(dataset, self.backend.peers.gather)
+        used = continuation.used_columns(self.settings, dataset.get_feature_name())
+        own = self._own_schema = Schema.fit(dataset, self.backend.peers.gather, used)
         if start is None:
             return own, ()
         params = parse(self.settings).for_training(None)
@@ -429,7 +430,7 @@ def refit(old: Predictor, dataset: Dataset, decay_rate: float, hardware: Hardwar
     """Mix a model with one that is trained afresh, as it was, on other rows."""
     dataset = file_roles.applied(dataset, {}, file_roles.of_model(old))._construct(old.schema)
     schema, _, terms = continuation.extend_schemas(
-        old.schema, old.schema, old.model.terms, dataset, Peers()
+        old.schema, old.schema, old.model.terms, dataset, {}, Peers()
     )
     settings = saved_params(old.params) | Constraints.of(terms, schema).params
     settings |= {"device": hardware.device, "num_threads": hardware.n_threads}

@@ -77,7 +77,7 @@ class DescribingMixin(BoosterBase):
 
     @property
     def pandas_categorical(self) -> list[list[Any]] | None:
-        """The categories of each column that had a categorical type in training."""
+        """For each column of a categorical type, the categories that five training rows share."""
         return self._predictor.schema.pandas_categorical
 
     @property

@@ -31,12 +31,10 @@ class ExaminingMixin(BoosterBase):
         from nnboost._explain.explanation import explanation
 
         predictor = self._rounds(None)
-        explainer = self._explainer(predictor.model, self._hardware)
+        schema, explainer = predictor.schema, self._explainer(predictor.model, self._hardware)
         if background is not None:
-            explainer = Explainer(
-                explainer.score, predictor.summary, predictor.schema.read(background)
-            )
-        return explanation(explainer, predictor.schema.read(data), bool(interactions))
+            explainer = Explainer(explainer.score, predictor.summary, schema.read(background))
+        return explanation(explainer, schema, schema.read(data), bool(interactions))
 
     def shape_functions(self, columns: Sequence[str] | str | None = None) -> pd.DataFrame:
         """Tabulate what each column adds to the raw score, over its values.
@@ -50,7 +48,7 @@ class ExaminingMixin(BoosterBase):
         Returns:
             A frame of `column`, `value` and `effect`, or `effect_0`, `effect_1` and so on for
             several outputs. The first row, with no column, is the bias. The values are a column's
-            levels, or its training quantiles and extremes, and last None for a missing cell.
+            categories, or its training quantiles and extremes, and last None for a missing cell.
         """
         predictor = self._rounds(None)
         schema = predictor.schema
@@ -76,7 +74,8 @@ class ExaminingMixin(BoosterBase):
         Returns:
             A frame with a row for each column, indexed by its name. `psi` is the population
             stability index, in which missing and unseen values are bins of their own. `missing`,
-            `unseen` and `out_of_range` are shares of the rows.
+            `unseen` and `out_of_range` are shares of the rows. A category counts as unseen unless
+            five training rows had it.
         """
         return drift(self._predictor.summary, self._predictor.schema.read(data))
 

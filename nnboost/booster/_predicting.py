@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._data.views import TableColumns
-from nnboost._explain.drift import SIZEABLE, strange_columns
+from nnboost._explain.drift import FEWEST_CHECKED, strange_columns
 from nnboost._model.summary import Summary
 from nnboost._utils import logs
 from nnboost._utils.arrays import squeezed, value_chunks
@@ -32,8 +32,8 @@ class PredictingMixin(BoosterBase):
     ) -> Any:
         """Predict the rows of a table or a file.
 
-        It warns, once for each column, if most of 100 or more rows have unseen levels there or are
-        outside the training range.
+        It warns, once for each column, if most of 100 or more rows are missing, unseen or outside
+        the training range there, or if 10 or more rows all lack a column that training had.
 
         Args:
             data: Any table or file that a `Dataset` takes, or one row as a Series or a dict.
@@ -70,7 +70,7 @@ class PredictingMixin(BoosterBase):
             )
         predictor, hardware = self._predictor, self._hardware_for(kwargs, "predict")
         columns = predictor.schema.read(data, data_has_header or None)
-        if columns.n_rows >= SIZEABLE:
+        if columns.n_rows >= FEWEST_CHECKED:
             self._warn_about_drift(predictor.summary, columns)
         model = predictor.between(*self._span(predictor, num_iteration, start_iteration))
         if pred_contrib:

@@ -27,6 +27,7 @@ from nnboost._utils.arrays import (
     take_columns,
 )
 from nnboost._utils.peers import Peers
+from nnboost._utils.privacy import MIN_ROWS
 
 #: The score is worth having if two columns have this many levels, whose means would confound each
 #: other, or if the evidence for a pair or slope of an identifier is this strong.
@@ -64,8 +65,7 @@ class LevelEffects(SupervisedBlock):
     def fit(cls, data: TrainingTable) -> list[Self]:
         layout, none = data.table.layout, np.zeros(0, np.int64)
         n_levels = np.array(layout.n_levels, np.int64)
-        # Levels that hardly repeat say nothing of other rows.
-        usable = np.flatnonzero((n_levels > 1) & (n_levels < min(0.7 * data.n_rows, _SPAN)))
+        usable = np.flatnonzero((n_levels > 1) & (n_levels < _SPAN))
         usable = usable[np.argsort(-n_levels[usable], kind="stable")[:_MOST_COLUMNS]]
         free = np.flatnonzero(~np.isin(data.direct, data.constrained))[:_MOST_COLUMNS]
         sample = data.sample[:, free]
@@ -147,18 +147,20 @@ class LevelEffects(SupervisedBlock):
         return screening.best_terms(codes, numbers, weighted, weight, sizes, len(self.columns))
 
     def _common_keys(self, data: TrainingTable) -> Positions:
-        """The commonest of the cells that have at least two rows."""
+        """The commonest of the cells that enough training rows share."""
+        rows = np.flatnonzero(data.target.weight > 0)
         found = [
-            np.unique_counts(self._keys(self._read(TableCells(data.table, rows))[0]))
-            for rows in chunks(data.table.n_rows, _BLOCK_ROWS)
+            np.unique_counts(self._keys(self._read(TableCells(data.table, rows[part]))[0]))
+            for part in chunks(len(rows), _BLOCK_ROWS)
         ]
         keys, counts = _merged(data.peers.gather(_merged(found)))
         commonest = np.argsort(-counts, kind="stable")[:_MOST_CELLS]
-        return np.sort(keys[commonest[counts[commonest] > 1]])
+        return np.sort(keys[commonest[counts[commonest] >= MIN_ROWS]])
 
 
 def _merged(parts: Sequence[tuple[Positions, Positions]]) -> tuple[Positions, Positions]:
-    keys, counts = map(np.concatenate, zip(*parts, strict=True))
+    none = np.zeros(0, np.int64)
+    keys, counts = map(np.concatenate, zip((none, none), *parts, strict=True))
     distinct, places = np.unique(keys, return_inverse=True)
     return distinct, np.bincount(places, counts).astype(np.int64)
 

@@ -16,6 +16,7 @@ from nnboost._encoding.scaling import centre_and_spread, standardised
 from nnboost._encoding.target import EncodingTarget
 from nnboost._utils.arrays import Array, Doubles, Floats, chunks, floats, namespace, soft_clip
 from nnboost._utils.peers import Peers
+from nnboost._utils.privacy import MIN_ROWS
 
 #: A wide table is read in blocks that stay in the processor's cache. Sparse ones go by rows.
 _BLOCK_VALUES, _SPARSE_BLOCK_ROWS = 1 << 18, 1 << 14
@@ -57,7 +58,7 @@ class LinearScore(SupervisedBlock):
         if sparse.issparse(design[0]):
             design = [sparse.vstack(design, "csr")]
         ridge = cross_fit_ridge(design, target, peers)
-        n_copies = self.coefficients.shape[1] // target.n_components  # format 1: one a member
+        n_copies = self.coefficients.shape[1] // target.n_components  # may be one a member
         return replace(self, coefficients=ridge.coefficients), np.tile(ridge.scores, n_copies)
 
     def transform(self, cells: Cells) -> Array:
@@ -104,4 +105,6 @@ def _sparse_scales(table: Columns, columns: Positions, peers: Peers) -> tuple[Po
         sums[1] += np.bincount(block.indices[counts], minlength=len(columns))
     logs, n_entries = peers.total(sums)
     is_used = n_entries > 0
-    return columns[is_used], np.exp((logs[is_used] / n_entries[is_used]).clip(-690, 690))
+    means = (logs[is_used] / n_entries[is_used]).clip(-690, 690)
+    # The mean of a few entries would give them away, so only its order of magnitude is kept.
+    return columns[is_used], np.exp(np.where(n_entries[is_used] < MIN_ROWS, means.round(), means))

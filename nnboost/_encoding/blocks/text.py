@@ -1,27 +1,26 @@
 """A text column, read by its words and letter groups."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
-from nnboost._data.columns import Layout
-from nnboost._data.labels import LONGEST_TEXT
-from nnboost._encoding.block import FeatureBlock, TrainingTable
-from nnboost._encoding.blocks.level_means import LevelMeans
-from nnboost._encoding.cells import CHUNK_ROWS
+from nnboost._encoding.block import TrainingTable
 from nnboost._encoding.projection import Projection, principal_components, sample_cells
-from nnboost._encoding.terms import SPELLED_CHARACTERS, Integers, terms
-from nnboost._utils.arrays import Array, Floats, Indices, chunks, floats
+from nnboost._encoding.terms import SPELLED_CHARACTERS, Integers, batches, terms
+from nnboost._utils.arrays import Array, Floats, Indices, floats
+from nnboost._utils.privacy import MIN_ROWS
 
 MAX_TERMS = 1 << 15
+_SAMPLE_CHARACTERS = 1 << 26
 _N_COMPONENTS, _COMPONENT_SIZE = 16, 0.5
 
 
 class Text(Projection):
-    """The design is TF-IDF over the commonest terms that at least two training rows have."""
+    """The design is TF-IDF over the commonest terms that `MIN_ROWS` training rows share."""
 
     #: In rising order, with each one's inverse document frequency.
     hashes: Indices
@@ -35,6 +34,7 @@ class Text(Projection):
         for column in data.table.layout.text:
             index, strings = sample_cells(data).texts(column)
             own = [strings[i] for i in index[index >= 0].tolist()]
+            own = own[:: 1 + sum(map(len, own)) * data.peers.size // _SAMPLE_CHARACTERS]
             texts = [text for part in data.peers.gather(own) for text in part]
             if block := cls._fit_to(column, texts, data.target.n_components):
                 blocks.append(data.peers.first(block))
@@ -43,12 +43,14 @@ class Text(Projection):
     @classmethod
     def _fit_to(cls, column: int, texts: list[str], n_scores: int) -> Self | None:
         is_short = sum(map(len, texts)) < SPELLED_CHARACTERS * len(texts)
-        owners, found = terms(texts, is_short)
+        parts = [(part.start, *terms(texts[part], is_short)) for part in batches(texts)]
+        owners = np.concatenate([start + own for start, own, _ in parts])
+        found = np.concatenate([hashes for *_, hashes in parts])
         hashes, places = np.unique(found, return_inverse=True)
         counts = _counts(owners, places, (len(texts), len(hashes)))
         n_texts = np.bincount(counts.indices, minlength=len(hashes))
         commonest = np.argsort(-n_texts, kind="stable")[:MAX_TERMS]
-        kept = np.sort(commonest[n_texts[commonest] > 1])
+        kept = np.sort(commonest[n_texts[commonest] >= MIN_ROWS])
         if len(kept) == 0:
             return None
         rarity = floats(1 + np.log(len(texts) / n_texts[kept]))
@@ -65,14 +67,14 @@ class Text(Projection):
         index, strings = cells.texts(int(self.columns[0]))
         return self._features([*strings, ""])[index]
 
-    def exported(self, layout: Layout) -> FeatureBlock:
-        """A matrix holds a code, so each stored cell's features are worked out beforehand."""
-        texts = ["", *(str(label)[:LONGEST_TEXT] for label in layout.vocabularies[self.columns[0]])]
-        table = np.concatenate([self._features(texts[r]) for r in chunks(len(texts), CHUNK_ROWS)])
-        return LevelMeans.of(self.columns, np.array([len(texts) - 1]), table)
-
     def is_sound(self) -> bool:
         return len(self.hashes) == len(self.rarity) > 0 and bool((self.rarity > 0).all())
+
+    def _unused(self) -> Self:
+        """It keeps none of its terms."""
+        zeros = replace(self, coefficients=self.coefficients[:1], components=self.components[:1])
+        one_term = replace(zeros, hashes=np.zeros(1, np.int64), rarity=np.ones(1, np.float32))
+        return Projection._unused(one_term)
 
     def _features(self, texts: Sequence[str]) -> Array:
         return self._design(texts) @ self._kept_matrix
@@ -82,6 +84,10 @@ class Text(Projection):
         return self._matrix()
 
     def _design(self, texts: Sequence[str]) -> csr_array:
+        parts = [self._design_of_batch(texts[part]) for part in batches(texts)]
+        return parts[0] if len(parts) == 1 else vstack(parts, format="csr")
+
+    def _design_of_batch(self, texts: Sequence[str]) -> csr_array:
         owners, found = terms(texts, self.has_letter_groups)
         places = self.hashes.searchsorted(found).clip(max=len(self.hashes) - 1)
         is_known = self.hashes[places] == found

@@ -5,12 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from nnboost._data.columns import Layout
+from nnboost._data.layout import Layout
 from nnboost._encoding.block import TrainingTable
 from nnboost._encoding.cells import Cells
 from nnboost._encoding.projection import Projection, principal_components, sample_cells
 from nnboost._encoding.scaling import centre_and_spread, standardised
 from nnboost._utils.arrays import Array, Doubles, floats, soft_clip
+from nnboost._utils.privacy import MIN_ROWS
 
 _N_COMPONENTS, _COMPONENT_SIZE = 32, 0.6
 
@@ -29,6 +30,8 @@ class Vectors(Projection):
         for column, length in data.table.layout.vectors.items():
             own = data.table.vectors(sample_cells(data).rows, column)
             vectors = np.concatenate(data.peers.gather(own))
+            if (~np.isnan(vectors)).any(axis=1).sum() < MIN_ROWS:
+                continue  # The medians of so few would be a copy of them.
             scales = centre_and_spread(vectors)
             design = _scaled(vectors, *scales)
             components = principal_components(design, _N_COMPONENTS, _COMPONENT_SIZE)

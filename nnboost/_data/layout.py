@@ -1,0 +1,94 @@
+"""One record for each of a model's columns, and the lists of positions that follow from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from nnboost._data.conventions import Conventions
+from nnboost._data.labels import Label, Vocabulary
+from nnboost._data.notation import Notation
+
+#: An empty column had no value in training. It counts as a number, and anything else is missing.
+ColumnKind = Literal["number", "date", "category", "ordered category", "text", "vector", "empty"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """How a model reads one column."""
+
+    name: str
+    kind: ColumnKind = "number"
+    #: The vocabulary: the categories that enough training rows share, and hashes of rarer ones. A
+    #: code is a place here, and an ordered category counts as that number. Texts are here too.
+    categories: list[Label] = field(default_factory=list)
+    notation: Notation = field(default_factory=Notation)
+    #: The categories in the order of the column's type, if it had a categorical one.
+    declared: list[Label] | None = None
+    #: The salt of the hashes.
+    salt: int = 0
+    #: The length of a vector.
+    length: int = 0
+    #: The characters of a text that are read, or None for all.
+    max_characters: int | None = None
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether it is among the codes, not the numbers. A vector's code is always −1."""
+        return self.kind in ("category", "text", "vector")
+
+    @property
+    def has_vocabulary(self) -> bool:
+        return self.is_categorical or self.kind == "ordered category"
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.categories, self.salt)
+
+    def cut(self, cells: list[Label]) -> list[Label]:
+        """The cells as far as they are read."""
+        if self.max_characters is None:
+            return cells
+        return [each[: self.max_characters] if isinstance(each, str) else each for each in cells]
+
+
+class Layout:
+    """A model's columns as a list: `layout[i]` is the `Column` at position i.
+
+    A sparse table may have millions of columns, so only those that are not plain numbers are kept,
+    in `special`. The record of any other is made when it is asked for.
+    """
+
+    def __init__(
+        self, names: list[str], columns: Mapping[int, Column], conventions: Conventions
+    ) -> None:
+        self.names, self.conventions = names, conventions
+        self.special = {i: columns[i] for i in sorted(columns) if columns[i] != Column(names[i])}
+        special = self.special.items()
+        #: The positions of the columns that `Columns.codes` gives, and their vocabularies' sizes.
+        self.categorical = tuple(i for i, column in special if column.is_categorical)
+        self.n_levels = tuple(len(self[i].categories) for i in self.categorical)
+        #: The positions of the others, which `Columns.numbers` gives.
+        self.numeric: Sequence[int] = range(len(names))
+        self.numeric_positions = np.arange(len(names))
+        if self.categorical:
+            self.numeric_positions = np.delete(self.numeric_positions, self.categorical)
+            self.numeric = tuple(self.numeric_positions.tolist())
+        #: The places, among the numeric columns, of those that hold seconds since 1970.
+        self.dates = tuple(self.numeric_positions.searchsorted(self.of_kind("date")).tolist())
+        self.text = self.of_kind("text")
+        #: By position: each vector's length, each vocabulary, and the same ready to be looked up.
+        self.vectors = {i: self[i].length for i in self.of_kind("vector")}
+        self.vocabularies = {i: column.categories for i, column in special if column.has_vocabulary}
+        self.lookups = {i: self[i].vocabulary for i in self.vocabularies}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, position: int) -> Column:
+        return self.special.get(position) or Column(self.names[position])
+
+    def of_kind(self, kind: ColumnKind) -> tuple[int, ...]:
+        """The positions of the columns of any kind but "number"."""
+        return tuple(i for i, column in self.special.items() if column.kind == kind)
