@@ -210,8 +210,9 @@ def test_vectors_may_be_tuples_or_strings(column, write):
 
 
 def test_whole_numbers_may_be_vectors_but_an_abridged_array_is_refused(column):
-    table = column([(1, 0, 2), (3, 4, 5)])
-    assert_array_equal(fitted(table).read(table).vectors(slice(None), 0), [[1, 0, 2], [3, 4, 5]])
+    vectors = [(n, 0, 2) for n in range(120)]
+    table = column(vectors)
+    assert_array_equal(fitted(table).read(table).vectors(slice(None), 0), vectors)
     with pytest.raises(NNBoostError, match=r"'x' must hold vectors.*row 0"):
         fitted(column([str(np.arange(2000.0)), str(np.ones(2000))]))
 

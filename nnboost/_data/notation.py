@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -35,8 +35,8 @@ _FEW_CATEGORIES = 100
 _MOST_UNITS = 3
 #: Beside a unit with this share of the rows, another is a mistake and not a category.
 _USUAL_UNIT_SHARE = 0.97
-#: After this many distinct words, no further cell changes the result.
-_ENOUGH_WORDS = 1000
+#: Distinct cells are counted up to this many for each format. So many words decide a column.
+_ENOUGH_CELLS = 1000
 #: Two-digit years that are as likely to be birthdays as to lie ahead.
 _AMBIGUOUS_YEARS = range(35, 69)
 
@@ -125,7 +125,8 @@ class _Count:
     row: int
     cell: Cell
     n_rows: int = 0
-    n_distinct: int = 0
+    #: The first distinct cells. Ranks and pieces may share some.
+    cells: dict[Cell, None] = field(default_factory=dict)
 
 
 class AmbiguousFormatError(ValueError):
@@ -147,8 +148,6 @@ class FormatCounts:
     def __init__(self, name: str) -> None:
         self.name = name
         self._counts: dict[CellFormat, _Count] = {}
-        #: The first distinct cells, of which there is one too many if they are not few.
-        self._cells: dict[Cell, CellFormat] = {}
 
     def add(self, cells: Iterable[tuple[Cell, int, int]]) -> None:
         """Count distinct cells, each given with its first row and its number of rows."""
@@ -156,18 +155,16 @@ class FormatCounts:
             found, _ = parse_cell(cell)
             count = self._counts.get(found) or self._counts.setdefault(found, _Count(row, cell))
             count.n_rows += n_rows
-            count.n_distinct += 1
-            if len(self._cells) <= _FEW_CATEGORIES and found.form != "missing":
-                self._cells[cell] = found
-            if found is WORD and count.n_distinct >= _ENOUGH_WORDS:
+            if len(count.cells) < _ENOUGH_CELLS:
+                count.cells[cell] = None
+            elif found is WORD:
                 return
 
     def merge(self, other: "FormatCounts") -> None:
-        self._cells |= other._cells
         for found, theirs in other._counts.items():
             count = self._counts.setdefault(found, _Count(theirs.row, theirs.cell))
             count.n_rows += theirs.n_rows
-            count.n_distinct += theirs.n_distinct
+            count.cells |= theirs.cells
 
     @property
     def form(self) -> Form:
@@ -193,7 +190,7 @@ class FormatCounts:
             return "numbers"
         n_distinct: Counter[str] = Counter()
         for each in filter(has_measure, numbers):
-            n_distinct[each.unit] += present[each].n_distinct
+            n_distinct[each.unit] += len(present[each].cells)
         units = {unit for unit, count in n_distinct.items() if count >= _VALUES_PER_WORD}
         units = units if len(units) <= _MOST_UNITS else set()
         if CLOCK in units and not self._are_few(lambda each: each.unit != CLOCK):
@@ -213,9 +210,10 @@ class FormatCounts:
         styles = {each.style for each in self._values("numbers")}
         if "long" in styles and styles <= {"long", "digits", "zero"}:
             return True
-        codes = {str(cell).strip() for cell, found in self._cells.items() if _is_code(cell, found)}
+        cells = _cells(self._present())
+        codes = {str(cell).strip() for cell, found in cells.items() if _is_code(cell, found)}
         values = {parse_cell(code)[1]["."] for code in codes}
-        return len(self._cells) <= _FEW_CATEGORIES and len(values) < len(codes)
+        return len(cells) <= _FEW_CATEGORIES and len(values) < len(codes)
 
     @property
     def sure_mark(self) -> str:
@@ -253,7 +251,7 @@ class FormatCounts:
         """Raise if too many cells are no values, or if a bare number stands among percentages."""
         values, strays = self._values(form), self._strays(form)
         if trained:
-            n_words = sum(count.n_distinct for count in strays.values())
+            n_words = len(_cells(strays))
             is_usual = trained.has_words and n_words <= _VALUES_PER_WORD  # One row may be all.
             are_few = is_usual or _n_rows(strays) <= _n_rows(values)
         else:
@@ -273,9 +271,7 @@ class FormatCounts:
 
     def warn_of_strays(self, form: Form) -> None:
         if strays := self._strays(form):
-            cells = [count.cell for count in strays.values()]
-            cells += [cell for cell, found in self._cells.items() if found in strays]
-            shown = ", ".join(f"{cell!r:.40}" for cell in list(dict.fromkeys(cells))[:3])
+            shown = ", ".join(f"{cell!r:.40}" for cell in list(_cells(strays))[:3])
             logs.warn(
                 f"Column {self.name!r} holds {form}, so other cells such as {shown} are read as "
                 f"missing values ({_n_rows(strays):,} of {_n_rows(self._counts):,} rows)"
@@ -292,14 +288,15 @@ class FormatCounts:
 
     def _repeats(self) -> bool:
         """Whether there are few distinct cells, with several rows for each."""
-        return len(self._cells) <= min(_FEW_CATEGORIES, _n_rows(self._present()) / 2)
+        present = self._present()
+        return len(_cells(present)) <= min(_FEW_CATEGORIES, _n_rows(present) / 2)
 
     def _split(self, test: Callable[[CellFormat], bool]) -> tuple[list[int], list[int]]:
         """The numbers of rows and of distinct cells that fail and that pass a test."""
         n_rows, n_distinct = [0, 0], [0, 0]
         for each, count in self._present().items():
             n_rows[test(each)] += count.n_rows
-            n_distinct[test(each)] += count.n_distinct
+            n_distinct[test(each)] += len(count.cells)
         return n_rows, n_distinct
 
     def _are_most(self, test: Callable[[CellFormat], bool]) -> bool:
@@ -377,6 +374,10 @@ class FormatCounts:
 
 def _n_rows(counts: dict[CellFormat, _Count]) -> int:
     return sum(count.n_rows for count in counts.values())
+
+
+def _cells(counts: dict[CellFormat, _Count]) -> dict[Cell, CellFormat]:
+    return {cell: found for found, count in counts.items() for cell in count.cells}
 
 
 def _is_value(found: CellFormat, form: Form) -> bool:
