@@ -186,6 +186,38 @@ def test_long_ids_that_are_looked_up_need_float64():
         booster.to_torch()(torch.tensor(booster.to_matrix(frame)).float())
 
 
+@pytest.mark.filterwarnings("ignore:.*unseen")
+@pytest.mark.parametrize("spell", [int, "Việt-서울 {}".format], ids=["numbers", "words"])
+def test_a_graph_finds_hashed_categories_and_spells_none_out(spell, tmp_path):
+    which = np.random.default_rng(0).permutation([*range(400)] * 3 + [*range(400, 406)] * 10)
+    ids = pd.Categorical([spell(7_000_000 + i) for i in which.tolist()])
+    frame, path = pd.DataFrame({"id": ids, "kind": np.resize(KINDS, len(ids))}), tmp_path / "m"
+    booster = nnboost.train(SMALL, nnboost.Dataset(frame, np.sin(which**2), text_feature=False), 2)
+    cells = pd.Series([str(spell(7_000_000 + i)) for i in range(380, 420)])
+    others = [f" {cells[0]}{' ' * n}" for n in range(80, 100)]
+    others += [*cells.str.upper(), *cells + ".00", *cells.str.replace("ệ", "ê\u0323")]
+    rows = pd.DataFrame({"id": [*cells, *others], "kind": "Elm"})
+    expected, session = booster.predict(rows), serve(booster, path)
+    assert len(set(expected[:20])) > 15
+    assert_close(run_on_columns(session, rows), expected)
+    assert b"7000380" not in path.read_bytes()
+    assert json.loads(session.get_modelmeta().custom_metadata_map["vocabularies"])["id"] is None
+    with pytest.raises(NNBoostError, match="'id' has rare categories"):
+        booster.to_torch()
+    found = booster.to_torch(codes=True)(torch.tensor(booster.to_matrix(rows)))
+    assert_close(found.detach().numpy(), expected)
+
+
+def test_a_sum_that_reads_a_column_as_a_number_and_by_hashes_is_refused():
+    which = np.random.default_rng(0).permutation(1200) // 3
+    ids, label = 1000.0 + which[:, None], np.sin(which**2) + which / 100
+    sets = [nnboost.Dataset(ids, label, categorical_feature=each) for each in ([], [0])]
+    models = [nnboost.train(SMALL, each, 1) for each in sets]
+    blend = nnboost.blend(models, nnboost.Dataset(ids, sum(m.predict(ids) for m in models) / 2))
+    with pytest.raises(NNBoostError, match="'Column_0' is a number to one model"):
+        blend.to_torch(codes=True)
+
+
 def test_a_module_does_not_mistake_numbered_categories_for_codes():
     matrix = np.column_stack([SIGNAL, FINE % 3, 1 + FINE % 4])
     train_set = nnboost.Dataset(matrix, SIGNAL + matrix[:, 2], categorical_feature=[1, 2])
@@ -197,11 +229,36 @@ def test_a_module_does_not_mistake_numbered_categories_for_codes():
 
 
 CATEGORIES = {
-    "words": ["Bern", "bern", "New York", "Zürich", "Straße", "ΟΔΟΣ", "서울", " Chur", "1.10", "7"],
+    "words": [
+        "bern",
+        "Bern",
+        "Việt",
+        "New York",
+        "Zürich",
+        "Straße",
+        "ΟΔΟΣ",
+        "서울",
+        " Chur",
+        "1.10",
+        "7",
+    ],
     "numbers": [0, 10, -3, 0.1, 2.5, 10**18 + 1, 10**18 + 2],
     "truths": [False, True],
 }
-OTHERS = ["", " ", "Ber", "Bernn", "nreB", "New  York", "NewYork", "Zurich", "STRASSE", "😀", "1.1"]
+OTHERS = [
+    "",
+    " ",
+    "Ber",
+    "Bernn",
+    "nreB",
+    "New  York",
+    "NewYork",
+    "Zurich",
+    "STRASSE",
+    "😀",
+    "Viê\u0323t",
+    "1.1",
+]
 OTHERS += ["10.0", "+10", "010", "1e1", "-0", ".1", "0.10000000149011612", "0.0999755859375", "7.0"]
 OTHERS += ["1", "true", "1e999", "nan", "None", "10x", str(10**18), f"00{10**18 + 1}", "Bern" * 600]
 
@@ -218,7 +275,6 @@ def test_a_graph_finds_every_spelling_of_a_category_that_predict_does(kind, tmp_
     def respelled(text):
         cased = "".join(rng.choice([each, each.upper(), each.lower()]) for each in text)
         left, right = rng.choice(["", " ", "\t", "  \n"] + ["\xa0"] * (kind == "words"), 2)
-        left, right = (left, right) if kind == "words" else ("", "")
         return left + unicodedata.normalize(rng.choice(["NFC", "NFD"]), cased) + right
 
     cells = [*map(str, categories), *OTHERS]

@@ -176,6 +176,21 @@ def input_matrix(schema: Schema, data: Any) -> NDArray[np.float64]:
     return np.hstack([schema.to_matrix(columns), *vectors])
 
 
+def refuse_unclear_codes(schema: Schema) -> None:
+    """Raise for a column whose codes a user would get wrong without `input_matrix`."""
+    for column, vocabulary in schema.lookups.items():
+        if vocabulary.hashed:
+            cause = "rare categories that the model knows only by a hash"
+        elif any(not isinstance(c, str) and c != i for i, c in enumerate(vocabulary.labels)):
+            cause = "numbers for categories, which a module would mistake for their codes"
+        else:
+            continue
+        raise NNBoostError(
+            f"Column {schema.names[column]!r} has {cause}. Call to_torch(codes=True), and give "
+            "the module Booster.to_matrix(data)"
+        )
+
+
 def _vector_entries(schema: Schema) -> dict[int, range]:
     """Each vector's places in the matrix: after the last column, as its own has room for one."""
     entries, end = {}, len(schema.names)
@@ -240,6 +255,12 @@ def _recoding(shared: Schema, position: int, own: Schema, column: int) -> Bins:
     """Bins that give `own`'s code for each of `shared`'s codes or numbers."""
     if (categories := shared.vocabularies.get(position)) is not None:
         keys = np.arange(len(categories), dtype=float)
+    elif own.lookups[column].hashed:
+        raise NNBoostError(
+            f"Column {own.names[column]!r} is a number to one model of this sum, and to another an "
+            "id that it knows by a hash, which an export cannot find from a number. "
+            "Booster.compact makes one model of them"
+        )
     else:
         keys = np.unique([k for k in own.vocabularies[column] if not isinstance(k, str)]) * 1.0
         categories = keys.tolist()

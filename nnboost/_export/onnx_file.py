@@ -68,10 +68,8 @@ def _column(schema: Schema, position: int) -> Traced:
 
 
 def _as_matrix(columns: list[Traced], schema: Schema) -> Traced:
-    coded = (
-        category_codes(c, schema.lookups[i]) if c.dtype == object else c
-        for i, c in enumerate(columns)
-    )
+    strings = {i: column for i, column in enumerate(columns) if column.dtype == object}
+    coded = (dict(enumerate(columns)) | category_codes(strings, schema.lookups)).values()
     cells = [column[:, None] if column.ndim == 1 else column[:, :1] for column in coded]
     parts = [*cells, *(columns[i] for i in sorted(schema.vectors))]
     return xp.concat([xp.astype(part, np.float64) for part in parts], axis=1)
@@ -128,7 +126,11 @@ def _serialised(graph: Graph, sources: list[Traced], output: Traced, schema: Sch
     )
     metadata = {
         "feature_names": schema.names,
-        "vocabularies": {schema.names[i]: own for i, own in schema.vocabularies.items()},
+        "vocabularies": {
+            # A list with hashes would lead its user to give those categories as missing.
+            schema.names[i]: None if own.hashed else own.labels
+            for i, own in schema.lookups.items()
+        },
         "dates": [schema.names[schema.numeric[i]] for i in schema.dates],
     }
     if schema.vectors:

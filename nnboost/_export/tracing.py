@@ -202,9 +202,20 @@ def zeros(shape: Sequence[int], *, dtype: Any = float64, device: None = None) ->
 
 
 def sort(x: Traced, *, axis: int = -1) -> Traced:
-    result = node("TopK", [x, [x.shape[axis]]], x.example, axis=axis, largest=0)
-    GRAPH.get().nodes[-1].output.append(GRAPH.get().new_name())  # the indices
-    return result
+    return _sorted(x, axis)[0]
+
+
+def argsort(x: Traced, *, axis: int = -1) -> Traced:
+    return _sorted(x, axis)[1]
+
+
+def _sorted(x: Traced, axis: int) -> tuple[Traced, Traced]:
+    """The values in rising order, and their places. Equal ones keep their order."""
+    length = node("Shape", [x], np.array(x.shape))[[axis]]
+    values = node("TopK", [x, length], x.example, axis=axis, largest=0)
+    places = Traced(np.zeros(x.shape, int64), GRAPH.get().new_name())
+    GRAPH.get().nodes[-1].output.append(places.name)
+    return values, places
 
 
 def searchsorted(ordered: Traced, values: Traced) -> Traced:

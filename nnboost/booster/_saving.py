@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nnboost._export.function import ExportedFunction, input_matrix
+from nnboost._export.function import ExportedFunction, input_matrix, refuse_unclear_codes
 from nnboost._model.file import dumps, loads, read_string, to_string
 from nnboost._model.predictor import Predictor
 from nnboost._utils.files import write_atomically
 from nnboost._utils.hardware import Hardware
 from nnboost.booster._base import BoosterBase, StrPath
-from nnboost.errors import NNBoostError, import_extra
+from nnboost.errors import import_extra
 
 if TYPE_CHECKING:
     import torch
@@ -94,8 +94,8 @@ class SavingMixin(BoosterBase):
         Args:
             num_iteration: Rounds to use, as in `predict`.
             raw_score: Leave out the objective's link.
-            codes: Confirm that the matrix will hold codes. It is needed if a column's categories
-                are numbers, such as 10 and 20, which would be mistaken for codes.
+            codes: Confirm that the categories' codes will come from `to_matrix`. This is needed if
+                some are hashed, or are numbers such as 10 and 20, which could pass for codes.
 
         Returns:
             A module from the tensor of `to_matrix(data)` to what `predict(data)` returns.
@@ -103,17 +103,12 @@ class SavingMixin(BoosterBase):
         Raises:
             NNBoostError: The model holds trees or reads text.
         """
-        schema = self._predictor.schema
-        for column, categories in () if codes else schema.vocabularies.items():
-            if any(not isinstance(c, str) and c != code for code, c in enumerate(categories)):
-                raise NNBoostError(
-                    f"Column {schema.names[column]!r} has numbers for categories, which a module "
-                    "would mistake for their codes. Call to_torch(codes=True), and give the "
-                    "module Booster.to_matrix(data)"
-                )
         from nnboost._export.torch_module import ExportedModule
 
-        return ExportedModule(ExportedFunction.of(self._rounds(num_iteration), raw_score)).eval()
+        function = ExportedFunction.of(self._rounds(num_iteration), raw_score)
+        if not codes:
+            refuse_unclear_codes(self._predictor.schema)
+        return ExportedModule(function).eval()
 
     def to_onnx(
         self,
