@@ -210,3 +210,15 @@ def test_long_work_shows_progress_and_too_much_is_refused(shap, raw, monkeypatch
     monkeypatch.setattr(explanation, "_MOST_VALUES", 500)
     with pytest.raises(nnboost.NNBoostError, match="fewer rows"):
         booster.explain(rows, interactions=True)
+
+
+@pytest.mark.parametrize(("usual", "rare"), [(0.0, 1.0), (np.nan, 2.0), ("no", "yes")])
+def test_a_rare_flag_that_moves_predictions_has_its_importance(usual, rare):
+    rng = np.random.default_rng(0)
+    is_set, x = np.arange(3000) < 5, rng.normal(size=3000)
+    X = pd.DataFrame({"x": x, "flag": np.where(is_set, rare, usual)})
+    params = {"preset": "fast", "verbosity": -1}
+    booster = nnboost.train(params, nnboost.Dataset(X, 50 * is_set + x), 2)
+    effect = (booster.predict(X[5:95].assign(flag=rare)) - booster.predict(X[5:95])).mean()
+    assert booster.feature_importance("gain")[1] == pytest.approx(effect**2 * 5 / 3000, rel=0.3)
+    assert booster.feature_importance("split")[1] > 0

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nnboost
 from nnboost import NNBoostError
-from nnboost._encoding.blocks.level_effects import LevelEffects
+from nnboost._encoding.blocks.category_effects import CategoryEffects
 from nnboost._utils.arrays import Doubles, Indices, namespace
 from nnboost._utils.records import Record
 
@@ -372,7 +372,7 @@ def test_pairs_of_levels_export_with_unseen_and_missing_ones(tmp_path):
     booster = nnboost.train(SMALL | {"epochs_per_round": 1}, train_set, 1)
     predictor, (rows, _) = booster._predictor, make_sales(300, 1, 44)
     blocks = predictor.model.terms[0].model.encoder.blocks
-    (effects,) = (each for each in blocks if isinstance(each, LevelEffects))
+    (effects,) = (each for each in blocks if isinstance(each, CategoryEffects))
     assert effects.terms[:2].all(axis=0).any()
     expected = booster.predict(rows)
     session = serve(booster, tmp_path / "model.onnx", inputs="columns")

@@ -13,7 +13,7 @@ from scipy import sparse
 import nnboost
 from nnboost._data.fingerprints import PRIME, canonical, fingerprints, weights
 from nnboost._data.schema import Schema
-from nnboost._encoding.blocks.level_effects import LevelEffects
+from nnboost._encoding.blocks.category_effects import CategoryEffects
 from nnboost._encoding.blocks.linear_score import LinearScore
 from nnboost._encoding.blocks.ramps import Ramps
 from nnboost._encoding.blocks.text import Text
@@ -245,7 +245,7 @@ def test_integer_ids_and_pairs_get_a_key_only_with_five_rows():
     ids = np.r_[rng.integers(140, size=2960), 1000 + np.arange(40) // 4]
     X = pd.DataFrame({"id": ids} | {n: pd.Categorical(rng.integers(140, size=3000)) for n in "ab"})
     booster = fit(X, ids % 5, 1)
-    (block,) = blocks(booster, LevelEffects)
+    (block,) = blocks(booster, CategoryEffects)
     cells = nnboost._encoding.cells.TableCells(booster._predictor.schema.read(X), slice(None))
     keys, counts = np.unique(block._keys(block._read(cells)[0]), return_counts=True)
     assert counts.min() < 5

@@ -138,7 +138,7 @@ def test_words_are_weighed_by_asking_the_model():
         return np.array([*worth, 0.0])[index, None]
 
     summary = nnboost.Booster(small(), nnboost.Dataset(*flats()))._predictor.summary
-    texts = [f"{start} isn't {i}" for i in range(4) for start in ("A Garden,", "安静花园")]
+    texts = [f"{start} isn't {i}" for i in range(5) for start in ("A Garden,", "安静花园")]
     words, counts, effects = word_effects(Explainer(score, summary), 3, texts)
     assert dict(zip(words, effects[:, 0], strict=True)) == {
         "isn't": 0,
@@ -147,4 +147,4 @@ def test_words_are_weighed_by_asking_the_model():
         "安静": 0,
         "花园": -1,
     }
-    assert counts.tolist() == [8, 4, 4, 4, 4]
+    assert counts.tolist() == [10, 5, 5, 5, 5]

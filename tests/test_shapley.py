@@ -220,7 +220,7 @@ def test_the_baseline_is_typical_and_the_summary_ignores_which_values_share_a_ro
         {"values": np.zeros(1)},
         {"measured": np.int32([0, 2])},
         {"ranges": np.zeros(2)},
-        {"level_shares": np.zeros(4)},
+        {"category_shares": np.zeros(4)},
         {"vectors": np.zeros((2, 2))},
     ],
 )

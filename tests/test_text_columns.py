@@ -114,7 +114,7 @@ def test_a_released_model_still_reads_only_the_start_of_a_text():
 
 def test_unseen_texts_and_vectors_are_read_from_every_kind_of_table(tmp_path):
     schema, new = fitted(flats()), flats(1)
-    assert (schema.vectors, schema.n_levels[1]) == ({2: 3}, 0)
+    assert (schema.vectors, schema.n_categories[1]) == ({2: 3}, 0)
     new.to_parquet(tmp_path / "new.parquet")
     Dataset(new).save_binary(tmp_path / "new.bin")
     arrow = pa.table(new)
@@ -168,3 +168,12 @@ def test_holdout_groups_reach_the_trainer_of_each_fold(monkeypatch):
     assert len(seen) == 2
     for rows in seen:
         assert_array_equal(rows.holdout_group, rows.columns.numbers(ALL)[:, 0])
+
+
+def test_a_translation_does_not_shift_local_times_again():
+    local = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=6, freq="h"), "x": 1.0})
+    zoned = local.assign(at=local["at"].dt.tz_localize("America/New_York"))
+    shared, own = fitted(zoned), fitted(zoned[["at"]])
+    for rows in (local, zoned):
+        ((_, block),) = Translation(shared, own).blocks(shared.read(rows))
+        assert_array_equal(block.numbers(ALL)[:, 0], [each.timestamp() for each in zoned["at"]])

@@ -108,3 +108,23 @@ def test_a_saved_model_reads_new_text_as_the_trained_one_does():
     without = frame.assign(note=[re.sub("garden", "cellar", note) for note in frame.note])
     has_garden = frame.note.str.contains("garden")
     assert (loaded.predict(frame) - loaded.predict(without))[has_garden].mean() > 0.5
+
+
+def test_the_end_of_a_long_text_is_read(monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr("nnboost._encoding.terms._BATCH_CHARACTERS", 100_000)  # several batches
+    words, y = made_up_words(rng, 10), rng.integers(2, size=300)
+    texts = [" ".join([*rng.choice(words, 350), *["approved" if k else "denied"] * 30]) for k in y]
+    assert held_out_r2(pd.DataFrame({"letter": texts}), y) > 0.7
+
+
+def test_a_text_keeps_its_importance_without_its_cells():
+    rng = np.random.default_rng(0)
+    frame, y = sentences(rng, made_up_words(rng, 40), 600)
+    booster = nnboost.train({"preset": "fast", "verbosity": -1}, nnboost.Dataset(frame, y), 2)
+    loaded, note = (
+        nnboost.Booster(model_str=booster.model_to_string()),
+        frame.columns.get_loc("note"),
+    )
+    on_real_rows = booster.predict(frame[:200], pred_contrib=True)[:, note].var()
+    assert loaded.feature_importance("gain")[note] == pytest.approx(on_real_rows, rel=0.5)

@@ -8,7 +8,7 @@ from nnboost._data.schema import Schema
 from nnboost._data.translation import is_same
 from nnboost._encoding.block import FeatureBlock, Style
 from nnboost._encoding.blocks.calendar import Trend
-from nnboost._encoding.blocks.level_means import LevelMeans
+from nnboost._encoding.blocks.target_encoding import TargetEncoding
 from nnboost._encoding.encoder import Encoder
 from nnboost._encoding.fitting import fit_encoder
 from nnboost._encoding.projection import Projection
@@ -72,6 +72,6 @@ def _known_blocks(predictor: Predictor, schema: Schema) -> list[tuple[Schema, li
 
 def _shared(block: FeatureBlock, group_size: int) -> FeatureBlock:
     """The block with one feature in place of each member's own."""
-    if not isinstance(block, LevelMeans):
+    if not isinstance(block, TargetEncoding):
         return block
     return replace(block, table=block.table.reshape(len(block.table), group_size, -1).mean(1))

@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from nnboost._compat.plain import Arrays, Header, Translator, terms_of
+from nnboost._compat.plain import Arrays, Header, Translator, renamed, terms_of
 
 _CHARACTERS_READ, _MOST_MEASURED, _N_MADE_UP_VECTORS = 2000, 4096, 32
 
 #: By the class's name in format 2, in model files and pickled torch modules alike.
-RECORDS: dict[str, Translator] = {}
+RECORDS: dict[str, Translator] = {
+    "Codes": renamed(n_levels="n_categories"),
+    "LevelEffects": renamed("CategoryEffects", n_levels="n_categories"),
+    "LevelMeans": renamed("TargetEncoding", n_levels="n_categories"),
+    "Text": renamed(rarity="idf"),
+}
 
 
 def upgrade(header: Header, arrays: Arrays) -> None:
@@ -21,6 +26,7 @@ def upgrade(header: Header, arrays: Arrays) -> None:
     summary = {name.removeprefix("summary/"): array for name, array in arrays.items()}
     added = {} if "n_rows" in summary else _read_off_quantiles(summary, header["columns"])
     added |= {
+        "category_shares": (summary | added)["level_shares"],
         "other_shares": np.zeros((summary | added)["measured"].shape),
         "words": np.zeros(0, np.uint8),
         "word_positions": np.zeros(0, np.int32),

@@ -68,7 +68,7 @@ class Layout:
         special = self.special.items()
         #: The positions of the columns that `Columns.codes` gives, and their vocabularies' sizes.
         self.categorical = tuple(i for i, column in special if column.is_categorical)
-        self.n_levels = tuple(len(self[i].categories) for i in self.categorical)
+        self.n_categories = tuple(len(self[i].categories) for i in self.categorical)
         #: The positions of the others, which `Columns.numbers` gives.
         self.numeric: Sequence[int] = range(len(names))
         self.numeric_positions = np.arange(len(names))

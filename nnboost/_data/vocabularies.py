@@ -19,7 +19,7 @@ from nnboost._utils.privacy import MIN_ROWS
 from nnboost.errors import NNBoostError
 
 #: Rare categories are worth an effect if their rows' labels agree by this many standard errors.
-_LEAST_EVIDENCE = 3.0
+_MIN_Z_SCORE = 3.0
 
 #: The training rows that have each category. Missing cells are counted under None.
 Counts = Counter[Label | None]
@@ -68,7 +68,7 @@ def with_hashes(
     ranks = on_every_rank(gather, lambda: _labelled_rows(contents, position, rare))
     if any(labels is None for _, labels in ranks):
         return column
-    if _agreement(*map(np.concatenate, zip(*ranks, strict=True))) < _LEAST_EVIDENCE:
+    if _agreement(*map(np.concatenate, zip(*ranks, strict=True))) < _MIN_Z_SCORE:
         return column
     # Models that are blended must hash alike, so the salt follows from the column's name.
     salt = column.salt or 1 + zlib.crc32(column.name.encode(errors="surrogatepass"))

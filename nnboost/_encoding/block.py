@@ -46,7 +46,7 @@ class TrainingTable:
 class FeatureBlock(Record, ABC):
     """One way to turn some columns into features."""
 
-    #: What members make of the features: ramps and waves, an input for each level, or a copy.
+    #: What members make of the features: ramps and waves, an input for each category, or a copy.
     role: ClassVar[Role] = "plain"
 
     columns: Indices
@@ -68,8 +68,8 @@ class FeatureBlock(Record, ABC):
         """The column behind each feature, or −1 for one that mixes columns."""
         return self.columns
 
-    def owners(self, team_size: int) -> Positions:
-        """The member of each team for which each feature is made, or −1 if all share it."""
+    def owners(self, group_size: int) -> Positions:
+        """For each feature, the member of a learner group that reads it, or −1 if all do."""
         return np.full(len(self.origins()), -1)
 
 

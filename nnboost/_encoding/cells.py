@@ -22,8 +22,8 @@ class Cells(Protocol):
     def numbers(self, columns: Array) -> Array:
         """Shape (rows, columns), float64. NaN is missing."""
 
-    def codes(self, columns: Array, n_levels: Array) -> Array:
-        """Shape (rows, columns), int64. A level that is missing or past `n_levels` is −1."""
+    def codes(self, columns: Array, n_categories: Array) -> Array:
+        """Shape (rows, columns), int64. A category that is missing or past `n_categories` is −1."""
 
     def vectors(self, column: Array, entries: slice) -> Array:
         """Shape (rows, length), float64. From `column` of a table, or `entries` of a matrix."""
@@ -43,9 +43,9 @@ class TableCells:
             return self.table.numbers(self.rows, which)
         return self._numbers.take(which, axis=1)
 
-    def codes(self, columns: Array, n_levels: Array) -> Array:
+    def codes(self, columns: Array, n_categories: Array) -> Array:
         codes = self._codes.take(np.searchsorted(self.table.layout.categorical, columns), axis=1)
-        return np.where(codes < n_levels, codes, -1)
+        return np.where(codes < n_categories, codes, -1)
 
     def vectors(self, column: Array, entries: slice) -> Array:
         return self.table.vectors(self.rows, int(column[0]))
@@ -71,15 +71,15 @@ class MatrixCells:
     def numbers(self, columns: Array) -> Array:
         return take_columns(self.matrix, columns)
 
-    def codes(self, columns: Array, n_levels: Array) -> Array:
-        return as_codes(self.numbers(columns), n_levels)
+    def codes(self, columns: Array, n_categories: Array) -> Array:
+        return as_codes(self.numbers(columns), n_categories)
 
     def vectors(self, column: Array, entries: slice) -> Array:
         return self.matrix[:, entries]
 
 
-def as_codes(numbers: Array, n_levels: Array) -> Array:
-    """The whole numbers from zero up to `n_levels` as int64, and −1 for all others."""
+def as_codes(numbers: Array, n_categories: Array) -> Array:
+    """The whole numbers from zero up to `n_categories` as int64, and −1 for all others."""
     xp = namespace(numbers)
-    is_known = (numbers >= 0) & (numbers < n_levels) & (numbers == xp.floor(numbers))
+    is_known = (numbers >= 0) & (numbers < n_categories) & (numbers == xp.floor(numbers))
     return xp.astype(xp.where(is_known, numbers, -1.0), xp.int64)

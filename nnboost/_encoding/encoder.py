@@ -32,7 +32,7 @@ class Encoder(Record):
 
     @property
     def width(self) -> int:
-        """The most inputs that a member has. The members of one team have as many."""
+        """The most inputs that a member has. The members of one learner group have as many."""
         return max(len(each.gain) for each in self.expansions)
 
     @property

@@ -71,20 +71,22 @@ def _fit_expansions(
     styles: Sequence[Style],
     seed: int,
 ) -> tuple[Expansion, ...]:
-    team_size = len(target.is_held)
+    group_size = len(target.is_held)
     roles = np.array([block.role for block in blocks for _ in block.origins()])
-    owners = np.concatenate([block.owners(team_size) for block in blocks])
+    owners = np.concatenate([block.owners(group_size) for block in blocks])
     numbers = sample[:, roles == "number"]
     distributions = [thresholds.Distribution.of(column) for column in numbers.T]
     is_constrained = np.isin(feature_origins(blocks)[: len(distributions)], constrained)
     expansions, stumps = [], thresholds.search(numbers, distributions, target)
     for member, style in enumerate(styles):
-        is_read = np.isin(owners, (-1, member % team_size))
+        is_read = np.isin(owners, (-1, member % group_size))
         coded, plain = (np.flatnonzero(is_read & (roles == role)) for role in ("code", "plain"))
-        own = (stumps[member % team_size], style, random_stream(seed, "waves", member))
+        own = (stumps[member % group_size], style, random_stream(seed, "waves", member))
         member_sample = FeatureSample(sample, distributions, is_constrained, coded, plain, *own)
         expansions.append(Expansion.fit(member_sample))
-    widest = np.reshape([len(each.gain) for each in expansions], (-1, team_size)).max(1).clip(min=1)
-    widths = (widest + -widest % WIDTH_MULTIPLE).repeat(team_size).tolist()
+    widest = (
+        np.reshape([len(each.gain) for each in expansions], (-1, group_size)).max(1).clip(min=1)
+    )
+    widths = (widest + -widest % WIDTH_MULTIPLE).repeat(group_size).tolist()
     few = sample[:: 1 + len(sample) // _MIN_SAMPLE_ROWS]
     return tuple(each.centred(n, few) for each, n in zip(expansions, widths, strict=True))

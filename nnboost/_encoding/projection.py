@@ -8,38 +8,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._data.columns import Columns
-from nnboost._encoding.block import Positions, SupervisedBlock, TrainingTable
+from nnboost._encoding.block import Positions, TrainingTable
 from nnboost._encoding.cells import CHUNK_ROWS, Cells, TableCells
-from nnboost._encoding.ridge import cross_fit_ridge
-from nnboost._encoding.target import EncodingTarget
-from nnboost._utils.arrays import Array, Floats, Halves, chunks, floats, namespace
-from nnboost._utils.peers import Peers
+from nnboost._encoding.ridge import RidgeFit, RidgeScore
+from nnboost._utils.arrays import Array, Halves, chunks, floats, namespace
 from nnboost._utils.streams import random_stream
 
-_STRENGTHS = (16, 4, 1, 1 / 4, 1 / 16)
 _SAMPLE_ROWS = 30_000
 
 
-class Projection(SupervisedBlock):
-    """Features that are linear in a cell's `design`."""
+class Projection(RidgeScore):
+    """A ridge score of a cell's `design`, and beside it `design @ components`."""
 
-    #: Both have a row for each column of the design.
-    coefficients: Floats
+    strengths = (16, 4, 1, 1 / 4, 1 / 16)
+
+    #: (inputs, principal components)
     components: Halves
 
     @abstractmethod
     def design(self, cells: Cells) -> Any:
         """A float32 row for each cell, dense or sparse, whose length is about 1."""
 
-    def cross_fit(
-        self, table: Columns, target: EncodingTarget, peers: Peers
-    ) -> tuple[Self, NDArray[np.float32]]:
-        design = [self.design(TableCells(table, r)) for r in chunks(table.n_rows, CHUNK_ROWS)]
-        ridge = cross_fit_ridge(design, target, peers, _STRENGTHS)
-        if not (ridge.has_signal or self._is_always_read()):
-            return self._unused(), np.zeros((table.n_rows, len(self.origins())), np.float32)
-        principal = np.concatenate([block @ floats(self.components) for block in design])
-        return replace(self, coefficients=ridge.coefficients), np.hstack([ridge.scores, principal])
+    def design_blocks(self, table: Columns) -> list[Any]:
+        return [self.design(TableCells(table, rows)) for rows in chunks(table.n_rows, CHUNK_ROWS)]
 
     def transform(self, cells: Cells) -> Array:
         return self.design(cells) @ self._matrix()
@@ -50,6 +41,12 @@ class Projection(SupervisedBlock):
 
     def origins(self) -> Positions:
         return self.columns.repeat(self.coefficients.shape[1] + self.components.shape[1])
+
+    def _with_fit(self, ridge: RidgeFit, design: list[Any]) -> tuple[Self, NDArray[np.float32]]:
+        if not (ridge.has_signal or self._is_always_read()):
+            return self._unused(), np.zeros((len(ridge.scores), len(self.origins())), np.float32)
+        principal = np.concatenate([block @ floats(self.components) for block in design])
+        return replace(self, coefficients=ridge.coefficients), np.hstack([ridge.scores, principal])
 
     def _matrix(self) -> Array:
         parts = [self.coefficients, floats(self.components)]

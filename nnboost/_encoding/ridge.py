@@ -1,14 +1,18 @@
 """Ridge regressions on many sparse or dense columns, cross-fitted over the inner folds."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nnboost._data.columns import Columns
+from nnboost._encoding.block import Positions, SupervisedBlock
 from nnboost._encoding.target import N_INNER_FOLDS, EncodingTarget
+from nnboost._utils.arrays import Floats
 from nnboost._utils.peers import Peers
 
 Matrix = NDArray[np.float32]
@@ -17,11 +21,11 @@ _N_STEPS = 12
 #: A score of the target's unit variance is small beside the other inputs.
 GAIN = 2.0
 #: Scores that agree with the target by fewer standard errors than this are noise.
-_LEAST_EVIDENCE = 2.5
+_MIN_Z_SCORE = 2.5
 
 
 @dataclass(frozen=True, eq=False)
-class Ridge:
+class RidgeFit:
     #: (columns, components), the mean over the folds.
     coefficients: Matrix
     #: (rows, components), each from the folds that leave its row out.
@@ -29,9 +33,41 @@ class Ridge:
     has_signal: bool
 
 
+class RidgeScore(SupervisedBlock):
+    """A block whose features are a ridge regression's scores: design @ coefficients.
+
+    The coefficients β minimise Σᵢ wᵢ ‖targetᵢ − designᵢ β‖² + λ ‖β‖². Texts, vectors, categories
+    and wide tables differ only in their design, of shape (rows, inputs).
+    """
+
+    #: The values of λ to try, in the units of `cross_fit_ridge`.
+    strengths: ClassVar[tuple[float, ...]] = (1,)
+
+    #: (inputs, the target's components)
+    coefficients: Floats
+
+    @abstractmethod
+    def design_blocks(self, table: Columns) -> list[Any]:
+        """The design of all rows, in dense or sparse float32 blocks, one below the other."""
+
+    def cross_fit(
+        self, table: Columns, target: EncodingTarget, peers: Peers
+    ) -> tuple[Self, Matrix]:
+        design = self.design_blocks(table)
+        return self._with_fit(cross_fit_ridge(design, target, peers, self.strengths), design)
+
+    def origins(self) -> Positions:
+        return np.full(self.coefficients.shape[1], -1)
+
+    def _with_fit(self, ridge: RidgeFit, design: list[Any]) -> tuple[Self, Matrix]:
+        # A block may hold a copy of the coefficients for each member.
+        n_copies = self.coefficients.shape[1] // ridge.scores.shape[1]
+        return replace(self, coefficients=ridge.coefficients), np.tile(ridge.scores, n_copies)
+
+
 def cross_fit_ridge(
     design: Sequence[Any], target: EncodingTarget, peers: Peers, strengths: Sequence[float] = (1,)
-) -> Ridge:
+) -> RidgeFit:
     """`design` holds the rows in float32 blocks, one below the other.
 
     The penalty goes through `strengths` for as long as the out-of-fold error falls. A strength of
@@ -67,8 +103,8 @@ def cross_fit_ridge(
         sums = [agreement.sum(), (agreement**2).sum(), target.weight @ (scores**2).sum(1)]
         agreed, variance, size = peers.total(np.array(sums)).tolist()
         coefficients = solutions.reshape(len(right), *by_fold).mean(1)
-        has_signal = agreed > _LEAST_EVIDENCE * variance**0.5
-        tried.append((size - 2 * agreed, Ridge(GAIN * coefficients, GAIN * scores, has_signal)))
+        has_signal = agreed > _MIN_Z_SCORE * variance**0.5
+        tried.append((size - 2 * agreed, RidgeFit(GAIN * coefficients, GAIN * scores, has_signal)))
         if len(tried) > 1 and tried[-1][0] >= tried[-2][0]:
             break
     return min(tried, key=lambda pair: pair[0])[1]

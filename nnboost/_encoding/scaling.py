@@ -29,7 +29,7 @@ def centre_and_spread(numbers: NDArray[np.float64]) -> tuple[Array, Array]:
     return centre.copy(), np.where(np.isfinite(spread) & (spread > 0), spread, 1.0)
 
 
-def _quantiles(columns: NDArray[np.float64], levels: list[float]) -> NDArray[np.float64]:
+def _quantiles(columns: NDArray[np.float64], shares: list[float]) -> NDArray[np.float64]:
     """`nanquantile` along each row, which numpy would take one row at a time."""
     last = (np.count_nonzero(~np.isnan(columns), axis=1) - 1).clip(min=0)
-    return np.take_along_axis(np.sort(columns), np.outer(last, levels).astype(int), 1).T
+    return np.take_along_axis(np.sort(columns), np.outer(last, shares).astype(int), 1).T

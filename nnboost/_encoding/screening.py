@@ -9,37 +9,37 @@ Codes = NDArray[np.int64]
 #: Two columns of codes and one of numbers. The first of each is constant, and stands for none.
 Term = tuple[int, int, int]
 
-#: A column with this many levels is an identifier, whose interactions a network is slow to find.
-IDENTIFIER_LEVELS = 32
-_MOST_LEADERS, _MOST_TERMS, _LEAST_EVIDENCE = 12, 40, 4.0
+#: With this many categories, a column is an identifier: networks are slow to find its interactions.
+IDENTIFIER_CATEGORIES = 32
+_MOST_SCREENED, _MOST_TERMS, _MIN_Z_SCORE = 12, 40, 4.0
 _PRIOR_ROWS, _N_SWEEPS = 10.0, 2
 
 
 def best_terms(
     codes: Codes, numbers: Matrix, weighted: Matrix, weight: Matrix, sizes: Codes, n_categories: int
 ) -> dict[Term, float]:
-    """The pairs of levels, and the slopes within levels, for which there is most evidence.
+    """The pairs of categories, and the slopes within categories, for which there is most evidence.
 
-    `sizes` counts the levels of each column of codes but the first. Only categories get slopes,
-    and they come first.
+    `sizes` counts the categories of each column of codes but the first. Only categorical columns
+    get slopes, and they come first.
     """
     codes = np.array([np.unique(each, return_inverse=True)[1] for each in codes.T])
     numbers = numbers.T.astype(float, order="C")
     left = _residuals(weighted, weight, codes[1:], numbers)
     centred, evidence = numbers - numbers.mean(1, keepdims=True), {}
     order = (1 + np.argsort(-sizes, kind="stable")).tolist()
-    for place, first in enumerate(order[:_MOST_LEADERS]):
-        for second in order[place + 1 :] if sizes[first - 1] >= IDENTIFIER_LEVELS else ():
+    for place, first in enumerate(order[:_MOST_SCREENED]):
+        for second in order[place + 1 :] if sizes[first - 1] >= IDENTIFIER_CATEGORIES else ():
             pairs = codes[first] * (codes[second].max() + 1) + codes[second]
             evidence[first, second, 0] = _evidence(pairs, left)
         for number in range(1, len(numbers)) if first <= n_categories else ():
             evidence[first, 0, number] = _evidence(codes[first], left * centred[number])
     best = sorted(evidence, key=lambda term: -evidence[term])[:_MOST_TERMS]
-    return {term: evidence[term] for term in best if evidence[term] > _LEAST_EVIDENCE}
+    return {term: evidence[term] for term in best if evidence[term] > _MIN_Z_SCORE}
 
 
 def _residuals(weighted: Matrix, weight: Matrix, codes: Codes, numbers: Matrix) -> Matrix:
-    """The weighted target, less an effect for each level and a slope for each number.
+    """The weighted target, less an effect for each category and a slope for each number.
 
     `codes` and `numbers` have a row for each column. Codes start at zero.
     """
@@ -47,12 +47,12 @@ def _residuals(weighted: Matrix, weight: Matrix, codes: Codes, numbers: Matrix) 
     gram = (numbers * weight) @ numbers.T + _PRIOR_ROWS * np.eye(len(numbers))
     for _ in range(_N_SWEEPS):
         left -= np.linalg.solve(gram, numbers @ left.T).T @ numbers * weight
-        for levels, effect in zip(codes, effects, strict=True):
-            n_rows = np.bincount(levels, weight) + _PRIOR_ROWS
+        for categories, effect in zip(codes, effects, strict=True):
+            n_rows = np.bincount(categories, weight) + _PRIOR_ROWS
             for component, own in zip(left, effect, strict=True):
-                change = (np.bincount(levels, component) - _PRIOR_ROWS * own) / n_rows
+                change = (np.bincount(categories, component) - _PRIOR_ROWS * own) / n_rows
                 own += change
-                component -= change[levels] * weight
+                component -= change[categories] * weight
     return left
 
 

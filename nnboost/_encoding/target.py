@@ -27,7 +27,7 @@ class EncodingTarget:
     weighted: Matrix
     #: (rows,), with a mean of 1.
     weight: Matrix
-    #: (members of a team, rows). A member's thresholds and level means leave out its holdout.
+    #: (members of a learner group, rows). Thresholds and target encodings leave these rows out.
     is_held: NDArray[np.bool_]
     #: (rows,). The folds over which supervised features are cross-fitted.
     folds: NDArray[np.int64]

@@ -45,7 +45,7 @@ def drift(summary: Summary, columns: TableColumns) -> pd.DataFrame:
     return pd.DataFrame(table, names, ["psi", "missing", "unseen", "out_of_range"])
 
 
-def strange_columns(summary: Summary, columns: TableColumns) -> dict[int, str]:
+def drifted_columns(summary: Summary, columns: TableColumns) -> dict[int, str]:
     """The columns in which most of a sample is new or missing, each with what is wrong."""
     n_rows = min(columns.n_rows, _SIZEABLE)
     shares = _read(summary, columns, np.arange(n_rows) * columns.n_rows // n_rows)[1].mean(axis=0)
@@ -111,7 +111,8 @@ class _Bins:
         self._resolution = 0.5 / summary.n_quantiles
         weights: NDArray[Any]
         if column in layout.categorical:
-            weights = np.ones(1) if column in layout.vectors else summary.category_shares(column)
+            is_vector = column in layout.vectors
+            weights = np.ones(1) if is_vector else summary.shares_of_categories(column)
             self._of_category = _category_bins(weights, summary.n_rows or summary.n_quantiles)
             self._resolution = 0 if summary.n_rows else self._resolution
             weights = np.bincount(self._of_category, weights, _N_CATEGORY_BINS + 1).astype(

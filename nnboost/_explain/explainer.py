@@ -1,8 +1,8 @@
 """Shapley values against a distribution, for any model that can score rows.
 
-A row can afford only a few background rows, so these anchors are stratified: each column takes its
-evenly spaced quantiles. What they miss of a column's own effect is the same for every row. It is
-measured once, as the column's mean attribution over the whole background, and moved into the bias.
+A row can afford only a few background rows, its *references*, so these are stratified: each column
+takes its evenly spaced quantiles. What they miss of a column's own effect is the same for all rows.
+It is measured once, as the column's mean attribution over the background, and moved into the bias.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ from nnboost.errors import NNBoostError
 
 #: The scores that one row's values may cost, and the most that exact ones may.
 _BUDGET, _EXACT_BUDGET = 192, 4096
-_MOST_ANCHORS, MOST_BACKGROUND = 16, 512
+_MOST_REFERENCES, MOST_BACKGROUND = 16, 512
 _BLOCK_ROWS, _QUIET_SECONDS = 64, 2
 #: Fewer rows take another path through a model, which differs in the last digits.
 _FEWEST_ROWS = 36
@@ -41,14 +41,14 @@ class Explainer:
     def __init__(self, score: Score, summary: Summary, background: Columns | None = None) -> None:
         self._score, self.summary = score, summary
         self.n_columns = len(summary.baseline)
-        self.n_anchors = min(_BUDGET // (2 * self.n_columns), _MOST_ANCHORS)
-        #: With more columns there is one anchor, and the walks from it adapt to each row.
-        self.is_narrow = self.n_anchors > 1
+        self.n_references = min(_BUDGET // (2 * self.n_columns), _MOST_REFERENCES)
+        #: With more columns there is one reference, and the walks from it adapt to each row.
+        self.is_narrow = self.n_references > 1
         self.is_given = background is not None
         #: Columns that are measured from an empty cell.
         self.blank = [] if self.is_given else [*summary.layout.text, *summary.layout.vectors]
         if background is None:
-            self.background = summary.made_up_rows
+            self.background = summary.synthetic_rows
         elif background.n_rows == 0:
             raise NNBoostError("background has no rows")
         else:
@@ -68,14 +68,14 @@ class Explainer:
     @cached_property
     def bias(self) -> Floats:
         """(outputs,): what a row's values start from."""
-        return self.score(self.anchors).mean(axis=0) + self._offsets.sum(axis=0)
+        return self.score(self.references).mean(axis=0) + self._offsets.sum(axis=0)
 
     def blocks(self, columns: Columns) -> Iterator[tuple[slice, PatchedRows, Floats]]:
         """Some rows at a time: their places, their cells, and values (rows, columns, outputs)."""
         is_quiet = not logs.is_watched()
         with tqdm(total=columns.n_rows, unit="row", delay=_QUIET_SECONDS, disable=is_quiet) as bar:
             for part in chunks(columns.n_rows, _BLOCK_ROWS):
-                rows = self.anchors.read(columns, np.arange(part.start, part.stop))
+                rows = self.references.read(columns, np.arange(part.start, part.stop))
                 values = np.zeros((rows.n_rows, *self._offsets.shape))
                 row, column, shares = self._shares(rows)
                 values[row, column] = shares
@@ -127,25 +127,25 @@ class Explainer:
         return background.with_cells(cells, varying)
 
     @cached_property
-    def anchors(self) -> PatchedRows:
+    def references(self) -> PatchedRows:
         background = self.background
         if not self.is_narrow:
             baseline = self.strata(1).cells()[0] if self.is_given else background.baseline
             return replace(background, baseline=baseline).with_cells(baseline[None])
         if self.is_exact:
             return background
-        if self.is_given and background.n_rows <= self.n_anchors:
-            count = self.n_anchors - self.n_anchors % background.n_rows
+        if self.is_given and background.n_rows <= self.n_references:
+            count = self.n_references - self.n_references % background.n_rows
             return background.take(np.arange(count) % background.n_rows)
-        return self.strata(self.n_anchors)
+        return self.strata(self.n_references)
 
     @cached_property
     def _plan(self) -> Plan:
-        steps = (all_walks if self.is_exact else walks)(self.anchors.n_rows, self.n_columns)
-        return Plan(self.score, self.anchors, steps, self.n_columns)
+        steps = (all_walks if self.is_exact else walks)(self.references.n_rows, self.n_columns)
+        return Plan(self.score, self.references, steps, self.n_columns)
 
     def _shares(self, rows: PatchedRows) -> tuple[Integers, Integers, Floats]:
-        """Values measured from the anchors: some cells' rows, columns and (cells, outputs)."""
+        """Values measured from the references: some cells' rows, columns and (cells, outputs)."""
         if self.is_narrow:
             values = self._plan.run(rows)
             row, column = np.indices(values.shape[:2]).reshape(2, -1)
@@ -156,7 +156,7 @@ class Explainer:
     @cached_property
     def _background_shares(self) -> tuple[Integers, Integers, Floats]:
         rows = self.background
-        return self._shares(self.anchors.with_cells(rows.cells()) if self.is_given else rows)
+        return self._shares(self.references.with_cells(rows.cells()) if self.is_given else rows)
 
     def _totals(self, column: Integers, shares: Floats) -> Floats:
         totals = np.zeros((self.n_columns, shares.shape[1]))
@@ -174,16 +174,16 @@ class Explainer:
 
     @cached_property
     def _rare_effects(self) -> tuple[Integers, Floats, Floats]:
-        """Each rare cell's column and share of the rows, and how far it moves the anchors."""
-        anchors, (column, cells, shares) = self.anchors, self.summary.rare_cells()
-        before = self.score(anchors)
+        """Each rare cell's column and share of the rows, and how far it moves the references."""
+        references, (column, cells, shares) = self.references, self.summary.rare_cells()
+        before = self.score(references)
         if self.is_given or len(column) == 0:
             return column[:0], shares[:0], before[:0]
-        n = anchors.n_rows
-        old = anchors.patches[np.tile(np.arange(n), len(column))].tocoo()
+        n = references.n_rows
+        old = references.patches[np.tile(np.arange(n), len(column))].tocoo()
         where = np.r_[old.row, np.arange(old.shape[0])], np.r_[old.col, column.repeat(n)]
         patches = sparse.csr_array((np.r_[old.data, cells.repeat(n)], where), shape=old.shape)
-        after = self.score(replace(anchors, patches=patches)).reshape(len(column), *before.shape)
+        after = self.score(replace(references, patches=patches)).reshape(len(column), *before.shape)
         return column, shares, abs(after - before).mean(axis=1)
 
     @cached_property

@@ -17,7 +17,7 @@ Pair = tuple[int, int]
 _FEW_COLUMNS = 12
 #: Past that, this many pairs are: the strongest among this many columns.
 _MOST_PAIRS, _MOST_PAIRED_COLUMNS = 24, 24
-_WIDE_ANCHORS, _SAMPLE_ROWS, _SCREENING_ROWS = 4, 96, 48
+_WIDE_REFERENCES, _SAMPLE_ROWS, _SCREENING_ROWS = 4, 96, 48
 
 
 class Interactions:
@@ -69,23 +69,24 @@ class Interactions:
     @cached_property
     def _plan(self) -> Plan:
         explainer = self._explainer
-        anchors = explainer.anchors if explainer.is_narrow else explainer.strata(_WIDE_ANCHORS)
-        return self._plan_for(self.pairs, anchors)
+        rows = explainer.references if explainer.is_narrow else explainer.strata(_WIDE_REFERENCES)
+        return self._plan_for(self.pairs, rows)
 
-    def _plan_for(self, pairs: list[Pair], anchors: PatchedRows) -> Plan:
+    def _plan_for(self, pairs: list[Pair], references: PatchedRows) -> Plan:
         explainer = self._explainer
-        steps = pair_steps(anchors.n_rows, explainer.n_columns, pairs, explainer.is_exact)
-        return Plan(explainer.score, anchors, steps, len(pairs))
+        steps = pair_steps(references.n_rows, explainer.n_columns, pairs, explainer.is_exact)
+        return Plan(explainer.score, references, steps, len(pairs))
 
     @cached_property
     def _offsets(self) -> Floats | float:
-        """The anchors' error in each pair's mean over the background.
+        """The references' error in each pair's mean over the background.
 
         That mean is zero where columns are independent. Otherwise it is twice what their
-        dependence adds to the mean as measured from any anchors.
+        dependence adds to the mean as measured from any references.
         """
         explainer, background = self._explainer, self._explainer.background
-        if explainer.is_exact or (explainer.is_given and background.n_rows <= explainer.n_anchors):
+        uses_all_rows = explainer.is_given and background.n_rows <= explainer.n_references
+        if explainer.is_exact or uses_all_rows:
             return 0.0
         offsets = self._plan.run(background).mean(axis=0)
         if explainer.is_given:

@@ -1,7 +1,7 @@
 """Shapley values and interactions as weighted differences between the scores of mixed rows.
 
-A mixture takes some cells from the explained row and the rest from an anchor, a row that stands for
-the background. A plan lists the mixtures and their weights. It is the same for every explained row.
+A mixture takes some cells from the explained row and the rest from a reference row, which stands
+for the background. A plan lists the mixtures and their weights, the same for every explained row.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,8 +16,8 @@ from nnboost._explain.shapley import Floats, Score
 from nnboost._utils.arrays import chunks
 from nnboost._utils.streams import random_stream
 
-#: Result number `target` gains `weight` times the change in score as `column` joins `taken`, the
-#: set of columns, as bits, that do not come from `anchor`: (target, weight, anchor, taken, column).
+#: (target, weight, reference, taken, column): result `target` gains `weight` times the change
+#: in score as `column` joins `taken`, the columns, as bits, that do not come from `reference`.
 Step = tuple[int, float, int, int, int]
 
 
@@ -25,20 +25,20 @@ class Plan:
     """The mixtures that some steps need, each once, and how their scores become results."""
 
     def __init__(
-        self, score: Score, anchors: PatchedRows, steps: Iterable[Step], n_targets: int
+        self, score: Score, references: PatchedRows, steps: Iterable[Step], n_targets: int
     ) -> None:
-        self._score, self.n_outputs = score, score(anchors).shape[1]
-        n_columns = len(anchors.baseline)
+        self._score, self.n_outputs = score, score(references).shape[1]
+        n_columns = len(references.baseline)
         places: dict[tuple[int, int], int] = {}
 
-        def place(anchor: int, taken: int) -> int:
+        def place(reference: int, taken: int) -> int:
             is_whole = taken.bit_count() == n_columns
-            return places.setdefault((0 if is_whole else anchor, taken), len(places))
+            return places.setdefault((0 if is_whole else reference, taken), len(places))
 
         table = [(t, w, place(a, bits), place(a, bits | 1 << j)) for t, w, a, bits, j in steps]
         targets, weights, self._before, self._after = map(np.array, zip(*table, strict=True))
         self._weights = csr_array((weights, (targets, range(len(table)))), (n_targets, len(table)))
-        self._anchors = anchors.cells()[[anchor for anchor, _ in places]]
+        self._references = references.cells()[[reference for reference, _ in places]]
         self._taken = (
             np.array([[bits >> j & 1 for j in range(n_columns)] for _, bits in places]) > 0
         )
@@ -50,9 +50,9 @@ class Plan:
         return np.concatenate([self._run_block(rows.take(part)) for part in parts])
 
     def _run_block(self, rows: PatchedRows) -> Floats:
-        mixed = np.where(self._taken, rows.cells()[:, None], self._anchors)
+        mixed = np.where(self._taken, rows.cells()[:, None], self._references)
         mixed = np.ascontiguousarray(mixed.reshape(-1, mixed.shape[2]))
-        # Where a cell equals the anchor's, as categories often do, mixtures coincide.
+        # Where a cell equals the reference's, as categories often do, mixtures coincide.
         as_bytes = mixed.view(f"V{mixed[0].nbytes}")[:, 0]
         _, distinct, index = np.unique(as_bytes, return_index=True, return_inverse=True)
         scores = self._score(rows.with_cells(mixed[distinct]))[index]
@@ -60,51 +60,54 @@ class Plan:
         return np.stack([self._weights @ (own[self._after] - own[self._before]) for own in scores])
 
 
-def walks(n_anchors: int, n_columns: int) -> Iterator[Step]:
-    """From each anchor, the columns in an order and its reverse: exact for pairwise effects."""
+def walks(n_references: int, n_columns: int) -> Iterator[Step]:
+    """From each reference, the columns in an order and its reverse: exact for pairwise effects."""
     stream = random_stream(0, "orders of the columns")
-    for anchor in range(n_anchors):
+    for reference in range(n_references):
         order = stream.permutation(n_columns).tolist()
         for columns in (order, order[::-1]):
             taken = 0
             for column in columns:
-                yield column, 0.5 / n_anchors, anchor, taken, column
+                yield column, 0.5 / n_references, reference, taken, column
                 taken |= 1 << column
 
 
-def all_walks(n_anchors: int, n_columns: int) -> Iterator[Step]:
+def all_walks(n_references: int, n_columns: int) -> Iterator[Step]:
     """The definition of Shapley values."""
     for column in range(n_columns):
-        for anchor, taken, weight in _all_contexts(n_anchors, n_columns, {column}):
-            yield column, weight, anchor, taken, column
+        for reference, taken, weight in _all_contexts(n_references, n_columns, {column}):
+            yield column, weight, reference, taken, column
 
 
 def pair_steps(
-    n_anchors: int, n_columns: int, pairs: Iterable[tuple[int, int]], is_exact: bool
+    n_references: int, n_columns: int, pairs: Iterable[tuple[int, int]], is_exact: bool
 ) -> Iterator[Step]:
     """Half of what one column of a pair changes in the other's effect, as SHAP counts it.
 
-    An estimate takes all other columns from the anchor, and at the next anchor from the row.
+    An estimate takes all other columns from the reference, and at the next reference from the row.
     """
     for target, (i, j) in enumerate(pairs):
         others = (1 << n_columns) - 1 - (1 << i) - (1 << j)
         contexts = (
-            _all_contexts(n_anchors, n_columns, {i, j})
+            _all_contexts(n_references, n_columns, {i, j})
             if is_exact
-            else ((anchor, others * (anchor % 2), 1 / n_anchors) for anchor in range(n_anchors))
+            else (
+                (reference, others * (reference % 2), 1 / n_references)
+                for reference in range(n_references)
+            )
         )
-        for anchor, taken, weight in contexts:
-            yield target, -weight / 2, anchor, taken, j
-            yield target, weight / 2, anchor, taken | 1 << i, j
+        for reference, taken, weight in contexts:
+            yield target, -weight / 2, reference, taken, j
+            yield target, weight / 2, reference, taken | 1 << i, j
 
 
 def _all_contexts(
-    n_anchors: int, n_columns: int, without: set[int]
+    n_references: int, n_columns: int, without: set[int]
 ) -> Iterator[tuple[int, int, float]]:
-    """Each anchor and set of the other columns, with its chance of coming first in an order."""
+    """Each reference and set of the other columns, with its chance of coming first in an order."""
     others = [1 << j for j in range(n_columns) if j not in without]
     for size in range(len(others) + 1):
-        weight = 1 / (n_anchors * (len(others) + 1) * comb(len(others), size))
+        weight = 1 / (n_references * (len(others) + 1) * comb(len(others), size))
         for chosen in combinations(others, size):
-            for anchor in range(n_anchors):
-                yield anchor, sum(chosen), weight
+            for reference in range(n_references):
+                yield reference, sum(chosen), weight

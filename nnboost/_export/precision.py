@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._encoding.block import FeatureBlock
-from nnboost._encoding.blocks.level_effects import LevelEffects
+from nnboost._encoding.blocks.category_effects import CategoryEffects
 from nnboost._encoding.blocks.vectors import Vectors
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
@@ -38,7 +38,7 @@ def _is_finer_than_float32(quantiles: NDArray[np.float64]) -> bool:
 
 def _read_finely(block: FeatureBlock) -> list[int]:
     """What quantiles do not show: integers that are looked up as ids, and entries of vectors."""
-    if isinstance(block, LevelEffects):
+    if isinstance(block, CategoryEffects):
         sizes = (abs(block.centre) + 4 * block.spread)[block.whole]
         return block.numeric[block.whole][sizes > _EXACT].tolist()
     if isinstance(block, Vectors):

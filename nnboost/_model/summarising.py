@@ -32,8 +32,8 @@ _VALUES_KEPT = 2**14
 #: Of a sparse table with more columns than this, only the common ones are measured.
 _MOST_MEASURED = 2**12
 _SPARSE_BLOCK_ROWS = 2**14
-N_MADE_UP_VECTORS, _VECTOR_SAMPLE = 32, 2**10
-N_MADE_UP_TEXTS, MOST_WORDS = 2**10, 600
+N_SYNTHETIC_VECTORS, _VECTOR_SAMPLE = 32, 2**10
+N_SYNTHETIC_TEXTS, MOST_WORDS = 2**10, 600
 #: Words are counted in about this many characters of a column.
 _SAMPLE_CHARACTERS = 2**20
 
@@ -81,7 +81,7 @@ def summarise(columns: TableColumns, used: Rows, peers: Peers) -> Arrays:
         "n_quantiles": np.array(n_quantiles),
         "values": values[order],
         "positions": positions[order].astype(np.int32),
-        "vectors": _made_up_vectors(columns, rows, peers),
+        "vectors": _synthetic_vectors(columns, rows, peers),
     }
 
 
@@ -106,19 +106,19 @@ def _common_words(columns: TableColumns, rows: Rows, peers: Peers) -> Arrays:
     }
 
 
-def _made_up_vectors(columns: TableColumns, rows: Rows, peers: Peers) -> NDArray[np.float32]:
+def _synthetic_vectors(columns: TableColumns, rows: Rows, peers: Peers) -> NDArray[np.float32]:
     """Random mixes of the rows' vectors, which are like them in mean and covariance.
 
     The mixes of a short column could be solved for what went into them, so that is group means.
     """
     stream = random_stream(0, "made-up vectors", peers.rank)
-    parts = [np.zeros((N_MADE_UP_VECTORS, 0))]
+    parts = [np.zeros((N_SYNTHETIC_VECTORS, 0))]
     rows = stream.permutation(rows)[:_VECTOR_SAMPLE]
     for column, length in columns.layout.vectors.items():
         vectors = columns.vectors(rows, column)
         vectors = vectors[np.isfinite(vectors).all(axis=1)]
         vectors = vectors[len(vectors) % MIN_ROWS :].reshape(-1, MIN_ROWS, length).mean(axis=1)
-        mixes = stream.normal(0, MIN_ROWS**0.5, (N_MADE_UP_VECTORS, len(vectors)))
+        mixes = stream.normal(0, MIN_ROWS**0.5, (N_SYNTHETIC_VECTORS, len(vectors)))
         own = len(vectors), vectors.sum(axis=0), mixes @ vectors, mixes.sum(axis=1, keepdims=True)
         count, total, mixed, weight = map(sum, zip(*peers.gather(own), strict=True))
         mean = total / max(count, 1)
@@ -151,13 +151,13 @@ def _sorted_blocks(
         yield positions, ordered, typical, is_rising.all(axis=1)
     if layout.categorical:
         codes = columns.codes(rows)
-        for column in layout.vectors:  # its quantiles are the made-up vectors
-            codes[:, layout.categorical.index(column)] = np.arange(len(rows)) % N_MADE_UP_VECTORS
-        for column in layout.text:  # made-up texts follow its vocabulary, and stand for the rest
+        for column in layout.vectors:  # its quantiles are the synthetic vectors
+            codes[:, layout.categorical.index(column)] = np.arange(len(rows)) % N_SYNTHETIC_VECTORS
+        for column in layout.text:  # synthetic texts follow its vocabulary, and stand for the rest
             own = codes[:, layout.categorical.index(column)]
             is_rare = (own < 0) & columns.has_category(rows, column)
             first = len(layout.vocabularies[column])
-            own[is_rare] = first + np.arange(is_rare.sum()) % N_MADE_UP_TEXTS
+            own[is_rare] = first + np.arange(is_rare.sum()) % N_SYNTHETIC_TEXTS
         ordered = pooled(codes_as_floats(codes))
         commonest = np.array(
             [np.bincount(own + 1).argmax() - 1 for own in floats_as_codes(ordered)]
@@ -202,7 +202,9 @@ def _measure(
         "missing_shares": n_missing[order] / n_rows,
         "other_shares": np.r_[n_other, np.zeros(len(counts))][order] / n_rows,
         "novelty": novelty[positions[order]],
-        "level_shares": np.float32(np.concatenate([[], *(each[1:] for each in counts)]) / n_rows),
+        "category_shares": np.float32(
+            np.concatenate([[], *(each[1:] for each in counts)]) / n_rows
+        ),
     }
 
 
@@ -229,7 +231,7 @@ def _tally(
     """
     layout, n = columns.layout, len(which)
     low, high, counts = np.full(n, np.nan), np.full(n, np.nan), np.zeros((2, n))
-    categories = [np.zeros(size + 1, np.int64) for size in layout.n_levels]
+    categories = [np.zeros(size + 1, np.int64) for size in layout.n_categories]
     step = _SPARSE_BLOCK_ROWS if columns.is_sparse else BLOCK_CELLS // 4 // len(layout)
     for part in chunks(len(rows), max(step, 1)):
         own = part if len(rows) == columns.n_rows else rows[part]

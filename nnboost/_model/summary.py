@@ -15,8 +15,8 @@ from nnboost._data.patched_rows import Floats, PatchedRows, differs
 from nnboost._data.views import TableColumns
 from nnboost._model.summarising import (
     MAX_QUANTILES,
-    N_MADE_UP_TEXTS,
-    N_MADE_UP_VECTORS,
+    N_SYNTHETIC_TEXTS,
+    N_SYNTHETIC_VECTORS,
     Arrays,
     summarise,
 )
@@ -49,7 +49,7 @@ class Summary:
     #: The share of later cells that should be unseen or out of range: most, for an identifier.
     novelty: Floats
     #: Every categorical column's categories in turn, each as a share of all rows.
-    level_shares: NDArray[np.float32]
+    category_shares: NDArray[np.float32]
     #: Draws from a normal distribution like that of the vector columns, which stand side by side.
     vectors: NDArray[np.float32]
     #: Words that are common in the texts outside a vocabulary, as UTF-8 with spaces between them.
@@ -75,10 +75,10 @@ class Summary:
         own = self.values[start:stop]
         return np.sort(np.r_[own, np.full(self.n_quantiles - len(own), self.baseline[column])])
 
-    def category_shares(self, column: int) -> Floats:
+    def shares_of_categories(self, column: int) -> Floats:
         index = self.layout.categorical.index(column)
-        end = sum(self.layout.n_levels[: index + 1])
-        return self.level_shares[end - self.layout.n_levels[index] : end].astype(np.float64)
+        end = sum(self.layout.n_categories[: index + 1])
+        return self.category_shares[end - self.layout.n_categories[index] : end].astype(np.float64)
 
     def with_words_of(self, columns: Collection[int]) -> Self:
         """The summary without the words of any other column."""
@@ -88,12 +88,12 @@ class Summary:
         return replace(self, words=words, word_positions=positions, word_shares=shares)
 
     def texts(self, column: int) -> list[str]:
-        """A text column's vocabulary, and then made-up texts in which words fall independently."""
+        """A text column's vocabulary, then synthetic texts in which words fall independently."""
         is_own, stream = self.word_positions == column, random_stream(0, "made-up texts")
         words, shares = self._words[is_own], self.word_shares[is_own]
-        has_word = stream.random((N_MADE_UP_TEXTS, len(words))) < shares
-        made_up = [" ".join(stream.permutation(words[each])) for each in has_word]
-        return [*map(str, self.layout.vocabularies[column]), *made_up]
+        has_word = stream.random((N_SYNTHETIC_TEXTS, len(words))) < shares
+        synthetic = [" ".join(stream.permutation(words[each])) for each in has_word]
+        return [*map(str, self.layout.vocabularies[column]), *synthetic]
 
     def rare_cells(self) -> tuple[NDArray[np.int64], Floats, Floats]:
         """What the quantiles miss where they are all one value: columns, cells and shares of rows.
@@ -105,7 +105,7 @@ class Summary:
             if varies[column] or column in self.layout.vectors:
                 continue
             if column in self.layout.categorical:
-                shares = self.category_shares(column)
+                shares = self.shares_of_categories(column)
                 cells = np.arange(len(shares), dtype=np.float64)
             else:
                 cells = self.ranges[i][self.ranges[i] != self.baseline[column]]
@@ -125,7 +125,7 @@ class Summary:
         return PatchedRows.of_baseline(self.layout, self.baseline)
 
     @cached_property
-    def made_up_rows(self) -> PatchedRows:
+    def synthetic_rows(self) -> PatchedRows:
         """Rows in which each column takes each of its quantiles once, in a shuffled order."""
         stream = random_stream(0, "made-up rows")
         counts = np.unique(self.positions, return_counts=True)[1]
@@ -189,8 +189,8 @@ def _check_measures(arrays: Arrays, layout: Layout) -> None:
         and arrays["word_shares"].shape == (len(arrays["words"].tobytes().decode().split()),)
         and arrays["ranges"].shape == (measured.size, 2)
         and np.all(np.diff(np.r_[-1, measured, len(layout)]) > 0)
-        and arrays["level_shares"].shape == (sum(layout.n_levels),)
-        and arrays["vectors"].shape == (N_MADE_UP_VECTORS, sum(layout.vectors.values()))
+        and arrays["category_shares"].shape == (sum(layout.n_categories),)
+        and arrays["vectors"].shape == (N_SYNTHETIC_VECTORS, sum(layout.vectors.values()))
         and np.isin(layout.categorical, measured).all()
     )
 
@@ -201,9 +201,9 @@ def _require(is_sound: Any) -> None:
 
 
 def _has_only_known_codes(layout: Layout, positions: NDArray[Any], values: NDArray[Any]) -> bool:
-    n_levels = np.full(len(layout), np.nan)
-    n_levels[list(layout.categorical)] = layout.n_levels
-    n_levels[list(layout.vectors)] = N_MADE_UP_VECTORS
-    n_levels[list(layout.text)] += N_MADE_UP_TEXTS
-    limits = n_levels[positions]
+    n_categories = np.full(len(layout), np.nan)
+    n_categories[list(layout.categorical)] = layout.n_categories
+    n_categories[list(layout.vectors)] = N_SYNTHETIC_VECTORS
+    n_categories[list(layout.text)] += N_SYNTHETIC_TEXTS
+    limits = n_categories[positions]
     return not np.any(~np.isnan(limits) & ((values < 0) | (values >= limits)))

@@ -66,7 +66,9 @@ class Report:
         self.drift = None if columns is None else drift(self.summary, columns).reset_index()
         rows = None
         if columns is not None:
-            rows = explainer.anchors.read(columns, sample_of_rows(columns.n_rows, _EXPLAINED_ROWS))
+            rows = explainer.references.read(
+                columns, sample_of_rows(columns.n_rows, _EXPLAINED_ROWS)
+            )
         sizes = explainer.sizes(rows)
         self.sizes, self.total = sizes.sum(axis=1), sizes.sum()
         self.ranked: list[int] = np.argsort(-self.sizes, kind="stable")[:_MOST_LISTED].tolist()
@@ -168,7 +170,10 @@ class Report:
     def _effect(self, column: int) -> Bars | str:
         schema, quantiles = self.schema, self.summary.quantiles(column)
         if column in schema.categorical:
-            shares, codes = self.summary.category_shares(column), readable_codes(schema, column)
+            shares, codes = (
+                self.summary.shares_of_categories(column),
+                readable_codes(schema, column),
+            )
             commonest = np.sort(codes[np.argsort(-shares[codes], kind="stable")[:_MOST_BARS]])
             effect = Effect.of(self._explainer, column, commonest.astype(np.float64))
             order = np.argsort(-effect.values[:, min(self.outputs)], kind="stable")
@@ -189,7 +194,7 @@ class Report:
 
     def _words(self, column: int) -> Bars:
         if self.columns is None:
-            stored = self.summary.made_up_rows.contents[column]
+            stored = self.summary.synthetic_rows.contents[column]
             stored = stored[stored != ""]
             texts = stored[sample_of_rows(len(stored), _READ_TEXTS)].tolist()
         else:

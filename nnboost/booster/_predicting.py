@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._data.views import TableColumns
-from nnboost._explain.drift import FEWEST_CHECKED, strange_columns
+from nnboost._explain.drift import FEWEST_CHECKED, drifted_columns
 from nnboost._model.summary import Summary
 from nnboost._utils import logs
 from nnboost._utils.arrays import squeezed, value_chunks
@@ -94,7 +94,7 @@ class PredictingMixin(BoosterBase):
         return predictor.model.representation(predictor.schema.read(data), self._hardware)
 
     def _warn_about_drift(self, summary: Summary, columns: TableColumns) -> None:
-        found = strange_columns(summary, columns)
+        found = drifted_columns(summary, columns)
         news = [
             f"{columns.layout.names[column]!r} {what}"
             for column, what in found.items()

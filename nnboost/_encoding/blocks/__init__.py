@@ -2,13 +2,13 @@
 
 from nnboost._encoding.block import FeatureBlock, InputBlock
 from nnboost._encoding.blocks.calendar import Calendar, Trend
-from nnboost._encoding.blocks.level_effects import LevelEffects
-from nnboost._encoding.blocks.level_means import LevelMeans
-from nnboost._encoding.blocks.levels import Codes, OneHot
+from nnboost._encoding.blocks.category_effects import CategoryEffects
 from nnboost._encoding.blocks.linear_score import LinearScore
 from nnboost._encoding.blocks.missing_flags import MissingFlags
+from nnboost._encoding.blocks.one_hot import Codes, OneHot
 from nnboost._encoding.blocks.ramps import Ramps, Steps
 from nnboost._encoding.blocks.scaled import Scaled, Smooth
+from nnboost._encoding.blocks.target_encoding import TargetEncoding
 from nnboost._encoding.blocks.text import Text
 from nnboost._encoding.blocks.vectors import Vectors
 from nnboost._encoding.blocks.waves import Waves
@@ -20,9 +20,9 @@ FEATURE_BLOCKS: tuple[type[FeatureBlock], ...] = (
     Trend,
     MissingFlags,
     Codes,
-    LevelMeans,
+    TargetEncoding,
     LinearScore,
-    LevelEffects,
+    CategoryEffects,
     Text,
     Vectors,
 )

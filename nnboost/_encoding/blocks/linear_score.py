@@ -1,20 +1,17 @@
 """The columns of a very wide table that the networks see only through a linear score."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from nnboost._data.columns import Columns
-from nnboost._encoding.block import Positions, SupervisedBlock, TrainingTable
+from nnboost._encoding.block import Positions, TrainingTable
 from nnboost._encoding.cells import Cells, TableCells
-from nnboost._encoding.ridge import cross_fit_ridge
+from nnboost._encoding.ridge import RidgeScore
 from nnboost._encoding.scaling import centre_and_spread, standardised
-from nnboost._encoding.target import EncodingTarget
-from nnboost._utils.arrays import Array, Doubles, Floats, chunks, floats, namespace, soft_clip
+from nnboost._utils.arrays import Array, Doubles, chunks, floats, namespace, soft_clip
 from nnboost._utils.peers import Peers
 from nnboost._utils.privacy import MIN_ROWS
 
@@ -23,13 +20,11 @@ _BLOCK_VALUES, _SPARSE_BLOCK_ROWS = 1 << 18, 1 << 14
 _SCALE_SAMPLE_VALUES = 1 << 22
 
 
-class LinearScore(SupervisedBlock):
+class LinearScore(RidgeScore):
     """A ridge regression on scaled and softly clipped numbers."""
 
     centre: Doubles
     spread: Doubles
-    #: (columns, components)
-    coefficients: Floats
 
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
@@ -49,17 +44,11 @@ class LinearScore(SupervisedBlock):
             stride = 1 + table.n_rows * len(columns) * peers.size // _SCALE_SAMPLE_VALUES
             sample = TableCells(table, np.arange(0, table.n_rows, stride)).numbers(columns)
             centre, spread = centre_and_spread(np.concatenate(peers.gather(sample)))
-        return cls(columns, centre, spread, np.zeros((len(columns), width), np.float32))
+        return cls(columns, np.zeros((len(columns), width), np.float32), centre, spread)
 
-    def cross_fit(
-        self, table: Columns, target: EncodingTarget, peers: Peers
-    ) -> tuple[Self, NDArray[np.float32]]:
+    def design_blocks(self, table: Columns) -> list[Any]:
         design = [block.astype(np.float32) for _, block in self.design(table, slice(None))]
-        if sparse.issparse(design[0]):
-            design = [sparse.vstack(design, "csr")]
-        ridge = cross_fit_ridge(design, target, peers)
-        n_copies = self.coefficients.shape[1] // target.n_components  # may be one a member
-        return replace(self, coefficients=ridge.coefficients), np.tile(ridge.scores, n_copies)
+        return [sparse.vstack(design, "csr")] if sparse.issparse(design[0]) else design
 
     def transform(self, cells: Cells) -> Array:
         if isinstance(cells, TableCells) and isinstance(cells.rows, slice):
@@ -79,9 +68,6 @@ class LinearScore(SupervisedBlock):
                 block = _sparse_columns(table, part, self.columns)
                 block.data = soft_clip(standardised(block.data, 0.0, self.spread[block.indices]))
             yield part, block if is_sparse else self._dense(TableCells(table, part))
-
-    def origins(self) -> Positions:
-        return np.full(self.coefficients.shape[1], -1)
 
     def is_sound(self) -> bool:
         return bool((self.spread > 0).all())

@@ -1,4 +1,4 @@
-"""Numbers cut into pieces, so that a network can bend or jump at any of the cuts."""
+"""Piecewise-linear encoding, with which a network can bend or jump at any knot."""
 
 from itertools import pairwise
 from typing import Any, Self
@@ -11,7 +11,7 @@ from nnboost._utils.arrays import Array, Floats, floats, take_columns
 
 
 class Ramps(InputBlock):
-    """Inputs that rise from 0 to 1 between one quantile, `low`, and the next."""
+    """clip((x − low) · slope, 0, 1), which rises between one quantile of x and the next."""
 
     low: Floats
     slope: Floats

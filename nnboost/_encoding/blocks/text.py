@@ -24,7 +24,7 @@ class Text(Projection):
 
     #: In rising order, with each one's inverse document frequency.
     hashes: Indices
-    rarity: Floats
+    idf: Floats
     #: Prose has words enough. Names and other short texts are also read by their spelling.
     has_letter_groups: bool
 
@@ -53,11 +53,11 @@ class Text(Projection):
         kept = np.sort(commonest[n_texts[commonest] >= MIN_ROWS])
         if len(kept) == 0:
             return None
-        rarity = floats(1 + np.log(len(texts) / n_texts[kept]))
-        design = _tf_idf(counts[:, kept], rarity)
+        idf = floats(1 + np.log(len(texts) / n_texts[kept]))
+        design = _tf_idf(counts[:, kept], idf)
         components = principal_components(design, _N_COMPONENTS, _COMPONENT_SIZE)
         coefficients = np.zeros((len(kept), n_scores), np.float32)
-        return cls(np.array([column]), coefficients, components, hashes[kept], rarity, is_short)
+        return cls(np.array([column]), coefficients, components, hashes[kept], idf, is_short)
 
     def design(self, cells: Any) -> csr_array:
         index, strings = cells.texts(int(self.columns[0]))
@@ -68,12 +68,12 @@ class Text(Projection):
         return self._features([*strings, ""])[index]
 
     def is_sound(self) -> bool:
-        return len(self.hashes) == len(self.rarity) > 0 and bool((self.rarity > 0).all())
+        return len(self.hashes) == len(self.idf) > 0 and bool((self.idf > 0).all())
 
     def _unused(self) -> Self:
         """It keeps none of its terms."""
         zeros = replace(self, coefficients=self.coefficients[:1], components=self.components[:1])
-        one_term = replace(zeros, hashes=np.zeros(1, np.int64), rarity=np.ones(1, np.float32))
+        one_term = replace(zeros, hashes=np.zeros(1, np.int64), idf=np.ones(1, np.float32))
         return Projection._unused(one_term)
 
     def _features(self, texts: Sequence[str]) -> Array:
@@ -92,16 +92,16 @@ class Text(Projection):
         places = self.hashes.searchsorted(found).clip(max=len(self.hashes) - 1)
         is_known = self.hashes[places] == found
         shape = (len(texts), len(self.hashes))
-        return _tf_idf(_counts(owners[is_known], places[is_known], shape), self.rarity)
+        return _tf_idf(_counts(owners[is_known], places[is_known], shape), self.idf)
 
 
 def _counts(owners: Integers, places: Integers, shape: tuple[int, int]) -> csr_array:
     return csr_array((np.ones(len(owners), np.float32), (owners, places)), shape)
 
 
-def _tf_idf(counts: csr_array, rarity: Floats) -> csr_array:
+def _tf_idf(counts: csr_array, idf: Floats) -> csr_array:
     """Rows of length 1. The counts are overwritten."""
-    values = (1 + np.log(counts.data)) * rarity[counts.indices]
+    values = (1 + np.log(counts.data)) * idf[counts.indices]
     rows = np.arange(counts.shape[0]).repeat(np.diff(counts.indptr))
     counts.data = floats(values / np.sqrt(np.bincount(rows, values**2))[rows])
     return counts

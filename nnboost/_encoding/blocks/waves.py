@@ -1,4 +1,4 @@
-"""Cosines along the ranks of one or two numbers, for shapes that turn many times."""
+"""Periodic encoding of the ranks of one or two numbers, for shapes that turn many times."""
 
 from typing import Self
 

@@ -1,4 +1,4 @@
-"""Categories, with an input for each common level."""
+"""One-hot encoding of the commonest categories."""
 
 from typing import Self
 
@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._encoding.block import FeatureBlock, FeatureSample, InputBlock, TrainingTable
-from nnboost._encoding.blocks.level_means import MIN_LEVELS
+from nnboost._encoding.blocks.target_encoding import MIN_CATEGORIES
 from nnboost._encoding.cells import Cells
 from nnboost._utils.arrays import Array, Floats, Indices, floats, take_columns
 
-#: The levels that columns with means share out, commonest first. Other columns keep all of theirs.
-_MAX_LEVELS = 256
-#: A level needs this many rows, and more the further down its column it comes.
-_MIN_LEVEL_ROWS, _ROWS_PER_PLACE = 4, 0.25
+#: The inputs that target-encoded columns share, commonest first. Other columns keep all of theirs.
+_MAX_CATEGORIES = 256
+#: A category needs this many rows, and more the further down its column it comes.
+_MIN_CATEGORY_ROWS, _ROWS_PER_PLACE = 4, 0.25
 
 
 class Codes(FeatureBlock):
@@ -21,17 +21,19 @@ class Codes(FeatureBlock):
 
     role = "code"
 
-    n_levels: Indices
+    n_categories: Indices
 
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
         layout = data.table.layout
         if not layout.categorical:
             return []
-        return [cls(np.array(layout.categorical, np.int64), np.array(layout.n_levels, np.int64))]
+        return [
+            cls(np.array(layout.categorical, np.int64), np.array(layout.n_categories, np.int64))
+        ]
 
     def transform(self, cells: Cells) -> Array:
-        return floats(cells.codes(self.columns, self.n_levels))
+        return floats(cells.codes(self.columns, self.n_categories))
 
 
 class OneHot(InputBlock):
@@ -44,16 +46,16 @@ class OneHot(InputBlock):
         sure: list[tuple[int, int, int]] = []
         others: list[tuple[int, int, int]] = []
         n_rows = len(sample.values)
-        fewest = min(_MIN_LEVEL_ROWS, n_rows // 20)
+        fewest = min(_MIN_CATEGORY_ROWS, n_rows // 20)
         for feature in sample.coded:
             codes, counts = np.unique(sample.values[:, feature], return_counts=True)
-            levels = [
+            categories = [
                 (-counts[i], feature, int(codes[i]))
-                for place, i in enumerate(np.argsort(-counts, kind="stable")[:_MAX_LEVELS])
+                for place, i in enumerate(np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES])
                 if max(fewest, place * _ROWS_PER_PLACE) <= counts[i] < n_rows
             ]
-            (others if codes[-1] + 1 >= MIN_LEVELS else sure).extend(levels)
-        kept = sorted(level[1:] for level in sure + sorted(others)[:_MAX_LEVELS])
+            (others if codes[-1] + 1 >= MIN_CATEGORIES else sure).extend(categories)
+        kept = sorted(category[1:] for category in sure + sorted(others)[:_MAX_CATEGORIES])
         sources, code = np.array(kept, np.int64).reshape(-1, 2).T.copy()
         return cls(sources, floats(code)), np.ones(len(code))
 

@@ -1,4 +1,4 @@
-"""A linear model with an effect for each level, and for the pairs and slopes that matter."""
+"""A linear model with an effect for each category, and for the pairs and slopes that matter."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,15 +10,13 @@ from scipy.sparse import csr_array
 
 from nnboost._data.columns import Columns
 from nnboost._encoding import screening
-from nnboost._encoding.block import Positions, SupervisedBlock, TrainingTable
+from nnboost._encoding.block import Positions, TrainingTable
 from nnboost._encoding.cells import Cells, TableCells, as_codes
-from nnboost._encoding.ridge import cross_fit_ridge
+from nnboost._encoding.ridge import RidgeScore
 from nnboost._encoding.scaling import centre_and_spread, standardised
-from nnboost._encoding.target import EncodingTarget
 from nnboost._utils.arrays import (
     Array,
     Doubles,
-    Floats,
     Indices,
     chunks,
     floats,
@@ -26,87 +24,90 @@ from nnboost._utils.arrays import (
     soft_clip,
     take_columns,
 )
-from nnboost._utils.peers import Peers
 from nnboost._utils.privacy import MIN_ROWS
 
-#: The score is worth having if two columns have this many levels, whose means would confound each
-#: other, or if the evidence for a pair or slope of an identifier is this strong.
-_MANY_LEVELS, _STRONG_EVIDENCE = 128, 15.0
+#: The score is worth having if two columns have this many categories, whose target encodings would
+#: confound each other, or if a pair or slope of an identifier has this z-score.
+_MANY_CATEGORIES, _STRONG_Z_SCORE = 128, 15.0
 _MOST_COLUMNS, _MOST_CELLS = 48, 1 << 20
 _SCREENED_ROWS, _BLOCK_ROWS = 50_000, 1 << 16
-_STRENGTHS = (1, 1 / 4, 1 / 16, 1 / 64)
 #: Codes stay below this, so that a term's number and two codes fit into one key.
 _SPAN = 1 << 27
-#: Whole numbers are levels if each has this many rows, on average.
+#: Whole numbers are categories if each has this many rows, on average.
 _ROWS_PER_VALUE = 8
 
 
-class LevelEffects(SupervisedBlock):
-    """A ridge score that sums some terms. A term is a cell's coefficient times a number, or 1.
+class CategoryEffects(RidgeScore):
+    """A ridge score with main effects, interactions of two categories, and slopes within one:
 
-    The cell is that of one level, or of a pair of levels, so the cost follows the rows and not the
-    vocabularies. `columns` are the categories. Whole numbers that repeat are levels too.
+        score = Σ over terms (a, b, x) of  coefficient[term, category in a, category in b] · x
+
+    Any of a, b and x may be absent. Only the combinations that training rows have are stored, by
+    their keys. `columns` are the categorical ones; whole numbers that repeat count as such too.
     """
 
-    n_levels: Indices
+    strengths = (1, 1 / 4, 1 / 16, 1 / 64)
+
+    n_categories: Indices
     numeric: Indices
     centre: Doubles
     spread: Doubles
-    #: Which of the numbers are levels, and the least of each.
+    #: Which of the numbers are categories, and the least of each.
     whole: Indices
     least: Doubles
-    #: (3, terms). Each term's two kinds of level and its number, counted from 1, or 0 for none.
+    #: (3, terms). Each term's a, b and x, counted from 1, or 0 for none.
     terms: Indices
-    #: The cells that have coefficients, in rising order.
+    #: The combinations that have coefficients, in rising order.
     keys: Indices
-    coefficients: Floats
 
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
         layout, none = data.table.layout, np.zeros(0, np.int64)
-        n_levels = np.array(layout.n_levels, np.int64)
-        usable = np.flatnonzero((n_levels > 1) & (n_levels < _SPAN))
-        usable = usable[np.argsort(-n_levels[usable], kind="stable")[:_MOST_COLUMNS]]
+        n_categories = np.array(layout.n_categories, np.int64)
+        usable = np.flatnonzero((n_categories > 1) & (n_categories < _SPAN))
+        usable = usable[np.argsort(-n_categories[usable], kind="stable")[:_MOST_COLUMNS]]
         free = np.flatnonzero(~np.isin(data.direct, data.constrained))[:_MOST_COLUMNS]
         sample = data.sample[:, free]
         n_values = np.array([_count_whole_values(each) for each in sample.T], np.int64)
         whole = np.flatnonzero(n_values)
-        sizes = np.r_[n_levels[usable], n_values[whole]]
-        if sizes.max(initial=0) < screening.IDENTIFIER_LEVELS:
+        sizes = np.r_[n_categories[usable], n_values[whole]]
+        if sizes.max(initial=0) < screening.IDENTIFIER_CATEGORIES:
             return []
+        centre, spread = centre_and_spread(sample)
         block = cls(
-            np.array(layout.categorical, np.int64)[usable], n_levels[usable], data.direct[free],
-            *centre_and_spread(sample), whole, np.nanmin(sample[:, whole], 0),
-            none, none, np.zeros((0, data.target.n_components), np.float32),
-        )  # fmt: skip
+            columns=np.array(layout.categorical, np.int64)[usable],
+            coefficients=np.zeros((0, data.target.n_components), np.float32),
+            n_categories=n_categories[usable],
+            numeric=data.direct[free],
+            centre=centre,
+            spread=spread,
+            whole=whole,
+            least=np.nanmin(sample[:, whole], 0),
+            terms=none,
+            keys=none,
+        )
         found = data.peers.first(block._screen(data, sizes))
-        strong = [term[0] - 1 for term, evidence in found.items() if evidence > _STRONG_EVIDENCE]
-        has_identifier = (sizes[strong] >= screening.IDENTIFIER_LEVELS).any()
-        if not has_identifier and (n_levels[usable] > _MANY_LEVELS).sum() < 2:
+        strong = [term[0] - 1 for term, evidence in found.items() if evidence > _STRONG_Z_SCORE]
+        has_identifier = (sizes[strong] >= screening.IDENTIFIER_CATEGORIES).any()
+        if not has_identifier and (n_categories[usable] > _MANY_CATEGORIES).sum() < 2:
             return []
         numbers = [(0, 0, 1 + number) for number in range(len(free))]
-        levels = [(1 + kind, 0, 0) for kind in range(len(sizes))]
-        block = replace(block, terms=np.array([*numbers, *levels, *found]).T.copy())
+        main_effects = [(1 + kind, 0, 0) for kind in range(len(sizes))]
+        block = replace(block, terms=np.array([*numbers, *main_effects, *found]).T.copy())
         block = replace(block, keys=block._common_keys(data))
         return [block] if len(block.keys) else []
 
-    def cross_fit(
-        self, table: Columns, target: EncodingTarget, peers: Peers
-    ) -> tuple[Self, NDArray[np.float32]]:
+    def design_blocks(self, table: Columns) -> list[csr_array]:
         design = []
         for rows in chunks(table.n_rows, _BLOCK_ROWS):
             places, values = self._entries(TableCells(table, rows))
             parts = (values.ravel(), places.ravel(), np.arange(len(values) + 1) * values.shape[1])
             design.append(csr_array(parts, (len(values), len(self.keys))))
-        ridge = cross_fit_ridge(design, target, peers, _STRENGTHS)
-        return replace(self, coefficients=ridge.coefficients), ridge.scores
+        return design
 
     def transform(self, cells: Cells) -> Array:
         places, values = self._entries(cells)
         return namespace(values).sum(self.coefficients[places] * values[:, :, None], axis=1)
-
-    def origins(self) -> Positions:
-        return np.full(self.coefficients.shape[1], -1)
 
     def is_sound(self) -> bool:
         return len(self.keys) == len(self.coefficients) and bool((self.spread > 0).all())
@@ -115,7 +116,7 @@ class LevelEffects(SupervisedBlock):
         """Codes from 1 after a column of zeros, and scaled numbers after a column of ones."""
         codes, numbers = [], []
         if len(self.columns):
-            codes.append(cells.codes(self.columns, self.n_levels))
+            codes.append(cells.codes(self.columns, self.n_categories))
         if len(self.numeric):
             raw = cells.numbers(self.numeric)
             numbers.append(floats(soft_clip(standardised(raw, self.centre, self.spread))))
@@ -126,13 +127,13 @@ class LevelEffects(SupervisedBlock):
         return xp.concat([zeros - 1, *codes], axis=1) + 1, xp.concat([ones, *numbers], axis=1)
 
     def _keys(self, codes: Array) -> Array:
-        """Shape (rows, terms). No two cells share a key."""
+        """Shape (rows, terms). No two combinations share a key."""
         first, second = take_columns(codes, self.terms[0]), take_columns(codes, self.terms[1])
         number = namespace(codes).asarray(np.arange(self.terms.shape[1]), device=codes.device)
         return (number * (_SPAN + 1) + first) * (_SPAN + 1) + second
 
     def _entries(self, cells: Cells) -> tuple[Array, Array]:
-        """Each term's row of `coefficients` and its factor, which is zero for an unknown cell."""
+        """Each term's row of `coefficients` and its factor, which is zero for an unknown key."""
         codes, numbers = self._read(cells)
         keys = self._keys(codes)
         places = namespace(keys).searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
@@ -147,7 +148,7 @@ class LevelEffects(SupervisedBlock):
         return screening.best_terms(codes, numbers, weighted, weight, sizes, len(self.columns))
 
     def _common_keys(self, data: TrainingTable) -> Positions:
-        """The commonest of the cells that enough training rows share."""
+        """The commonest of the combinations that enough training rows share."""
         rows = np.flatnonzero(data.target.weight > 0)
         found = [
             np.unique_counts(self._keys(self._read(TableCells(data.table, rows[part]))[0]))
@@ -166,7 +167,7 @@ def _merged(parts: Sequence[tuple[Positions, Positions]]) -> tuple[Positions, Po
 
 
 def _count_whole_values(numbers: NDArray[np.float64]) -> int:
-    """The count of distinct values if they are whole numbers that can be levels, or else 0."""
+    """The count of distinct values if they are whole numbers that can be categories, or else 0."""
     values = np.unique(numbers[~np.isnan(numbers)])
     is_few = 1 < len(values) < len(numbers) / _ROWS_PER_VALUE and values[-1] < values[0] + _SPAN
     return len(values) if is_few and (values == np.floor(values)).all() else 0
