@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import softmax
+from sklearn.datasets import make_blobs
 from sklearn.metrics import log_loss, r2_score, root_mean_squared_error
 
 import nnboost
@@ -141,6 +142,38 @@ def test_a_custom_softmax_is_as_good_as_the_built_in_one(rng):
         for each in (objective, "multiclass")
     )
     assert log_loss(y[2000:], softmax(custom, 1)) < 1.01 * log_loss(y[2000:], softmax(own, 1))
+
+
+def test_a_custom_softmax_gives_the_built_in_probabilities_on_separate_classes():
+    def objective(scores, data):
+        p = softmax(scores, axis=1)
+        return p - np.eye(3)[data.get_label().astype(int)], 1.5 * p * (1 - p)
+
+    x, y = make_blobs(390, centers=[[-4, -4], [4, 4], [-4, 4]], random_state=1)
+    custom, own = (fit(x[5:], y[5:], objective=o, num_class=3) for o in (objective, "multiclass"))
+    np.testing.assert_allclose(softmax(custom.predict(x), axis=1), own.predict(x), rtol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:No column varies")
+@pytest.mark.parametrize("boosting", ["gbnn", "grownet", "resfgb"])
+@pytest.mark.parametrize("boost_from_average", [True, False])
+@pytest.mark.parametrize("n_copies", [1, 50])
+@pytest.mark.parametrize(
+    ("params", "labels", "expected"),
+    [
+        ({"objective": "regression"}, [-1.0, 1.0, -2.0, 7.0], 1.25),
+        ({"objective": "poisson"}, [0, 1, 2, 9], 3),
+        ({"objective": "binary"}, [0, 1, 1, 1], 0.75),
+        ({"objective": "multiclass", "num_class": 3}, [0, 1, 2, 0], [0.5, 0.25, 0.25]),
+        ({"objective": "multiclassova", "num_class": 3}, [0, 1, 2, 0], [0.5, 0.25, 0.25]),
+    ],
+)
+def test_a_constant_column_gives_the_mean_label(
+    boosting, boost_from_average, n_copies, params, labels, expected
+):
+    x, y = np.ones((4 * n_copies, 1)), np.tile(labels, n_copies)
+    booster = fit(x, y, 2, boosting=boosting, boost_from_average=boost_from_average, **params)
+    np.testing.assert_allclose(booster.predict(x)[0], expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("groups", [[[0, 1], [1, 2]], "[0,1],[1,2]", [["a", "b"], {"b", "c"}]])

@@ -10,7 +10,7 @@ from nnboost._utils.peers import Peers
 
 _MOST_STEPS = 40
 #: By default, gradients count as balanced when their sum is below this share of their sizes' sum.
-_EXACT = 1e-9
+_EXACT = 1e-14
 #: A step may turn the slope round to less than this share of what it was.
 _MOST_OVERSHOOT = 0.9
 

@@ -15,6 +15,9 @@ from nnboost._boosting.round import Round
 from nnboost._objectives.base import Objective, Targets
 from nnboost._utils.peers import Peers
 
+#: Gauss and Legendre's. With fewer nodes, a custom softmax takes other steps than the built-in one.
+_QUADRATURE = np.transpose(np.polynomial.legendre.leggauss(3)).tolist()
+
 
 @dataclass(frozen=True, eq=False)
 class Subset:
@@ -86,11 +89,8 @@ class PooledValidation:
             loss, targets = self._objective.loss, self.targets
             before = loss(self.base + scores, targets).sum()
             gains = [before - loss(self.base + each, targets).sum() for each in candidates]
-        else:  # the midpoint rule
-            slopes = (self.derivatives((scores + each) / 2).gradient for each in candidates)
-            gains = [
-                (g * (scores - each)).sum() for g, each in zip(slopes, candidates, strict=True)
-            ]
+        else:
+            gains = [self._integrated_gain(scores, each) for each in candidates]
         return self.peers.total(torch.stack(gains)).nan_to_num(*[-torch.inf] * 3).tolist()
 
     def mean_loss(self, scores: Tensor) -> float:
@@ -106,3 +106,11 @@ class PooledValidation:
             torch.stack([now.gradient.abs().sum(0), now.curvature.sum(0)])
         )
         return max(float((size * (size / curvature.clamp(min=1e-300))).sum()), 1e-300)
+
+    def _integrated_gain(self, scores: Tensor, candidate: Tensor) -> Tensor:
+        """Without a loss, its fall is the integral of the gradient along the step."""
+        slopes = (
+            weight / 2 * self.derivatives(scores.lerp(candidate, (1 + node) / 2)).gradient
+            for node, weight in _QUADRATURE
+        )
+        return (sum(slopes) * (scores - candidate)).sum()

@@ -16,18 +16,18 @@ from nnboost.errors import NNBoostError
 
 #: The share given to a class that no training row has, so that its score is finite.
 _ABSENT = 1e-12
-_LEAST_CURVATURE = 1e-5
+LEAST_CURVATURE = 1e-5
 #: In log odds.
-_LONGEST_STEP = 10.0
+LONGEST_STEP = 10.0
 
 
 class _Logistic(Elementwise):
-    least_curvature = _LEAST_CURVATURE
+    least_curvature = LEAST_CURVATURE
     _slope = 1.0
 
     @property
     def longest_step(self) -> float:  # type: ignore[override]
-        return _LONGEST_STEP / self._slope
+        return LONGEST_STEP / self._slope
 
     def _learn(self, targets: Targets) -> dict[str, Tensor]:
         return {"start": weighted_mean(*self._entries(targets)).logit(_ABSENT) / self._slope}
@@ -156,8 +156,8 @@ class SmoothHinge(_YesOrNo):
 class Softmax(Objective):
     name = "multiclass"
     default_metric = "multi_logloss"
-    least_curvature = _LEAST_CURVATURE
-    longest_step = _LONGEST_STEP
+    least_curvature = LEAST_CURVATURE
+    longest_step = LONGEST_STEP
 
     def check(self, targets: Targets) -> None:
         super().check(targets)

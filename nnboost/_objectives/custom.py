@@ -7,9 +7,13 @@ import torch
 from torch import Tensor
 
 from nnboost._objectives.base import Objective, Targets
+from nnboost._objectives.classification import LEAST_CURVATURE, LONGEST_STEP
 from nnboost._params.objective import ObjectiveParams
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
+
+#: A row's curvature at zero scores, over all outputs: 1/4 for two classes, and 1 for a softmax.
+_LOG_ODDS_CURVATURE = (0.1, 2.0)
 
 
 class Custom(Objective):
@@ -25,8 +29,21 @@ class Custom(Objective):
         super().__init__(params, n_labels)
         self._dataset = dataset
         self._has_warned = False
+        self._may_be_log_odds = False
+
+    def fit(self, targets: Targets) -> None:
+        super().fit(targets)
+        label = targets.label
+        self._may_be_log_odds = bool(
+            torch.isin(label, torch.arange(max(self.params.num_class, 2))).all()
+        )
 
     def derivatives(self, scores: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+        if self._may_be_log_odds:  # Then it gets the bounds of the built-in losses on classes.
+            self._may_be_log_odds = False
+            at_zero = self.derivatives(torch.zeros_like(scores), targets)[1].sum(1).mean()
+            if _LOG_ODDS_CURVATURE[0] < at_zero / targets.weight.mean() < _LOG_ODDS_CURVATURE[1]:
+                self.least_curvature, self.longest_step = LEAST_CURVATURE, LONGEST_STEP
         function = self.params.objective
         if not callable(function):
             raise NNBoostError("objective='custom' cannot train: pass the function as objective")
