@@ -301,7 +301,7 @@ def test_autolog_stores_no_training_rows():
     nnboost.train(params, nnboost.Dataset(X.assign(mail=mails), Y), 1)
     assert mlflow.last_logged_model().params["objective"] == "partial"
     files = [path for path in Path().rglob("*") if path.is_file() and "code" not in path.parts]
-    files.remove(*Path().rglob("model.nnb"))  # which has tests of its own
+    assert "model.nnb" in [path.name for path in files]
     assert not [path for path in files if b"@example.com" in path.read_bytes()]
 
 

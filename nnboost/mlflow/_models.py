@@ -23,7 +23,9 @@ from nnboost.mlflow._signatures import restored, signature_of, storable
 
 FLAVOR_NAME = "nnboost"
 #: All that loading a model and predicting import. docs/serving.md gives the same list.
-_PREDICTION_NEEDS = "numpy pandas pyarrow pydantic safetensors scipy threadpoolctl tqdm"
+_PREDICTION_NEEDS = (
+    "charset-normalizer numpy pandas pyarrow pydantic safetensors scipy threadpoolctl tqdm"
+)
 _FOLDER, _MODEL_FILE, _ESTIMATOR_FILE = "model", "model.nnb", "estimator.json"
 
 
