@@ -440,4 +440,5 @@ def refit(old: Predictor, dataset: Dataset, decay_rate: float, hardware: Hardwar
         training.boost()
     fresh = training.predictor.model.times(1 - decay_rate)
     mixed = fresh.with_terms(fresh.with_terms(terms).times(decay_rate).terms + fresh.terms)
-    return replace(old, model=mixed, schema=schema, summary=training.predictor.summary, earlier={})
+    summary, version = training.predictor.summary, training.predictor.version
+    return replace(old, model=mixed, schema=schema, summary=summary, earlier={}, version=version)
