@@ -79,7 +79,7 @@ def of_study(
 
 
 def _format_2_digest(rows: "LabelledRows", peers: Peers) -> str:
-    schema, hashes = rows.schema, hashes_of(rows)
+    schema, hashes = rows.columns.layout, hashes_of(rows)
     header = [schema.names, list(schema.vocabularies.items()), schema.categorical, schema.dates]
     total = row_hashes.total(row_hashes.of_queries(hashes, rows.query), peers)
     return row_hashes.digest([header, total], *([] if peers.is_group else [hashes]))

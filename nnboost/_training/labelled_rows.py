@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost._data import row_hashes
-from nnboost._data.columns import Columns
 from nnboost._data.schema import Schema
+from nnboost._data.views import TableColumns
 from nnboost._objectives.base import Targets
 from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
@@ -25,8 +25,7 @@ class LabelledRows:
 
     dataset: Dataset
     version: int
-    schema: Schema
-    columns: Columns
+    columns: TableColumns
     targets: Targets
     init_score: Tensor | None
 
@@ -48,7 +47,7 @@ class LabelledRows:
         )
         init_score = dataset.get_init_score()
         offset = None if init_score is None else _tensor(init_score).reshape(columns.n_rows, -1)
-        return cls(dataset, dataset.version, schema, columns, targets, offset)
+        return cls(dataset, dataset.version, columns, targets, offset)
 
     @property
     def is_stale(self) -> bool:
@@ -74,7 +73,7 @@ class LabelledRows:
         In one process the rows' order counts, as the model depends on it. In a process group
         neither a row's position nor its rank does, so a run can resume after its rows have moved.
         """
-        schema = self.schema
+        schema = self.columns.layout
         total = row_hashes.total(row_hashes.of_queries(self.hashes, self.query), peers)
         header = [schema.names, schema.categorical, schema.dates, schema.text, total]
         return row_hashes.digest(header, *([] if peers.is_group else [self.hashes]))
