@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from nnboost._data.schema import Schema
-from nnboost._data.translation import shared_schema
+from nnboost._data.translation import shared_schema, without_hashes
 from nnboost._learners.backend import Backend
 from nnboost._metrics import make_metrics
 from nnboost._model.constraints import Constraints
@@ -99,14 +99,14 @@ def _reference_schema(copies: list[Booster | tree_models.TreeModel], dataset: Da
     schemas = [copy._predictor.schema for copy in copies if isinstance(copy, Booster)]
     widest = max(schemas, key=lambda schema: len(schema.names), default=None)
     if widest is None:
-        return Schema.fit(dataset)
+        return without_hashes(Schema.fit(dataset))
     # LightGBM writes underscores for spaces.
     others = {n.replace(" ", "_") for n in set(dataset.feature_name).difference(widest.names)}
     for trees in (copy for copy in copies if not isinstance(copy, Booster)):
         names = (name.replace(" ", "_") for name in trees.names or ())
         is_wider_data = dataset.num_feature() > len(widest.names)
         if trees.n_columns > len(widest.names) or (is_wider_data and others.intersection(names)):
-            return Schema.fit(dataset)
+            return without_hashes(Schema.fit(dataset))
     return widest
 
 

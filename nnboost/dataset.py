@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from nnboost._compat.tables import dataset_state
 from nnboost._data import sources
+from nnboost._data.categories import Category
 from nnboost._data.contents import DatasetContents, checked_names
 from nnboost._data.fields import FIELDS, checked, field_named
-from nnboost._data.labels import Label
 from nnboost._data.options import DATA_PARAMS, data_options, find_columns, find_text_columns
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.tables import TYPED, Sequence, Table
@@ -529,11 +529,11 @@ class Dataset:
         """
         table = self._constructed()
         (position,) = find_columns("feature", [feature], self.feature_name)
-        index, labels = table.levels(slice(None), position)
+        index, labels = table.factorize(slice(None), position)
         return len(labels) + bool((index < 0).any())
 
     @property
-    def pandas_categorical(self) -> list[list[Label]] | None:
+    def pandas_categorical(self) -> list[list[Category]] | None:
         """The categories of each column that has a categorical type, once constructed."""
         table = self._table
         if table is None or table.names is None:

@@ -264,3 +264,10 @@ def test_the_vectors_of_a_short_column_cannot_be_solved_for():
         FAST, nnboost.Dataset(pd.DataFrame({"v": list(vectors)}), vectors[:, 0])
     )
     assert np.linalg.matrix_rank(booster._predictor.summary.vectors, tol=1e-4) == 4
+
+
+def test_a_blend_of_trees_keeps_no_hashes_of_the_rows_that_weighed_it():
+    lightgbm = pytest.importorskip("lightgbm")
+    X, y = customers()
+    trees = [lightgbm.train({"verbosity": -1}, lightgbm.Dataset(X[["x"]], y), n) for n in (1, 2)]
+    assert b"hash:" not in saved(nnboost.blend(trees, nnboost.Dataset(X, y)))

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from nnboost._data.categories import Texts
 from nnboost._data.columns import Columns, RowIndex
-from nnboost._data.labels import Texts
 from nnboost._data.layout import Layout
 
 Positions = NDArray[np.int64]

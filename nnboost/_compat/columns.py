@@ -73,7 +73,7 @@ def _read_off_quantiles(summary: Arrays, schema: Header) -> Arrays:
     rows = np.arange(len(positions)) - positions.searchsorted(positions)
     table[rows, measured.searchsorted(positions)] = values
     ranges = np.c_[np.fmin.reduce(table), np.fmax.reduce(table)]
-    novelty, counts = np.isin(measured, dates).astype(np.float64), [np.zeros(0)]
+    novelty, counts = np.isin(measured, dates).astype(np.float64), [np.empty(0, np.int64)]
     for place, size in zip(measured.searchsorted([*sizes]), sizes.values(), strict=True):
         codes = table[:, place]
         counts.append(np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=size))

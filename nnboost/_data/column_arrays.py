@@ -8,10 +8,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from nnboost._data.labels import Label, to_labels
+from nnboost._data.categories import Category, to_categories
 
 #: Each row's index into the distinct values, or −1 if it is missing, and those values.
-Levels = tuple[NDArray[np.int64], list[Label]]
+Factorized = tuple[NDArray[np.int64], list[Category]]
 
 #: What `content` calls arrays of these objects.
 DATE_OBJECTS = {"date", "datetime", "datetime64", "period"}
@@ -39,10 +39,10 @@ def to_numbers(values: Any, are_dates: bool) -> NDArray[Any]:
     return np.where(pd.isna(values), np.nan, values).astype(np.float64)
 
 
-def factorize(values: Any) -> Levels:
+def factorize(values: Any) -> Factorized:
     if isinstance(values, pd.Categorical):
         index, used = pd.factorize(values.codes)
-        categories = to_labels(values.categories.array.take(used[used >= 0]))
+        categories = to_categories(values.categories.array.take(used[used >= 0]))
         return np.where(used < 0, -1, np.cumsum(used >= 0) - 1)[index], categories
     if len(values) == 1 and isinstance(values[0], str):  # a server's row, for which pandas is slow
         return np.zeros(1, np.int64), [str(values[0])]
@@ -52,7 +52,7 @@ def factorize(values: Any) -> Levels:
         index, distinct = pd.factorize(values)
     except (TypeError, pa.ArrowException) as error:
         raise TypeError(f"it must hold one value in each cell: {error}") from error
-    return index, to_labels(distinct)
+    return index, to_categories(distinct)
 
 
 def to_vectors(values: Any, rows: Any) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from nnboost._data.labels import Texts
+from nnboost._data.categories import Texts
 from nnboost._data.layout import Layout
 
 RowIndex = slice | NDArray[np.int64]

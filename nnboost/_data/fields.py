@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nnboost._data.labels import to_labels
+from nnboost._data.categories import to_categories
 from nnboost.errors import NNBoostError, nearest
 
 FIELDS = ("label", "weight", "init_score", "group", "position", "holdout_group")
@@ -107,7 +107,7 @@ def _to_ids(given: Any) -> NDArray[np.int64]:
     except (TypeError, ValueError) as error:
         raise NNBoostError(f"holdout_group must have one id for each row: {error}") from error
     _refuse("holdout_group", np.full(len(index), np.nan), index < 0, "an id")
-    values = to_labels(distinct)
+    values = to_categories(distinct)
     ids = pd.util.hash_array(np.array([str(value) for value in values], object)).view(np.int64)
     for i, value in enumerate(values):
         if isinstance(value, int) and -(2**63) <= value < 2**63:

@@ -1,13 +1,13 @@
 """One record for each of a model's columns, and the lists of positions that follow from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import numpy as np
 
+from nnboost._data.categories import Category, Vocabulary
 from nnboost._data.conventions import Conventions
-from nnboost._data.labels import Label, Vocabulary
 from nnboost._data.notation import Notation
 
 #: An empty column had no value in training. It counts as a number, and anything else is missing.
@@ -22,10 +22,10 @@ class Column:
     kind: ColumnKind = "number"
     #: The vocabulary: the categories that enough training rows share, and hashes of rarer ones. A
     #: code is a place here, and an ordered category counts as that number. Texts are here too.
-    categories: list[Label] = field(default_factory=list)
+    categories: list[Category] = field(default_factory=list)
     notation: Notation = field(default_factory=Notation)
     #: The categories in the order of the column's type, if it had a categorical one.
-    declared: list[Label] | None = None
+    declared: list[Category] | None = None
     #: The salt of the hashes.
     salt: int = 0
     #: The length of a vector.
@@ -46,7 +46,12 @@ class Column:
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.categories, self.salt)
 
-    def cut(self, cells: list[Label]) -> list[Label]:
+    def without_vocabulary(self) -> Self:
+        """The column with no categories, and not read by its words."""
+        kind = "category" if self.kind == "text" else self.kind
+        return replace(self, kind=kind, categories=[], declared=self.declared and [], salt=0)
+
+    def cut(self, cells: list[Category]) -> list[Category]:
         """The cells as far as they are read."""
         if self.max_characters is None:
             return cells

@@ -47,7 +47,7 @@ def infer_typings(
     whole = table.whole  # so that all folds agree
 
     def count() -> dict[int, FormatCounts]:
-        return {i: _counted(*whole.levels(slice(None), i), names[i]) for i in positions}
+        return {i: _counted(*whole.factorize(slice(None), i), names[i]) for i in positions}
 
     counts, *others = gather_each(count)
     for rank, i in product(others, positions):
@@ -80,7 +80,7 @@ def parse_column(table: Table, rows: RowIndex, position: int, typing: Typing, na
         seconds = table.numbers(rows, np.array([position]))[:, 0]
         return seconds if table.time_zone(position) else notation.to_utc(seconds, name)
     if (position, typing) not in table.parsed:
-        index, cells = table.whole.levels(slice(None), position)
+        index, cells = table.whole.factorize(slice(None), position)
         if form == "vectors":
             values = _parse_vectors(index, cells, name)
         else:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
+from nnboost._data.categories import Texts, as_texts
 from nnboost._data.columns import Columns, RowIndex
-from nnboost._data.labels import Texts, as_texts
 from nnboost._data.layout import Layout
 from nnboost._utils.arrays import chunks
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from nnboost._data.categories import Category, composed, saved_categories, saved_names
 from nnboost._data.column_types import infer_columns
 from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.conventions import Conventions
-from nnboost._data.labels import Label, composed, saved_labels, saved_names
 from nnboost._data.layout import Column, ColumnKind, Layout
 from nnboost._data.notation import AS_CATEGORIES, Notation, Typing
 from nnboost._data.ranks import Gather, on_every_rank
@@ -93,13 +93,11 @@ class Schema(Layout):
             logs.warn(f"{_ONLY_BINS} The model will bin its input in the same way. {_KEEP_RAW}")
         columns = infer_columns(dataset._contents(), names, gather)
         for i in columns.keys() - (used or columns):
-            kind, declared = columns[i].kind, None if columns[i].declared is None else []
-            kind = "category" if kind == "text" else kind
-            columns[i] = replace(columns[i], kind=kind, categories=[], declared=declared, salt=0)
+            columns[i] = columns[i].without_vocabulary()
         return cls(names, table_names, columns, replace(conventions, notations={}))
 
     @property
-    def pandas_categorical(self) -> list[list[Label]] | None:
+    def pandas_categorical(self) -> list[list[Category]] | None:
         """The stored categories of each column that had a categorical type, as in LightGBM."""
         if self.table_names is None:
             return None
@@ -258,12 +256,12 @@ def _column_state(column: Column) -> dict[str, Any]:
 
 
 def _saved_column(name: str, state: dict[str, Any]) -> Column:
-    categories, declared = saved_labels(state.get("categories", [])), state.get("declared")
+    categories, declared = saved_categories(state.get("categories", [])), state.get("declared")
     declared = categories if declared is True else declared
     column = _COLUMN.validate_python({**state, "name": name, "categories": [], "declared": None})
     if (column.kind == "vector") != (0 < column.length <= MOST_COLUMNS):
         raise ValueError("a vector has no length")
-    declared = None if declared is None else saved_labels(declared)
+    declared = None if declared is None else saved_categories(declared)
     return replace(column, categories=categories, declared=declared)
 
 

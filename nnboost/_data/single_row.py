@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nnboost._data.categories import to_category
 from nnboost._data.frames import column_array, frame_table
-from nnboost._data.labels import to_label
 from nnboost._data.tables import DenseTable, Kind, Table
 
 _MISSING = {type(None), type(pd.NA), type(pd.NaT)}
@@ -46,7 +46,7 @@ def _from_cells(names: list[Any], cells: list[Any]) -> Table | None:
         elif type(cell) in _MISSING:
             numbers[i] = np.nan
         elif type(cell) in _STRINGS and not getattr(cell, "tzinfo", None):
-            kinds[i], numbers[i], columns[i] = Kind.TEXT, 0, np.array([to_label(cell)], object)
+            kinds[i], numbers[i], columns[i] = Kind.TEXT, 0, np.array([to_category(cell)], object)
         else:
             return None
     matrix = np.array([numbers], np.float64)

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from nnboost._data.categories import to_category
 from nnboost._data.conventions import IGNORED, Bins, Conventions
 from nnboost._data.frames import ROW_INDEX_NAME, frame_table, is_row_index, to_pandas
-from nnboost._data.labels import to_label
 from nnboost._data.tables import Kind, Sequence, StreamedTable, Table, matrix_table
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
@@ -152,7 +152,7 @@ def _from_coded(coded: CodedMatrix) -> Table:
     kinds = [Kind.NUMBER] * n_columns
     for i in coded.labels:
         kinds[i] = Kind.ORDERED if i in coded.bins else Kind.CATEGORY
-    labels = {i: [to_label(label) for label in column] for i, column in coded.labels.items()}
+    labels = {i: [to_category(label) for label in column] for i, column in coded.labels.items()}
     stays_sparse = (
         coded.absent_is_missing
         and not (coded.labels or coded.bins)

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nnboost._compat import datasets
+from nnboost._data.categories import Category, Vocabulary, in_order, saved_categories, saved_names
 from nnboost._data.contents import DatasetContents
 from nnboost._data.conventions import IGNORED, Conventions
 from nnboost._data.fields import FIELDS, sizes_of_runs
 from nnboost._data.frames import frame_table
-from nnboost._data.labels import Label, Vocabulary, in_order, saved_labels, saved_names
 from nnboost._data.notation import AS_CATEGORIES
 from nnboost._data.options import find_columns, find_text_columns
 from nnboost._data.readers import TableFile, open_table
@@ -135,7 +135,7 @@ def _as_integers_if_lossless(labels: pd.Series) -> pd.Series:
 def save(path: str | os.PathLike[str], contents: DatasetContents) -> None:
     """Write the file of `save_binary`: one matrix, in which labels are codes, and the fields."""
     table, everything = contents.table, slice(None)
-    labels: dict[int, list[Label]] = {}
+    labels: dict[int, list[Category]] = {}
     codes = {}
     arrays = {name: values for name, values in contents.fields.items() if values is not None}
     for i, kind in enumerate(table.kinds):
@@ -143,7 +143,7 @@ def save(path: str | os.PathLike[str], contents: DatasetContents) -> None:
             arrays[f"vectors/{i}"] = table.vectors(everything, i)
             codes[i] = np.zeros((table.n_rows, 1))
         elif kind in LABELLED or (contents.categorical and i in contents.categorical):
-            index, seen = table.levels(everything, i)
+            index, seen = table.factorize(everything, i)
             labels[i] = table.declared(i) if kind in TYPED else in_order(seen)
             coded = Vocabulary(labels[i]).codes(seen, index)
             codes[i] = np.where(coded < 0, np.nan, coded)[:, None]
@@ -172,7 +172,7 @@ def _load_binary(content: bytes) -> DatasetContents:
     try:
         datasets.upgrade(header, files.format_of(content))
         kinds = [Kind(kind) for kind in header["kinds"]]
-        labels = {int(i): saved_labels(column) for i, column in header["labels"]}
+        labels = {int(i): saved_categories(column) for i, column in header["labels"]}
         names = saved_names(header["names"], len(kinds))
         table_names = header["table_names"]
         table_names = None if table_names is None else saved_names(table_names, len(kinds))

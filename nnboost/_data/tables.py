@@ -14,9 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nnboost._data.column_arrays import Levels, factorize, to_numbers, to_vectors
+from nnboost._data.categories import Category, decoded, to_categories
+from nnboost._data.column_arrays import Factorized, factorize, to_numbers, to_vectors
 from nnboost._data.conventions import Conventions
-from nnboost._data.labels import Label, decoded, to_labels
 from nnboost._data.notation import Typing
 from nnboost.errors import NNBoostError
 
@@ -113,7 +113,7 @@ class Table(ABC):
         shape: tuple[int, int],
         names: list[str] | None = None,
         kinds: list[Kind] | None = None,
-        categories: Mapping[int, list[Label]] | None = None,
+        categories: Mapping[int, list[Category]] | None = None,
         columns: Mapping[int, Any] | None = None,
     ) -> None:
         if shape[1] > MOST_COLUMNS:
@@ -151,18 +151,18 @@ class Table(ABC):
     def sparse_numbers(self, rows: RowIndex, positions: Positions) -> sparse.csr_array:
         return sparse.csr_array(self.numbers(rows, positions))
 
-    def levels(self, rows: RowIndex, position: int) -> Levels:
+    def factorize(self, rows: RowIndex, position: int) -> Factorized:
         """One column as each row's index into its distinct values, and those values."""
         values = self._column(self.rows_of_whole(rows), position)
         if position in self._categories:
             return decoded(values, self._categories[position])
         return self._converted(position, factorize, values)
 
-    def declared(self, position: int) -> list[Label]:
+    def declared(self, position: int) -> list[Category]:
         """The categories that the column's type lists, in their order, used or not."""
         if position in self._categories:
             return self._categories[position]
-        return to_labels(self._columns[position].categories)
+        return to_categories(self._columns[position].categories)
 
     def vectors(self, rows: RowIndex, position: int) -> NDArray[np.float64]:
         """A column of vectors as a new array of shape (rows, length). A missing one is all NaN."""
@@ -177,7 +177,7 @@ class Table(ABC):
     def has_values(self, position: int) -> bool:
         """Whether any cell of a column is not missing."""
         is_vector = self.kinds[position] is Kind.VECTOR
-        return is_vector or any(self.levels(rows, position)[1] for rows in self.blocks(1 << 12))
+        return is_vector or any(self.factorize(rows, position)[1] for rows in self.blocks(1 << 12))
 
     def take(self, rows: NDArray[np.int64]) -> Self:
         """Select rows, without copying them."""
@@ -360,7 +360,7 @@ def matrix_table(
     values: Any,
     names: list[str] | None = None,
     kinds: list[Kind] | None = None,
-    categories: Mapping[int, list[Label]] | None = None,
+    categories: Mapping[int, list[Category]] | None = None,
     vectors: Mapping[int, NDArray[np.float64]] | None = None,
 ) -> Table:
     """Wrap a dense or sparse matrix. The arguments are those of `Table`."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnboost._data.categories import Category
 from nnboost._data.columns import Columns
 from nnboost._data.conventions import Conventions
-from nnboost._data.labels import Label
 from nnboost._data.layout import Column
 from nnboost._data.notation import Notation
 from nnboost._data.schema import Schema, are_numbered, default_names
@@ -21,12 +21,21 @@ _TABLE_KINDS = {"number": Kind.NUMBER, "date": Kind.DATE, "vector": Kind.VECTOR}
 
 
 def plain_schema(
-    names: list[str], categories: dict[int, list[Label]], conventions: Conventions
+    names: list[str], categories: dict[int, list[Category]], conventions: Conventions
 ) -> Schema:
     """Make a schema of numbers and categories that was not learned from a table."""
     columns = {i: Column(names[i], "category", each) for i, each in categories.items()}
     state = Schema(names, names, columns, conventions).state()
     return Schema.from_state(state)  # which checks the names and categories
+
+
+def without_hashes(schema: Schema) -> Schema:
+    """For a schema that only passes cells on to models, which bring their own vocabularies."""
+    columns = {
+        i: replace(column, categories=column.vocabulary.readable, salt=0)
+        for i, column in schema.special.items()
+    }
+    return Schema(schema.names, schema.table_names, columns, schema.conventions)
 
 
 def is_same(one: Schema, other: Schema) -> bool:
@@ -101,7 +110,7 @@ class Translation:
     def __init__(self, shared: Schema, target: Schema) -> None:
         self._shared, self.target = shared, target
         self._positions = match_columns(shared.names, target.names)
-        self._categories: dict[int, list[Label]] = {}
+        self._categories: dict[int, list[Category]] = {}
         self._kinds = [Kind.NUMBER] * len(target)
         # The shared schema has already turned local times into UTC.
         in_utc = dict.fromkeys(target.of_kind("date"), Notation(zone="UTC"))

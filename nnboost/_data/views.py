@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nnboost._data.categories import Category, Texts, as_texts, decoded, in_order
 from nnboost._data.columns import RowIndex
-from nnboost._data.labels import Label, Texts, as_texts, decoded, in_order
 from nnboost._data.layout import Layout
 from nnboost._data.notation import AS_VECTORS, Typing
 from nnboost._data.parsing import parse_column
-from nnboost._data.tables import TYPED, Kind, Levels, Positions, Table
+from nnboost._data.tables import TYPED, Factorized, Kind, Positions, Table
 from nnboost.errors import NNBoostError
 
 #: The most characters of a text. That is a long book.
@@ -108,20 +108,20 @@ class TableColumns:
             return np.array([*(0 <= float(cell) < np.inf for cell in cells), False])[index]
         return index >= 0
 
-    def declared(self, column: int) -> list[Label] | None:
+    def declared(self, column: int) -> list[Category] | None:
         """Every category that the column's type lists in this table, if it has such a type."""
         position = int(self.positions[column])
         return self.table.declared(position) if self.table.kinds[position] in TYPED else None
 
-    def distinct(self, column: int) -> list[Label]:
+    def distinct(self, column: int) -> list[Category]:
         """Every category that the column has in this table, in order."""
         return in_order(self._cells(slice(None), column)[1])
 
-    def _cells(self, rows: RowIndex, column: int) -> Levels:
+    def _cells(self, rows: RowIndex, column: int) -> Factorized:
         position = int(self.positions[column])
         if position in self.table.conventions.ignored:  # its zeros are not categories
             return np.full(self.table.count(rows), -1), []
-        (index, cells), record = self.table.levels(rows, position), self.layout[column]
+        (index, cells), record = self.table.factorize(rows, position), self.layout[column]
         if record.kind != "text":
             return index, cells
         cells = record.cut(cells)
@@ -139,14 +139,14 @@ class TableColumns:
             return np.full(self.table.count(rows), -1)
         if self._is_coded:
             coded = self.table.numbers(rows, np.array([column]))[:, 0]
-            is_known = (coded >= 0) & (coded < len(vocabulary.labels))
+            is_known = (coded >= 0) & (coded < len(vocabulary.categories))
             return np.where(is_known, coded, -1).astype(np.int64)
         index, cells = self._cells(rows, column)
         holds_numbers = self.table.kinds[position] is Kind.NUMBER and cells
         if holds_numbers and vocabulary.has_only_words:
             raise NNBoostError(
                 f"Column {self.layout.names[column]!r} holds numbers, but the model was trained on "
-                f"labels such as {vocabulary.readable[0]!r}: pass the labels, not their codes"
+                f"categories such as {vocabulary.readable[0]!r}: pass those, not their codes"
             )
         return vocabulary.codes(cells, index)
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nnboost._data.categories import Category, can_be_hashed, hashed, in_order
 from nnboost._data.contents import DatasetContents
-from nnboost._data.labels import Label, can_be_hashed, hashed, in_order
 from nnboost._data.layout import Column
 from nnboost._data.ranks import Gather, on_every_rank
 from nnboost._data.tables import TYPED, Kind, Table
@@ -22,7 +22,7 @@ from nnboost.errors import NNBoostError
 _MIN_Z_SCORE = 3.0
 
 #: The training rows that have each category. Missing cells are counted under None.
-Counts = Counter[Label | None]
+Counts = Counter[Category | None]
 
 
 def count_categories(
@@ -37,7 +37,7 @@ def count_categories(
     return {i: sum(others, first) for i, first, *others in by_column}
 
 
-def common_categories(counts: Counts) -> list[Label]:
+def common_categories(counts: Counts) -> list[Category]:
     """The categories that a model may store. A constant column is of no use, and keeps none."""
     if len(counts) < 2:
         return []
@@ -45,14 +45,14 @@ def common_categories(counts: Counts) -> list[Label]:
 
 
 def declared_orders(
-    table: Table, position: int, kept: list[Label], gather: Gather
-) -> list[list[Label]]:
+    table: Table, position: int, kept: list[Category], gather: Gather
+) -> list[list[Category]]:
     """The `kept` categories in the order of each rank's type."""
     declared, is_kept = table.declared(position) if table.kinds[position] in TYPED else [], {*kept}
     return gather([each for each in declared if each in is_kept])
 
 
-def unknown(column: Column, cells: list[Label]) -> list[Label]:
+def unknown(column: Column, cells: list[Category]) -> list[Category]:
     """The cells for which the column has no code."""
     codes = column.vocabulary.codes(column.cut(cells), np.arange(len(cells)))
     return [cells[i] for i in np.flatnonzero(codes < 0).tolist()]
@@ -75,7 +75,7 @@ def with_hashes(
     return replace(column, categories=column.categories + in_order(hashed(rare, salt)), salt=salt)
 
 
-def merged(lists: list[list[Label]], name: str, must_keep_order: bool) -> list[Label]:
+def merged(lists: list[list[Category]], name: str, must_keep_order: bool) -> list[Category]:
     """Return one list of declared categories, in an order that contradicts no rank's."""
     longest = max(lists, key=len)
     if all(each == longest for each in lists):
@@ -89,7 +89,7 @@ def merged(lists: list[list[Label]], name: str, must_keep_order: bool) -> list[L
     return union
 
 
-def _keeps_order(categories: list[Label], whole: list[Label]) -> bool:
+def _keeps_order(categories: list[Category], whole: list[Category]) -> bool:
     remaining = iter(whole)
     return all(each in remaining for each in categories)
 
@@ -98,7 +98,7 @@ def _count(contents: DatasetContents, position: int, name: str) -> Counts:
     table, weight = contents.table, contents.fields.get("weight")
     counts: Counts = Counter()
     for rows in table.blocks():
-        index, cells = table.levels(rows, position)
+        index, cells = table.factorize(rows, position)
         index = index if weight is None else index[weight[rows] > 0]
         n_rows = np.bincount(index + 1, minlength=len(cells) + 1).tolist()
         for cell, n in zip([None, *cells], n_rows, strict=True):
@@ -114,10 +114,10 @@ def _count(contents: DatasetContents, position: int, name: str) -> Counts:
 
 
 def _labelled_rows(
-    contents: DatasetContents, position: int, categories: list[Label]
+    contents: DatasetContents, position: int, categories: list[Category]
 ) -> tuple[NDArray[np.int64], NDArray[np.float64] | None]:
     """The rows that have one of these categories: the place of each one's, and their labels."""
-    index, cells = contents.table.levels(slice(None), position)
+    index, cells = contents.table.factorize(slice(None), position)
     places = {each: i for i, each in enumerate(categories)}
     codes = np.array([*(places.get(each, -1) for each in cells), -1])[index]
     label, weight = contents.fields.get("label"), contents.fields.get("weight")

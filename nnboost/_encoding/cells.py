@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from nnboost._data.categories import Texts
 from nnboost._data.columns import Columns, RowIndex
-from nnboost._data.labels import Texts
 from nnboost._utils.arrays import Array, namespace, take_columns
 
 #: A table with more numeric columns than this is wide: its rows are never made dense whole.

@@ -11,7 +11,7 @@ from nnboost._explain.shapley import Floats
 def readable_codes(schema: Layout, column: int) -> NDArray[np.int64]:
     """The codes of the categories that are not hashed."""
     vocabulary = schema.lookups[column]
-    return np.delete(np.arange(len(vocabulary.labels)), [*vocabulary.hashed.values()])
+    return np.delete(np.arange(len(vocabulary.categories)), [*vocabulary.hashed.values()])
 
 
 def as_given(schema: Layout, column: int, cells: Floats) -> NDArray[np.object_]:

@@ -49,7 +49,7 @@ def _cells(schema: Schema, columns: TableColumns) -> tuple[Floats, NDArray[np.ob
         dates = as_given(schema, column, numbers[:, column])
         shown[:, column] = [np.nan if date is None else date for date in dates]
         numbers[:, column] = 1970 + numbers[:, column] / _YEAR
-    for column, labels in schema.vocabularies.items():
+    for column, categories in schema.vocabularies.items():
         if column in schema.vectors:
             shown[:, column] = "vector"
             numbers[:, column] = np.linalg.norm(columns.vectors(everything, column), axis=1)
@@ -57,7 +57,7 @@ def _cells(schema: Schema, columns: TableColumns) -> tuple[Floats, NDArray[np.ob
         index, strings = columns.texts(everything, column)
         shown[:, column] = np.array([*map(_short, strings), "missing"], object)[index]
         # Known categories in their order, then unseen ones, then a place for the missing.
-        later = len(labels) + np.where(index < 0, len(strings), index)
+        later = len(categories) + np.where(index < 0, len(strings), index)
         places = np.where(np.isnan(numbers[:, column]), later, numbers[:, column])
         numbers[:, column] = np.unique(places, return_inverse=True)[1]
     return numbers, shown

@@ -181,7 +181,7 @@ def refuse_unclear_codes(schema: Schema) -> None:
     for column, vocabulary in schema.lookups.items():
         if vocabulary.hashed:
             cause = "rare categories that the model knows only by a hash"
-        elif any(not isinstance(c, str) and c != i for i, c in enumerate(vocabulary.labels)):
+        elif any(not isinstance(c, str) and c != i for i, c in enumerate(vocabulary.categories)):
             cause = "numbers for categories, which a module would mistake for their codes"
         else:
             continue

@@ -128,7 +128,7 @@ def _serialised(graph: Graph, sources: list[Traced], output: Traced, schema: Sch
         "feature_names": schema.names,
         "vocabularies": {
             # A list with hashes would lead its user to give those categories as missing.
-            schema.names[i]: None if own.hashed else own.labels
+            schema.names[i]: None if own.hashed else own.categories
             for i, own in schema.lookups.items()
         },
         "dates": [schema.names[schema.numeric[i]] for i in schema.dates],

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from nnboost._data.categories import LONGEST_HASHED, Vocabulary
 from nnboost._data.fingerprints import PRIME, canonical, fingerprints, weights
-from nnboost._data.labels import LONGEST_HASHED, Vocabulary
 from nnboost._export import tracing as xp
 from nnboost._export.tracing import Traced, node
 
@@ -36,7 +36,7 @@ def category_codes(
     spellings = {i: [*map(str, vocabularies[i].readable), "true", "false"] for i in columns}
     known = {i: _known(vocabularies[i], spellings[i]) for i in columns}
     codes = {i: _look_up(columns[i], known[i]) for i in columns}
-    if not (used := [i for i in columns if vocabularies[i].labels]):
+    if not (used := [i for i in columns if vocabularies[i].categories]):
         return codes
 
     # Splitting is slow, so it is done once for all columns, and only for what is not yet found.

@@ -100,7 +100,8 @@ class Summary:
 
         The ends of a column's range stand for all of its other numbers.
         """
-        found, varies = [], self.varies
+        found: list[tuple[int, float, float]] = []
+        varies = self.varies
         for i, column in enumerate(self.measured.tolist()):
             if varies[column] or column in self.layout.vectors:
                 continue

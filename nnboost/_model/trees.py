@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from nnboost._data.categories import Category, to_category
 from nnboost._data.columns import Columns
 from nnboost._data.conventions import Conventions
-from nnboost._data.labels import Label, to_label
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.translation import match_columns, plain_schema
 from nnboost._data.views import TableColumns
@@ -80,7 +80,7 @@ def schema_of(model: TreeModel, data: TableColumns) -> Schema:
     if labelled is None:
         labelled = _find_labelled(model, data, positions)
     categories = {
-        column: [to_label(label) for label in labels]
+        column: [to_category(label) for label in labels]
         for column, labels in zip(labelled, model.labels, strict=False)
         # Where the data has plain numbers, both libraries take them for codes.
         if positions[column] in data_schema.vocabularies
@@ -109,7 +109,7 @@ def _find_labelled(model: TreeModel, data: TableColumns, positions: list[int]) -
     return labelled
 
 
-def _whole_labels(start: bytes, data: TableColumns, position: int) -> list[Label]:
+def _whole_labels(start: bytes, data: TableColumns, position: int) -> list[Category]:
     """The data's own categories, if they are those of which XGBoost kept the start."""
     labels = data.declared(position) or data.distinct(position)
     text = "".join(map(str, labels))

@@ -11,7 +11,7 @@ from mlflow.models import ModelSignature, infer_signature
 from mlflow.types.schema import AnyType, ColSpec, DataType, Schema
 from scipy.sparse import issparse
 
-from nnboost._data.labels import to_label
+from nnboost._data.categories import to_category
 from nnboost._data.schema import Schema as ModelSchema
 from nnboost.errors import NNBoostError
 
@@ -100,4 +100,4 @@ def _json_cell(cell: Any) -> Any:
         return cell.total_seconds()
     if isinstance(cell, pd.Period):
         return cell.start_time
-    return cell if isinstance(cell, float | datetime.date) else to_label(cell)
+    return cell if isinstance(cell, float | datetime.date) else to_category(cell)

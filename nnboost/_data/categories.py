@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from nnboost._data.fingerprints import canonical, fingerprints
 
-Label = str | int | float | bool
+Category = str | int | float | bool
 #: Each row's index into the distinct strings, or −1 for a missing cell, and those strings.
 Texts = tuple[NDArray[np.int64], list[str]]
 
@@ -29,7 +29,7 @@ _STARTS_A_NUMBER = re.compile(r"[-+.\d]")
 _TRUTH_VALUES = {"true": True, "false": False}
 
 
-def to_label(value: Any) -> Label:
+def to_category(value: Any) -> Category:
     """Return the form in which a value is compared and saved, whichever library held it."""
     if type(value) is str or type(value) is int or type(value) is bool:
         return value
@@ -51,31 +51,31 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def to_labels(values: Any) -> list[Label]:
+def to_categories(values: Any) -> list[Category]:
     if isinstance(values, pd.arrays.ArrowExtensionArray):  # whose own `tolist` goes cell by cell
         values = values.to_numpy(object)
-    return [value if type(value) is str else to_label(value) for value in values.tolist()]
+    return [value if type(value) is str else to_category(value) for value in values.tolist()]
 
 
-def as_texts(index: NDArray[np.int64], labels: list[Label]) -> Texts:
-    """Return `labels[index]` as texts. Those that are one string share an index."""
+def as_texts(index: NDArray[np.int64], categories: list[Category]) -> Texts:
+    """Return `categories[index]` as texts. Those that are one string share an index."""
     places: dict[str, int] = {}
-    moved = [places.setdefault(str(label), len(places)) for label in labels]
+    moved = [places.setdefault(str(category), len(places)) for category in categories]
     return np.array([*moved, -1], np.int64)[index], list(places)
 
 
 def decoded(
-    coded: NDArray[np.float64], labels: list[Label]
-) -> tuple[NDArray[np.int64], list[Label]]:
-    """Return each row's index into the labels that occur. A code outside `labels` gives −1."""
-    index, used = pd.factorize(np.where((coded >= 0) & (coded < len(labels)), coded, np.nan))
-    return index, [labels[int(code)] for code in used.tolist()]
+    coded: NDArray[np.float64], categories: list[Category]
+) -> tuple[NDArray[np.int64], list[Category]]:
+    """Return each row's index into the categories that occur. An invalid code gives −1."""
+    index, used = pd.factorize(np.where((coded >= 0) & (coded < len(categories)), coded, np.nan))
+    return index, [categories[int(code)] for code in used.tolist()]
 
 
-def saved_labels(saved: Any) -> list[Label]:
-    """Check labels that come from a file."""
+def saved_categories(saved: Any) -> list[Category]:
+    """Check categories that come from a file."""
     if not isinstance(saved, list) or not set(map(type, saved)) <= {str, int, float, bool}:
-        raise ValueError("a label is neither text nor a number")
+        raise ValueError("a category is neither text nor a number")
     return saved
 
 
@@ -86,22 +86,22 @@ def saved_names(saved: Any, n_columns: int) -> list[str]:
     return saved
 
 
-def in_order(labels: Iterable[Label]) -> list[Label]:
-    """The distinct labels: numbers first, then text, each sorted."""
-    distinct = dict.fromkeys(labels)
-    numbers = sorted(label for label in distinct if not isinstance(label, str))
-    return [*numbers, *sorted(label for label in distinct if isinstance(label, str))]
+def in_order(categories: Iterable[Category]) -> list[Category]:
+    """The distinct categories: numbers first, then text, each sorted."""
+    distinct = dict.fromkeys(categories)
+    numbers = sorted(category for category in distinct if not isinstance(category, str))
+    return [*numbers, *sorted(category for category in distinct if isinstance(category, str))]
 
 
-def is_hashed(category: Label) -> bool:
+def is_hashed(category: Category) -> bool:
     return isinstance(category, str) and _HASHED.fullmatch(category) is not None
 
 
-def can_be_hashed(cell: Label) -> bool:
+def can_be_hashed(cell: Category) -> bool:
     return type(cell) is int or (isinstance(cell, str) and len(cell) <= LONGEST_HASHED)
 
 
-def hashed(cells: list[Label], salt: int) -> list[Label]:
+def hashed(cells: list[Category], salt: int) -> list[Category]:
     """What stands for each of these in a vocabulary that must not spell them out."""
     texts = (whole[1] if (whole := _WHOLE_NUMBER.fullmatch(t)) else t for t in map(str, cells))
     return [f"hash:{each:011x}" for each in fingerprints([*texts], salt)]
@@ -110,22 +110,22 @@ def hashed(cells: list[Label], salt: int) -> list[Label]:
 class Vocabulary:
     """The categories of one column, of which some may be `hashed`. A code is a position here."""
 
-    def __init__(self, labels: list[Label], salt: int = 0) -> None:
-        self.labels, self.salt = labels, salt
+    def __init__(self, categories: list[Category], salt: int = 0) -> None:
+        self.categories, self.salt = categories, salt
 
-    def codes(self, labels: list[Label], index: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The codes of `labels[index]`: −1 where the index is −1 or the label is unknown.
+    def codes(self, cells: list[Category], index: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The codes of `cells[index]`: −1 where the index is −1 or the category is unknown.
 
-        Where no label is equal, the number 7 and the text "7" find each other, as a file does not
-        tell them apart. So do texts that differ in letter case, Unicode form or the spaces around
-        them, and numbers that differ in the width of their floats.
+        Where none is equal, the number 7 and the text "7" find each other, as a file does not tell
+        them apart. So do texts that differ in letter case, Unicode form or the spaces around them,
+        and numbers that differ in the width of their floats. The hashes are tried last.
         """
-        if not (known := self._code_by_label):
+        if not (known := self._code_by_category):
             return np.full(len(index), -1)
-        codes = [known[label] if label in known else self._respelled(label) for label in labels]
+        codes = [known[cell] if cell in known else self._respelled(cell) for cell in cells]
         if self.hashed:
-            rest = [i for i, code in enumerate(codes) if code < 0 and can_be_hashed(labels[i])]
-            hashes = hashed([labels[i] for i in rest], self.salt) if rest else []
+            rest = [i for i, code in enumerate(codes) if code < 0 and can_be_hashed(cells[i])]
+            hashes = hashed([cells[i] for i in rest], self.salt) if rest else []
             for i, each in zip(rest, hashes, strict=True):
                 codes[i] = known.get(each, -1)
         return np.array([*codes, -1], np.int64)[index]
@@ -133,12 +133,12 @@ class Vocabulary:
     @cached_property
     def hashed(self) -> dict[int, int]:
         """The code of each fingerprint."""
-        codes = (code for code, label in enumerate(self.labels) if is_hashed(label))
-        return {int(str(self.labels[code]).removeprefix("hash:"), 16): code for code in codes}
+        codes = (code for code, category in enumerate(self.categories) if is_hashed(category))
+        return {int(str(self.categories[code]).removeprefix("hash:"), 16): code for code in codes}
 
     @cached_property
-    def readable(self) -> list[Label]:
-        return [label for label in self.labels if not is_hashed(label)]
+    def readable(self) -> list[Category]:
+        return [category for category in self.categories if not is_hashed(category)]
 
     @cached_property
     def has_only_words(self) -> bool:
@@ -146,39 +146,40 @@ class Vocabulary:
         are_words = [type(each) is str and _to_number(each) is None for each in self.readable]
         return bool(are_words) and all(are_words)
 
-    def _respelled(self, label: Label) -> int:
-        if not isinstance(label, str):
-            return self._code_by_number.get(_narrowed(label), -1)
-        if (code := self._code_by_text.get(canonical(label))) is not None:
+    def _respelled(self, category: Category) -> int:
+        if not isinstance(category, str):
+            return self._code_by_number.get(_narrowed(category), -1)
+        if (code := self._code_by_text.get(canonical(category))) is not None:
             return code
-        number = _to_number(label)
-        code = -1 if number is None else self._code_by_label.get(number, self._respelled(number))
-        return -1 if code < 0 or isinstance(self.labels[code], str) else code  # "1.10" is not "1.1"
+        number = _to_number(category)
+        code = -1 if number is None else self._code_by_category.get(number, self._respelled(number))
+        # "1.10" is not "1.1".
+        return -1 if code < 0 or isinstance(self.categories[code], str) else code
 
     @cached_property
-    def _code_by_label(self) -> dict[Label, int]:
-        return {label: code for code, label in enumerate(self.labels)}
+    def _code_by_category(self) -> dict[Category, int]:
+        return {category: code for code, category in enumerate(self.categories)}
 
     @cached_property
     def _code_by_text(self) -> dict[str, int]:
-        texts = ((label, code) for code, label in enumerate(self.labels) if isinstance(label, str))
-        return {canonical(_without_quotes(label)): code for label, code in texts}
+        pairs = self._code_by_category.items()
+        return {canonical(_without_quotes(c)): code for c, code in pairs if isinstance(c, str)}
 
     @cached_property
-    def _code_by_number(self) -> dict[Label, int]:
-        numbers = (_to_number(label) if isinstance(label, str) else label for label in self.labels)
+    def _code_by_number(self) -> dict[Category, int]:
+        numbers = (_to_number(each) if isinstance(each, str) else each for each in self.categories)
         return {_narrowed(each): code for code, each in enumerate(numbers) if each is not None}
 
 
-def _without_quotes(label: str) -> str:
+def _without_quotes(category: str) -> str:
     """Python writes the bytes b"Bern" as the text "b'Bern'"."""
-    if label.startswith(("b'", 'b"')):
+    if category.startswith(("b'", 'b"')):
         with contextlib.suppress(SyntaxError, ValueError):
-            return str(to_label(ast.literal_eval(label)))
-    return label
+            return str(to_category(ast.literal_eval(category)))
+    return category
 
 
-def _narrowed(number: Label) -> Label:
+def _narrowed(number: Category) -> Category:
     """Return what a fraction has in common with its float32 and float16 copies."""
     if not isinstance(number, float) or number.is_integer():
         return number
@@ -187,7 +188,7 @@ def _narrowed(number: Label) -> Label:
     return float(np.float32(number)) if abs(number) < 2**16 else number
 
 
-def _to_number(text: str) -> Label | None:
+def _to_number(text: str) -> Category | None:
     if not _STARTS_A_NUMBER.match(text := text.strip()):
         return _TRUTH_VALUES.get(text[:6].lower())
     try:
