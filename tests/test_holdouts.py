@@ -77,17 +77,22 @@ def test_rows_that_are_alike_by_chance_are_not_copies():
     assert draw(ROWS > 0, ROWS[:, 0] > 0).groups is None
 
 
-def test_the_runs_of_one_entity_stay_together():
-    ids = np.random.default_rng(1).permutation(100).repeat(4)
-    assert keeps_together(draw(np.column_stack([ROWS, ids])), ids)
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("kind", ["category", int, float, str])
+@pytest.mark.parametrize("n_visits", [3, 20])
+def test_an_entity_stays_together_only_if_its_rows_share_a_label(is_sorted, kind, n_visits):
+    rng = np.random.default_rng(1)
+    patients = np.arange(80).repeat(n_visits)
+    patients = patients if is_sorted else rng.permutation(patients)
+    noise = rng.normal(size=(2, len(patients)))
+    table = pd.DataFrame({"x": noise[0], "patient": patients}).astype({"patient": kind})
+    assert keeps_together(draw(table, patients % 7), patients)
+    assert not keeps_together(draw(table, patients % 7 + noise[1]), patients)
 
 
-@pytest.mark.parametrize("kind", ["category", int])
-def test_a_table_sorted_by_its_shops_holds_out_whole_ones_only_if_each_has_one_label(kind):
-    shops, noise = np.arange(80).repeat(20), np.random.default_rng(1).normal(size=(2, 1600))
-    table = pd.DataFrame({"shop": shops, "x": noise[0]}).astype({"shop": kind})
-    assert keeps_together(draw(table, shops % 7), shops)
-    assert not keeps_together(draw(table, shops % 7 + noise[1]), shops)
+def test_copies_with_row_numbers_stay_together():
+    ids = np.random.default_rng(1).integers(100, size=400)
+    assert keeps_together(draw(np.column_stack([np.arange(400), ROWS[ids]]), ids % 2), ids)
 
 
 def test_given_groups_stay_together_if_there_are_enough():

@@ -1,4 +1,4 @@
-"""The training rows that each member sets aside to judge its steps."""
+"""The training rows that each member holds out to validate its steps."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,9 +18,9 @@ from nnboost._utils.peers import Peers
 from nnboost._utils.streams import random_stream
 
 N_FOLDS = 8
-#: From this many rows, queries or groups on, a quarter of a fold is enough to judge by.
+#: From this many rows, queries or groups on, a quarter of a fold is enough to validate on.
 _PLENTY = 120_000
-#: With fewer queries or groups than these, a fold says too little to judge by.
+#: With fewer queries or groups than these, a fold says too little to validate on.
 MIN_GROUPS = 16
 #: Rows in the order of time are cut into this many periods, which the folds take in turn.
 _N_PERIODS = 64
@@ -34,7 +34,7 @@ class Holdouts:
     folds: NDArray[np.int8]
     #: False where there are no holdouts, on any rank.
     exist: bool
-    #: Rows whose labels give one another away share a number, below the count of rows.
+    #: Rows that would leak across folds share a number, below the count of rows.
     groups: Groups | None = None
     #: Whether the rows are in the order of time, so that the model is for later ones.
     looks_ahead: bool = False
@@ -49,10 +49,9 @@ class Holdouts:
         objective: Objective,
         peers: Peers,
     ) -> Self:
-        """Deal queries, related rows, or else single rows into folds, evenly along the strata.
+        """Assign queries, related rows, or else single rows to folds, evenly along the strata.
 
-        With a hash of each row or query, all ranks' are dealt as one pack, so that the rank plays
-        no part.
+        With a hash of each row or query, a row's fold does not depend on its rank.
         """
         targets, kind = rows.targets, "none" if rows.offset_is_fitted else params.holdout
         hashes = rows.hashes
@@ -88,14 +87,11 @@ class Holdouts:
                 periods = _periods_of_time(dates, counts)
                 folds = (periods % N_FOLDS).astype(np.int8)
                 return replace(result, folds=folds, groups=periods, looks_ahead=True)
-            labels = targets.label.numpy(force=True)
-            # An entity's runs stay together here, but not where its levels' means are made.
-            result = replace(result, groups=related_rows.copies(rows.columns, labels))
-            related = related_rows.runs(rows.columns, labels)
-            if (related := result.groups if related is None else related) is not None:
-                unit, firsts = related, _firsts(related)
+            related = related_rows.leaking_groups(rows.columns, targets.label.numpy(force=True))
+            if related is not None:
+                result, unit, firsts = replace(result, groups=related), related, _firsts(related)
                 strata, hashes = strata[firsts], None if hashes is None else hashes[firsts]
-        return replace(result, folds=_dealt(strata, hashes, params.seed, peers)[unit])
+        return replace(result, folds=_assigned(strata, hashes, params.seed, peers)[unit])
 
     @cached_property
     def is_held(self) -> NDArray[np.bool_]:
@@ -114,7 +110,7 @@ def _given_folds(rows: TrainingRows, params: Params, peers: Peers) -> NDArray[np
     if len(ids) < MIN_GROUPS:
         logs.warn(f"holdout_group has no effect: it has {len(ids)} groups, and needs {MIN_GROUPS}")
         return None
-    folds = _dealt(np.zeros(len(ids)), None, params.seed, Peers())
+    folds = _assigned(np.zeros(len(ids)), None, params.seed, Peers())
     return folds[ids.searchsorted(rows.holdout_group).clip(max=len(ids) - 1)]
 
 
@@ -134,7 +130,7 @@ def _periods_of_time(dates: NDArray[np.float64], counts: NDArray[np.bool_]) -> G
     return np.unique(periods, return_inverse=True)[1]
 
 
-def _dealt(
+def _assigned(
     strata: NDArray[Any], hashes: NDArray[np.uint64] | None, seed: int, peers: Peers
 ) -> NDArray[np.int8]:
     own = slice(None)

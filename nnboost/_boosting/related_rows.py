@@ -1,7 +1,6 @@
-"""Finding the rows that would give one another away, were only some of them held out."""
+"""Groups of rows that would leak across folds, found from their values and never their order."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from nnboost._data.columns import Columns
+from nnboost._data.columns import Columns, RowIndex
 from nnboost._encoding.scaling import centre_and_spread, standardised
 from nnboost._utils.arrays import chunks, soft_clip
 from nnboost._utils.streams import random_stream
@@ -26,50 +25,59 @@ _OVER_CHANCE, _LEAST_SHARE = 4.0, 0.02
 #: Labels are one if they lie within this many deviations. A group's rows share theirs if they
 #: differ at most this share as often as any two rows do.
 _SAME_LABEL, _DIFFERING_SHARE = 0.03, 0.1
-#: Whole numbers name levels, as a category does, if their runs are this long.
-_ROWS_PER_LEVEL = 16
+#: An entity's column has at least this many values. It is sought in about so many rows.
+_FEWEST_ENTITIES, _SCREENED_ROWS = 64, 1 << 14
 #: A group is a common kind of row if it has more than this share of the rows, or of the repeats.
 _MOST_OF_ROWS, _MOST_OF_REPEATS = 1 / 16, 1 / 4
-_FEWEST_RUNS, _CHUNK_ROWS, _GOLDEN_RATIO = 64, 1 << 15, (1 + 5**0.5) / 2
+_CHUNK_ROWS, _GOLDEN_RATIO = 1 << 15, (1 + 5**0.5) / 2
 
 
-def copies(table: Columns, labels: Labels) -> Groups | None:
-    """A number for each row that its exact and near copies share, or None if there are few."""
+def leaking_groups(table: Columns, labels: Labels) -> Groups | None:
+    """A number for each row that its copies, or the other rows of its entity, share."""
+    found = [
+        each for each in (_copies(table, labels), _entities(table, labels)) if each is not None
+    ]
+    return min(found, key=np.max, default=None)
+
+
+def _copies(table: Columns, labels: Labels) -> Groups | None:
+    """Exact and near copies, or None if there are few."""
     groups = _without_common(_near(_points(table, shuffles=False)))
-    n_repeats = len(groups) - groups.max() - 1
-    # Repeated measurements each have a label of their own, and later rows will repeat them too.
-    if n_repeats < _LEAST_SHARE * len(groups) or not _share_labels(groups, labels):
+    if not _leak(groups, labels):
         return None
     # Few columns, or few values, make rows alike by chance. New rows will then be alike too.
     by_chance = len(groups) - _near(_points(table, shuffles=True)).max() - 1
-    return groups if n_repeats > _OVER_CHANCE * by_chance else None
+    return groups if len(groups) - groups.max() - 1 > _OVER_CHANCE * by_chance else None
 
 
-def runs(table: Columns, labels: Labels) -> Groups | None:
-    """A number for each run of rows of one entity: of one value, which no other run has.
+def _entities(table: Columns, labels: Labels) -> Groups | None:
+    """The values of the column whose equal cells share their label, as a patient's visits do.
 
-    A table that is merely sorted by a column of levels, such as shops, has none. Holdouts of whole
-    shops would never reward a shop's own effect.
+    Copies that differ only in a row number or a timestamp are found this way too.
     """
-    if table.is_sparse or table.n_rows < 2 * _FEWEST_RUNS:
+    if table.is_sparse:
         return None
-    first = slice(_SCALE_ROWS)
-    numbers, codes = table.numbers(first, _some(table.layout.numeric)), table.codes(first)
-    for place, values in enumerate([*codes.T, *numbers.T]):
-        n_runs = 1 + np.count_nonzero(values[1:] != values[:-1])
-        if (
-            _FEWEST_RUNS / 2 <= n_runs <= 0.6 * len(values)
-            and len(np.unique(values)) > 0.9 * n_runs
+    share = _SCREENED_ROWS / table.n_rows
+    rows = np.flatnonzero(random_stream(0, "entities").random(table.n_rows) < share)
+    counts = {}
+    for column, values in _columns(table, rows):
+        groups = np.unique(values, return_inverse=True, equal_nan=False)[1]
+        if groups.max() + 1 >= _FEWEST_ENTITIES and _leak(
+            groups := _without_common(groups), labels[rows], min(share, 1)
         ):
-            whole = _column(table, place)
-            groups = np.r_[0, (whole[1:] != whole[:-1]).cumsum()]
-            if groups[-1] >= _FEWEST_RUNS:
-                groups = _without_common(groups)
-                is_level = place < codes.shape[1] or (
-                    len(values) >= _ROWS_PER_LEVEL * n_runs and (values == values.round()).all()
-                )
-                return groups if not is_level or _share_labels(groups, labels) else None
-    return None
+            counts[column] = groups.max()
+    if not counts:
+        return None
+    ((_, values),) = _columns(table, slice(None), min(counts, key=counts.__getitem__))
+    groups = _without_common(np.unique(values, return_inverse=True, equal_nan=False)[1])
+    return groups if _leak(groups, labels) else None
+
+
+def _leak(groups: Groups, labels: Labels, sampled_share: float = 1.0) -> bool:
+    """Repeated measurements do not: each has its own label, and later rows will repeat them too."""
+    n_repeats = len(groups) - groups.max() - 1
+    is_common = n_repeats >= max(_LEAST_SHARE * sampled_share * len(groups), 1)
+    return is_common and _share_labels(groups, labels)
 
 
 def ordering_dates(table: Columns) -> NDArray[np.float64] | None:
@@ -85,7 +93,7 @@ def ordering_dates(table: Columns) -> NDArray[np.float64] | None:
 
 
 def _without_common(groups: Groups) -> Groups:
-    """Part the groups that would fill a fold. Later rows will be like theirs too."""
+    """Split the groups that would fill a fold. Later rows will be like theirs too."""
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
     most = min(_MOST_OF_ROWS * len(groups), _MOST_OF_REPEATS * (len(groups) - len(sizes)))
     leaders = np.where(sizes[groups] > most, np.arange(len(groups)), firsts[groups])
@@ -100,7 +108,7 @@ def _share_labels(groups: Groups, labels: Labels) -> bool:
         (abs(labels[repeats] - labels[others[repeats]]) > _SAME_LABEL * labels.std(0)).sum()
         for others in (firsts, strangers)
     )
-    return bool(within <= _DIFFERING_SHARE * between)
+    return bool(between >= 1 / _DIFFERING_SHARE and within <= _DIFFERING_SHARE * between)
 
 
 def _some(columns: Sequence[int]) -> NDArray[np.int64]:
@@ -108,11 +116,18 @@ def _some(columns: Sequence[int]) -> NDArray[np.int64]:
     return np.arange(0, len(columns), 1 + len(columns) // (_MOST_COLUMNS + 1))
 
 
-def _column(table: Columns, place: int) -> NDArray[Any]:
-    """A column, counted as `runs` counts them."""
-    if (past := place - len(table.layout.categorical)) < 0:
-        return table.codes(slice(None))[:, place]
-    return table.numbers(slice(None), _some(table.layout.numeric)[[past]])[:, 0]
+def _columns(
+    table: Columns, rows: RowIndex, only: int | None = None
+) -> Iterator[tuple[int, NDArray[np.float64]]]:
+    """Each column's position and values, with NaN for a gap. Rare categories count too."""
+    layout = table.layout
+    for place in _some(layout.numeric).tolist():
+        if only in (None, layout.numeric[place]):
+            yield layout.numeric[place], table.numbers(rows, np.array([place]))[:, 0]
+    for column in (layout.categorical[i] for i in _some(layout.categorical)):
+        if only in (None, column) and column not in layout.vectors:
+            index = table.texts(rows, column)[0]
+            yield column, np.where(index < 0, np.nan, index)
 
 
 def _points(table: Columns, shuffles: bool) -> NDArray[np.float64]:
@@ -124,7 +139,7 @@ def _points(table: Columns, shuffles: bool) -> NDArray[np.float64]:
     directions = rng.normal(size=(len(numeric) + len(coded), _N_DIRECTIONS))
     for rows in chunks(table.n_rows, _CHUNK_ROWS):
         numbers = soft_clip(standardised(table.numbers(rows, numeric), *scales))
-        # Any two levels are far apart, but for a small chance.
+        # Any two categories are far apart, but for a small chance.
         values = np.hstack([numbers, 3 * (table.codes(rows)[:, coded] * _GOLDEN_RATIO % 1)])
         points[rows] = np.einsum(
             "rc,cd->rd", rng.permuted(values, axis=0) if shuffles else values, directions

@@ -48,8 +48,8 @@ class LearningParams(Section):
     batch_size: int | None = row(None, "Rows in each step.", ge=1)
     holdout: Literal["auto", "random", "blocks", "none"] = row(
         "auto",
-        "The part of the training rows that each member leaves out, to judge steps by. `auto` "
-        "keeps copies, runs of one entity and periods of a date order together. `blocks` are "
+        "The part of the training rows that each member leaves out, to validate steps. `auto` "
+        "keeps copies, the rows of one entity and the periods of a date together. `blocks` are "
         "contiguous, and `none` takes every step in full.",
     )
     bagging_fraction: float = row(
