@@ -75,6 +75,17 @@ def test_each_kind_of_model_predicts_as_it_did_and_can_be_saved_again(folder, na
         assert_as_released(model.predict(rows, raw_score=True), released(folder, name))
 
 
+def test_a_model_records_the_version_that_last_trained_it(folder):
+    def saved_version(booster):
+        return nnboost.Booster(model_str=booster.model_to_string()).dump_model()["nnboost_version"]
+
+    old = nnboost.Booster(model_file=folder / "monotone.nnb")
+    assert saved_version(old) == "0.1.0"
+    continued = nnboost.train(SMALL, nnboost.Dataset(X, SALES["price"]), 1, init_model=old)
+    for booster in (continued, old.refit(X, SALES["price"])):
+        assert saved_version(booster) == nnboost.__version__ != "0.1.0"
+
+
 def test_a_pickled_booster_keeps_its_scores(folder):
     booster = unpickle(folder, "booster")
     assert_as_released(booster.predict(X), released(folder, "booster"))

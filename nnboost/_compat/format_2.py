@@ -14,6 +14,7 @@ _RECORDS = columns.RECORDS | ensembles.RECORDS | _EXPORT_RECORDS
 
 def upgrade(header: Header, arrays: Arrays) -> None:
     """Change the file's header and arrays in place."""
+    header["version"] = "0.1.0"  # which wrote formats 1 and 2
     columns.upgrade(header, arrays)
     for prefix, term in ensembles_of(header):
         term["model"] = to_json(upgrade_records(from_json(term["model"], arrays)), arrays, prefix)

@@ -69,6 +69,7 @@ class _ObjectiveHeader(_Strict):
 class _Header(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+    version: str
     params: dict[str, Any]
     columns: dict[str, Any]
     objective: _ObjectiveHeader
@@ -141,6 +142,7 @@ def describe(predictor: Predictor, importances: list[float]) -> dict[str, Any]:
     return {
         "name": "nnboost",
         "version": files.FORMAT,
+        "nnboost_version": predictor.version,
         "objective": params.objective_name,
         "num_class": params.num_class,
         "num_tree_per_iteration": predictor.model.n_outputs,
@@ -182,6 +184,7 @@ def _to_arrays(
         return {"terms": terms, "n_outputs": model.n_outputs}
 
     header = {
+        "version": predictor.version,
         "params": saved_params(predictor.params),
         "columns": predictor.schema.state(),
         "objective": dict(predictor.objective),
@@ -220,7 +223,9 @@ def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]]) -> Predictor:
     model = restore("model/", header.model)
     earlier = [restore(f"earlier/{i}/", each) for i, each in enumerate(header.earlier)]
     by_round = {each.n_rounds: each for each in earlier}
-    predictor = Predictor(model, schema, dict(objective), summary, params, by_round, header.notes)
+    predictor = Predictor(
+        model, schema, dict(objective), summary, params, by_round, header.notes, header.version
+    )
     # Scoring one row shows now, and not in service, that columns, model and link agree.
     row = schema.from_matrix(summary.baseline[None])
     for each in (model, *earlier):
