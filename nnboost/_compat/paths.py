@@ -7,7 +7,10 @@ MOVED: dict[str, dict[str, str]] = {
     # Format 1
     "dataset.core": {"Dataset": "dataset.Dataset"},
     "export": {"_Predictor": "_compat.torch_modules.Format1Module"},
-    "features.conventions": {name: f"_data.conventions.{name}" for name in ("Bins", "Conventions")},
+    "features.conventions": {
+        "Bins": "_data.conventions.Bins",
+        "Conventions": "_compat.conventions.Format1Conventions",
+    },
     "features.frames": {"Frame": "_compat.tables.Frame"},
     "features.tables": _TABLES | {name: f"_data.tables.{name}" for name in ("Kind", "Sequence")},
     "leaderboard.arena": {"Facts": "leaderboard.data.DataSummary"},

@@ -49,9 +49,6 @@ class Conventions:
     #: How the numbers or dates of some columns were written as text.
     notations: dict[int, Notation] = field(default_factory=dict)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"notations": {}} | state)  # which release 0.1 did not have
-
     @cached_property
     def ignored(self) -> frozenset[int]:
         """The columns whose one bin also holds the missing values."""
