@@ -26,7 +26,7 @@ RATE_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
-class Correction:
+class CorrectiveStep:
     """One member's corrective step in one round."""
 
     this_round: Round

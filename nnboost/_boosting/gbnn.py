@@ -141,7 +141,7 @@ class GBNNTrainer(Trainer):
             if fits_weights:
                 weights[started] = best_weights(validation, groups)
             held = torch.tensordot(groups.new_tensor(weights[started]), groups, 1)
-        mixture = replace(old, weights=weights, added=this_round.number)
+        mixture = Mixture(weights, old.shift, this_round.number)
         if not this_round.settings.max_step:
             shift = self._shift(model, weights, this_round, validation, held)
             mixture = replace(mixture, shift=shift)

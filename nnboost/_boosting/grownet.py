@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from nnboost._boosting.chain_cache import ChainState
-from nnboost._boosting.corrective import Correction
+from nnboost._boosting.corrective import CorrectiveStep
 from nnboost._boosting.line_search import MEMBER_FRACTIONS, LineSearchResult, line_search
 from nnboost._boosting.proposals import Proposal, Proposer
 from nnboost._boosting.round import Round
@@ -63,7 +63,7 @@ class GrowNetTrainer(Trainer):
             )
         state = proposal.taken(result.fraction)
         if state and interval and this_round.number % interval == 0:
-            state = Correction(this_round, start).apply(state, self._caches[start.member], held)
+            state = CorrectiveStep(this_round, start).apply(state, self._caches[start.member], held)
         return result, state
 
     def _check(self, params: Params, settings: Settings) -> None:

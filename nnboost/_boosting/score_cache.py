@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from nnboost._data.columns import Columns
+from nnboost._encoding.cells import CHUNK_ROWS, TableCells
 from nnboost._encoding.features import read_all
 from nnboost._learners.backend import Backend
 from nnboost._learners.inputs import EncodedRows
 from nnboost._model.ensemble import Ensemble
+from nnboost._utils.arrays import chunks
 
 
 class MemberCache(Protocol):
@@ -52,4 +54,8 @@ class ScoreCache:
         for member, weight, cache in zip(model.members, model.weights, self._caches, strict=False):
             if weight:
                 total.add_(cache.scores(member).cpu(), alpha=weight)
+        for rows in chunks(self._columns.n_rows, CHUNK_ROWS):
+            cells = TableCells(self._columns, rows)
+            for correction in model.mixture.corrections:
+                total[rows] += torch.from_numpy(correction(cells))
         return total.add_(torch.from_numpy(model.intercept))

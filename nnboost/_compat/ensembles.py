@@ -21,7 +21,7 @@ def _ensemble(old: Plain) -> Plain:
             {"kind": "Progress", "step_multipliers": effort, "rounds_without_gain": stalls}
             | {"grace_rounds": grace, "underfit": _UNDERFIT, "added": mixture["added"]}
         )
-    mixtures = [*map(renamed(effort=None, stalls=None), old["mixtures"])]
+    mixtures = [renamed(effort=None, stalls=None)(m) | {"corrections": []} for m in old["mixtures"]]
     new = renamed(course="config_hash", course_start="config_start")(old)
     return new | {"mixtures": mixtures, "progress": progress}
 

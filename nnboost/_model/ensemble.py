@@ -1,7 +1,7 @@
 """The model of all three methods: a starting score plus a mixture of some members."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, Self
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from nnboost._data.columns import Columns
 from nnboost._encoding.cells import CHUNK_ROWS, MatrixCells, TableCells
 from nnboost._encoding.encoder import Encoder, read_features
+from nnboost._model.correction import Correction
 from nnboost._model.mixture import Mixture
 from nnboost._model.progress import Progress
 from nnboost._utils.arrays import (
@@ -63,10 +64,13 @@ class EnsembleFunction(Record):
     encoder: Encoder
     members: tuple[MemberFunction, ...]
     weights: tuple[float, ...]
+    corrections: tuple[Correction, ...] = ()
 
     def __call__(self, matrix: Array) -> Array:
         """Raw scores of a float64 matrix of all columns, with categories as codes."""
-        return self.start + self.mean(read_features(self.encoder.blocks, MatrixCells(matrix)))
+        cells = MatrixCells(matrix)
+        scores = self.start + self.mean(read_features(self.encoder.blocks, cells))
+        return sum((correction(cells) for correction in self.corrections), scores)
 
     def mean(self, features: Array) -> Array:
         """The members' scores, weighted and summed."""
@@ -86,7 +90,7 @@ class EnsembleFunction(Record):
 
 
 class Ensemble(Record):
-    """score = start + shift + Σ weight · member(expansion(features)), of shape (rows, outputs).
+    """score = start + shift + Σ weight · member(expansion(features)) + Σ correction(cells).
 
     It never changes, so threads may share it, and a rollback is just an older one.
     """
@@ -132,7 +136,8 @@ class Ensemble(Record):
         """Raw scores after the last round, of shape (rows, outputs)."""
         if self.encoder is None:
             return np.tile(self.start, (columns.n_rows, 1))
-        scores = self.apply(EnsembleFunction.mean, self.n_outputs, columns, hardware)
+        corrections = self.mixture.corrections
+        scores = self.apply(EnsembleFunction.mean, self.n_outputs, columns, hardware, corrections)
         scores += self.intercept
         return scores
 
@@ -142,8 +147,9 @@ class Ensemble(Record):
         width: int,
         columns: Columns,
         hardware: Hardware,
+        corrections: Sequence[Correction] = (),
     ) -> NDArray[np.float64]:
-        """The results, of shape (rows, width), of a method that takes features."""
+        """The results, of shape (rows, width), of a method on features, plus any corrections."""
         is_cpu = hardware.device == "cpu"
         size, most_at_once = _CPU_BATCH if is_cpu else _GPU_BATCH
         # For a few rows, calls cost more than arithmetic, so a member's networks run at once.
@@ -160,10 +166,12 @@ class Ensemble(Record):
             out[:] = to_numpy(found)[: len(out)]
 
         for rows in chunks(columns.n_rows, max(size, CHUNK_ROWS)):
-            features = read_features(on_host.encoder.blocks, TableCells(columns, rows))
+            features = read_features(on_host.encoder.blocks, cells := TableCells(columns, rows))
             hardware.run(
                 run, ((features[r], results[rows][r]) for r in chunks(len(features), size))
             )
+            for correction in corrections:
+                results[rows] += correction(cells)
         return results
 
     def cut(self, n_rounds: int) -> Self:
@@ -188,9 +196,14 @@ class Ensemble(Record):
         members, weights = [self.members[i] for i in used], tuple(self.weights[i] for i in used)
         expansions = tuple(self.encoder.expansions[i] for i in used)
         start, encoder = self.intercept, replace(self.encoder, expansions=expansions)
+        corrections = self.mixture.corrections
         return cache(
             lambda n: EnsembleFunction(
-                start, encoder, tuple(member.function(n) for member in members), weights
+                start,
+                encoder,
+                tuple(member.function(n) for member in members),
+                weights,
+                corrections,
             )
         )
 

@@ -4,12 +4,13 @@ from typing import Self
 
 import numpy as np
 
+from nnboost._model.correction import Correction
 from nnboost._utils.arrays import Doubles
 from nnboost._utils.records import Record
 
 
 class Mixture(Record):
-    """score = start + shift + Σ weight of a learner group · mean score of its members.
+    """score = start + shift + Σ group's weight · mean score of its members + Σ corrections.
 
     A learner group is a run of members with one learner. The i-th member of every group holds out
     the same fold, so any mixture can be validated on rows that it has not seen.
@@ -21,6 +22,7 @@ class Mixture(Record):
     added: int
     #: Its mean loss on the held-out rows, or 0 if that is unknown.
     held_loss: float = 0.0
+    corrections: tuple[Correction, ...] = ()
 
     @classmethod
     def even(cls, n_started: int, n_groups: int, n_outputs: int) -> Self:
