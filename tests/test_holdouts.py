@@ -102,13 +102,25 @@ def test_given_groups_stay_together_if_there_are_enough():
         assert draw(group=np.arange(400) % 3).exist
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_rows_in_the_order_of_a_date_are_held_out_by_periods(order):
+def test_the_periods_of_a_date_are_held_out_whatever_the_order_of_the_rows():
     table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=400), "x": ROWS[:, 0]})
-    holdouts = draw(table[::order])
-    assert holdouts.looks_ahead
-    assert holdouts.is_held[0][::order][-5:].all()
-    assert not draw(table.sample(frac=1, random_state=0)).looks_ahead
+    holdouts, order = draw(table), np.random.default_rng(0).permutation(400)
+    assert holdouts.is_held[0, -5:].all()
+    assert np.count_nonzero(np.diff(holdouts.folds)) == 63
+    np.testing.assert_array_equal(draw(table.iloc[order]).folds, holdouts.folds[order])
+
+
+def test_the_periods_are_those_of_the_latest_date_that_most_rows_have():
+    days = pd.Series(pd.date_range("2024-01-01", periods=400))
+    others = pd.to_timedelta(np.random.default_rng(0).integers(9000, size=400), "D")
+    table = pd.DataFrame({"born": days - others, "day": days, "left": (days + others)[::3]})
+    np.testing.assert_array_equal(draw(table).folds, draw(table[["day"]]).folds)
+
+
+def test_an_entity_stays_together_beside_a_date():
+    patients = np.arange(400) % 80
+    table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=400), "patient": patients})
+    assert keeps_together(draw(table, patients % 7), patients)
 
 
 @pytest.mark.parametrize(("n_days", "n_repeats"), [(32, 12), (133, 3)])

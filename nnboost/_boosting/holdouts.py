@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from nnboost._boosting import related_rows
 from nnboost._boosting.related_rows import Groups
 from nnboost._boosting.rows import TrainingRows
+from nnboost._data.columns import Columns
+from nnboost._encoding.time_column import time_place
 from nnboost._objectives.base import Objective
 from nnboost._params import Params
 from nnboost._utils import logs
@@ -22,8 +24,8 @@ N_FOLDS = 8
 _PLENTY = 120_000
 #: With fewer queries or groups than these, a fold says too little to validate on.
 MIN_GROUPS = 16
-#: Rows in the order of time are cut into this many periods, which the folds take in turn.
-_N_PERIODS = 64
+#: The folds take the periods of a time column in turn. Their edges come from so many rows.
+_PERIODS_PER_FOLD, _SAMPLED_DATES = 8, 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class Holdouts:
     exist: bool
     #: Rows that would leak across folds share a number, below the count of rows.
     groups: Groups | None = None
-    #: Whether the rows are in the order of time, so that the model is for later ones.
+    #: Whether the folds are periods of a time column, so that the model is judged on new dates.
     looks_ahead: bool = False
 
     @classmethod
@@ -82,12 +84,12 @@ class Holdouts:
         if kind == "blocks":
             return replace(result, folds=_periods(counts, N_FOLDS).astype(np.int8)[unit])
         if kind == "auto" and targets.query is None:
-            dates = related_rows.ordering_dates(rows.columns)
-            if all(peers.gather(dates is not None)) and dates is not None:
-                periods = _periods_of_time(dates, counts)
-                folds = (periods % N_FOLDS).astype(np.int8)
-                return replace(result, folds=folds, groups=periods, looks_ahead=True)
             related = related_rows.leaking_groups(rows.columns, targets.label.numpy(force=True))
+            periods = _periods_of_time(rows.columns, counts, peers)
+            if periods is not None and not any(peers.gather(related is not None)):
+                folds = (periods % _n_folds(sum(peers.gather(n_rows)))).astype(np.int8)
+                groups = np.unique(periods, return_inverse=True)[1]
+                return replace(result, folds=folds, groups=groups, looks_ahead=True)
             if related is not None:
                 result, unit, firsts = replace(result, groups=related), related, _firsts(related)
                 strata, hashes = strata[firsts], None if hashes is None else hashes[firsts]
@@ -123,11 +125,24 @@ def _periods(counts: NDArray[np.bool_], n_periods: int) -> Groups:
     return n_periods - 1 - (counts.cumsum() - counts) * n_periods // (counts.sum() + 1)
 
 
-def _periods_of_time(dates: NDArray[np.float64], counts: NDArray[np.bool_]) -> Groups:
-    """By the date and not the row's place, so that copies and the rows of a panel stay together."""
-    order = dates.argsort(kind="stable")
-    periods = _periods(counts[order], _N_PERIODS)[dates[order].searchsorted(dates)]
-    return np.unique(periods, return_inverse=True)[1]
+def _periods_of_time(table: Columns, counts: NDArray[np.bool_], peers: Peers) -> Groups | None:
+    """Equally full periods of the time column, counted from the latest, alike on every rank."""
+    if not table.layout.dates:
+        return None
+    dates, n_rows = table.numbers(slice(None), np.array(table.layout.dates)), table.n_rows
+    rng, n_all = random_stream(0, "periods", peers.rank), sum(peers.gather(n_rows))
+    is_sampled = counts & (rng.random(n_rows) < _SAMPLED_DATES / n_all)
+    sample = np.concatenate(peers.gather(dates[is_sampled]))
+    if (place := time_place(sample)) is None:
+        return None
+    shares = np.linspace(0, 1, _PERIODS_PER_FOLD * _n_folds(n_all), endpoint=False)
+    starts = np.unique(np.nanquantile(sample[:, place], shares, method="lower"))
+    periods = len(starts) - starts.searchsorted(dates[:, place], "right").clip(min=1)
+    return np.where(np.isnan(dates[:, place]), rng.integers(len(starts), size=n_rows), periods)
+
+
+def _n_folds(n_units: int) -> int:
+    return N_FOLDS * (4 if n_units >= _PLENTY else 1)
 
 
 def _assigned(
@@ -143,6 +158,6 @@ def _assigned(
         own, strata = slice(first, first + len(hashes)), np.hstack(all_strata)
     folds, order = np.empty(len(strata), np.int8), np.argsort(strata[shuffled], kind="stable")
     # Counting down spares the first members the extreme labels, and a class of one row.
-    n_folds = N_FOLDS * (4 if len(order) >= _PLENTY else 1)
+    n_folds = _n_folds(len(order))
     folds[shuffled[order]] = (n_folds - 1 - np.arange(len(order))) % n_folds
     return folds[own]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._encoding.block import Positions, Role, TrainingTable
-from nnboost._encoding.blocks.scaled import Scaled
+from nnboost._encoding.blocks.scaled import Scaled, is_time
 from nnboost._encoding.cells import TableCells
 from nnboost._utils.arrays import Array, namespace
 
@@ -31,7 +31,7 @@ class Calendar(Scaled):
         blocks = cls._fit_to(data.direct[data.is_date], sample)
         if not (blocks and data.looks_ahead):
             return blocks
-        repeats = ((_turns(data) >= 1) | _is_season(data)).ravel()
+        repeats = ((_turns(data) >= 1) | _is_season(data) | ~is_time(data)[data.is_date]).ravel()
         return [replace(each, low=each.low * repeats, high=each.high * repeats) for each in blocks]
 
     def origins(self) -> Positions:
@@ -52,7 +52,9 @@ class Trend(Scaled):
     def fit(cls, data: TrainingTable) -> list[Self]:
         if not (data.looks_ahead and data.is_date.any()):
             return []
-        is_read = np.flatnonzero(data.is_date)[~_is_season(data).any(0)]
+        is_read = np.flatnonzero(data.is_date)[
+            ~_is_season(data).any(0) & is_time(data)[data.is_date]
+        ]
         return cls._fit_to(data.direct[is_read], data.sample[:, is_read])
 
 

@@ -15,6 +15,7 @@ from nnboost._encoding.block import (
 )
 from nnboost._encoding.cells import Cells
 from nnboost._encoding.scaling import centre_and_spread, standardised
+from nnboost._encoding.time_column import time_place
 from nnboost._utils.arrays import Array, Doubles, floats, namespace, soft_clip, take_columns
 
 
@@ -30,7 +31,7 @@ class Scaled(FeatureBlock):
 
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
-        is_read = ~(data.is_date & data.looks_ahead)
+        is_read = ~is_time(data)
         return cls._fit_to(data.direct[is_read], data.sample[:, is_read])
 
     @classmethod
@@ -53,6 +54,14 @@ class Scaled(FeatureBlock):
     @staticmethod
     def _values(numbers: Array) -> Array:
         return numbers
+
+
+def is_time(data: TrainingTable) -> NDArray[np.bool_]:
+    """Which of the direct columns, if any, is the time column of a model that looks ahead."""
+    found = np.zeros(len(data.direct), bool)
+    if data.looks_ahead and (place := time_place(data.sample[:, data.is_date])) is not None:
+        found[np.flatnonzero(data.is_date)[place]] = True
+    return found
 
 
 class Smooth(InputBlock):
