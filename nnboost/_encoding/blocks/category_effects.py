@@ -156,7 +156,10 @@ class CategoryEffects(RidgeScore):
         ]
         keys, counts = _merged(data.peers.gather(_merged(found)))
         commonest = np.argsort(-counts, kind="stable")[:_MOST_CELLS]
-        return np.sort(keys[commonest[counts[commonest] >= MIN_ROWS]])
+        # The key of one category says no more than the vocabulary, where a rare one is hashed.
+        is_one_category = (self.terms[1] == 0) & (self.terms[0] <= len(self.columns))
+        is_kept = counts >= np.where(is_one_category, 2, MIN_ROWS)[keys // (_SPAN + 1) ** 2]
+        return np.sort(keys[commonest[is_kept[commonest]]])
 
 
 def _merged(parts: Sequence[tuple[Positions, Positions]]) -> tuple[Positions, Positions]:
