@@ -17,6 +17,7 @@ from nnboost._encoding.blocks.category_effects import CategoryEffects
 from nnboost._encoding.blocks.linear_score import LinearScore
 from nnboost._encoding.blocks.ramps import Ramps
 from nnboost._encoding.blocks.text import Text
+from nnboost._encoding.cells import TableCells
 from nnboost._encoding.terms import terms
 from nnboost._utils.privacy import without_rare_values
 
@@ -240,16 +241,16 @@ def test_hiding_rare_values_keeps_the_order_the_common_values_and_the_mean(seed)
         assert_allclose(hidden[2:].mean(1), ordered[2:].mean(1))
 
 
-def test_integer_ids_and_pairs_get_a_key_only_with_five_rows():
+def test_an_integer_id_gets_an_effect_only_with_five_rows():
     rng = np.random.default_rng(0)
     ids = np.r_[rng.integers(140, size=2960), 1000 + np.arange(40) // 4]
     X = pd.DataFrame({"id": ids} | {n: pd.Categorical(rng.integers(140, size=3000)) for n in "ab"})
     booster = fit(X, ids % 5, 1)
     (block,) = blocks(booster, CategoryEffects)
-    cells = nnboost._encoding.cells.TableCells(booster._predictor.schema.read(X), slice(None))
-    keys, counts = np.unique(block._keys(block._read(cells)[0]), return_counts=True)
-    assert counts.min() < 5
-    assert_array_equal(block.keys, keys[counts >= 5])
+    cells = TableCells(booster._predictor.schema.read(X), slice(None))
+    main_effect = block.terms.T.tolist().index([3, 0, 0])  # after the two categorical columns
+    keys = block._keys(block._read(cells)[0])[:, main_effect]
+    assert_array_equal(np.isin(keys, block.keys), ids < 1000)
 
 
 def test_a_lone_entry_of_a_sparse_column_is_not_its_scale():

@@ -5,14 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from nnboost._compat.plain import Arrays, Header, Translator, renamed, terms_of
+from nnboost._compat.plain import Arrays, Header, Plain, Translator, renamed, terms_of
 
 _CHARACTERS_READ, _MOST_MEASURED, _N_MADE_UP_VECTORS = 2000, 4096, 32
+
+
+def _category_effects(old: Plain) -> Plain:
+    """Its keys were not hashed, but had the term and two codes as digits."""
+    base = 2**27 + 1
+    keys = {"multipliers": np.array([base**2, base, 1]), "modulus": 2**62}
+    return renamed("CategoryEffects", n_levels="n_categories")(old) | keys
+
 
 #: By the class's name in format 2, in model files and pickled torch modules alike.
 RECORDS: dict[str, Translator] = {
     "Codes": renamed(n_levels="n_categories"),
-    "LevelEffects": renamed("CategoryEffects", n_levels="n_categories"),
+    "LevelEffects": _category_effects,
     "LevelMeans": renamed("TargetEncoding", n_levels="n_categories"),
     "Text": renamed(rarity="idf"),
 }

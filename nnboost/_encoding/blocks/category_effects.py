@@ -25,14 +25,15 @@ from nnboost._utils.arrays import (
     take_columns,
 )
 from nnboost._utils.privacy import MIN_ROWS
+from nnboost._utils.streams import random_stream
 
 #: The score is worth having if two columns have this many categories, whose target encodings would
 #: confound each other, or if a pair or slope of an identifier has this z-score.
 _MANY_CATEGORIES, _STRONG_Z_SCORE = 128, 15.0
 _MOST_COLUMNS, _MOST_CELLS = 48, 1 << 20
 _SCREENED_ROWS, _BLOCK_ROWS = 50_000, 1 << 16
-#: Codes stay below this, so that a term's number and two codes fit into one key.
-_SPAN = 1 << 27
+#: Codes stay below this, so that their products with multipliers below `_PRIME` fit in int64.
+_SPAN, _PRIME = 1 << 27, 2**34 - 41
 #: Whole numbers are categories if each has this many rows, on average.
 _ROWS_PER_VALUE = 8
 
@@ -59,6 +60,9 @@ class CategoryEffects(RidgeScore):
     terms: Indices
     #: The combinations that have coefficients, in rising order.
     keys: Indices
+    #: A key is a salted hash: (term, a, b) · multipliers mod modulus.
+    multipliers: Indices
+    modulus: int
 
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
@@ -85,6 +89,8 @@ class CategoryEffects(RidgeScore):
             least=np.nanmin(sample[:, whole], 0),
             terms=none,
             keys=none,
+            multipliers=random_stream(data.n_rows, "keys").integers(1, _PRIME, 3),
+            modulus=_PRIME,
         )
         found = data.peers.first(block._screen(data, sizes))
         strong = [term[0] - 1 for term, evidence in found.items() if evidence > _STRONG_Z_SCORE]
@@ -110,7 +116,8 @@ class CategoryEffects(RidgeScore):
         return namespace(values).sum(self.coefficients[places] * values[:, :, None], axis=1)
 
     def is_sound(self) -> bool:
-        return len(self.keys) == len(self.coefficients) and bool((self.spread > 0).all())
+        is_hash = self.modulus > 0 and self.multipliers.shape == (3,)
+        return is_hash and len(self.keys) == len(self.coefficients) and bool(all(self.spread > 0))
 
     def _read(self, cells: Cells) -> tuple[Array, Array]:
         """Codes from 1 after a column of zeros, and scaled numbers after a column of ones."""
@@ -127,10 +134,11 @@ class CategoryEffects(RidgeScore):
         return xp.concat([zeros - 1, *codes], axis=1) + 1, xp.concat([ones, *numbers], axis=1)
 
     def _keys(self, codes: Array) -> Array:
-        """Shape (rows, terms). No two combinations share a key."""
+        """Shape (rows, terms)."""
         first, second = take_columns(codes, self.terms[0]), take_columns(codes, self.terms[1])
         number = namespace(codes).asarray(np.arange(self.terms.shape[1]), device=codes.device)
-        return (number * (_SPAN + 1) + first) * (_SPAN + 1) + second
+        m = self.multipliers
+        return (number * m[:1] + first * m[1:2] + second * m[2:]) % self.modulus
 
     def _entries(self, cells: Cells) -> tuple[Array, Array]:
         """Each term's row of `coefficients` and its factor, which is zero for an unknown key."""
@@ -148,18 +156,24 @@ class CategoryEffects(RidgeScore):
         return screening.best_terms(codes, numbers, weighted, weight, sizes, len(self.columns))
 
     def _common_keys(self, data: TrainingTable) -> Positions:
-        """The commonest of the combinations that enough training rows share."""
+        """The commonest of the combinations that repeat.
+
+        Pairs were chosen for their effect, and so were the rare categories of a vocabulary. Whole
+        numbers were not, so they need `MIN_ROWS` rows.
+        """
         rows = np.flatnonzero(data.target.weight > 0)
-        found = [
-            np.unique_counts(self._keys(self._read(TableCells(data.table, rows[part]))[0]))
-            for part in chunks(len(rows), _BLOCK_ROWS)
-        ]
-        keys, counts = _merged(data.peers.gather(_merged(found)))
-        commonest = np.argsort(-counts, kind="stable")[:_MOST_CELLS]
-        # The key of one category says no more than the vocabulary, where a rare one is hashed.
-        is_one_category = (self.terms[1] == 0) & (self.terms[0] <= len(self.columns))
-        is_kept = counts >= np.where(is_one_category, 2, MIN_ROWS)[keys // (_SPAN + 1) ** 2]
-        return np.sort(keys[commonest[is_kept[commonest]]])
+        is_number = (self.terms[1] == 0) & (self.terms[0] > len(self.columns))
+        of_numbers, of_others = [], []
+        for part in chunks(len(rows), _BLOCK_ROWS):
+            keys = self._keys(self._read(TableCells(data.table, rows[part]))[0])
+            of_numbers.append(np.unique_counts(keys[:, is_number]))
+            of_others.append(np.unique_counts(keys[:, ~is_number]))
+        common = []
+        for found, min_rows in ((of_numbers, MIN_ROWS), (of_others, 2)):
+            keys, counts = _merged(data.peers.gather(_merged(found)))
+            common.append((keys[counts >= min_rows], counts[counts >= min_rows]))
+        keys, counts = _merged(common)
+        return np.sort(keys[np.argsort(-counts, kind="stable")[:_MOST_CELLS]])
 
 
 def _merged(parts: Sequence[tuple[Positions, Positions]]) -> tuple[Positions, Positions]:
