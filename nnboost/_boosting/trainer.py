@@ -31,7 +31,7 @@ from nnboost._model.chain import Chain
 from nnboost._model.ensemble import Ensemble, Member
 from nnboost._model.mixture import Mixture
 from nnboost._model.progress import Progress
-from nnboost._objectives.base import Objective
+from nnboost._objectives.base import Objective, Targets
 from nnboost._params import Params, details
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
@@ -66,6 +66,7 @@ class Trainer(ABC):
         self._prepared: PreparedRows | None = None
         self._prepared_for: tuple[object, ...] = ()
         self._caches: list[Any] = []
+        self._own_scores: ScoreCache | None = None
 
     def boost(self, params: Params, objective: Objective) -> bool:
         """Add one round. Return whether the learning has ended, so that it changed nothing."""
@@ -86,6 +87,8 @@ class Trainer(ABC):
                     )
             else:
                 model, outcome = self._constant_round(model, this_round)
+            if self._rows.intercept_targets is not None and not settings.max_step:
+                model = self._with_true_mean(model, self._rows.intercept_targets, this_round)
             progress = schedule.next_state(progress, outcome, age, settings.rules)
             model = replace(model, progress=(*model.progress, replace(progress, added=number)))
         self.model = replace(model, n_rounds=number)
@@ -159,6 +162,18 @@ class Trainer(ABC):
         mixture = replace(model.mixture, shift=shift, added=this_round.number)
         outcome = Outcome(dict.fromkeys(this_round.active, LineSearchResult(0.0)), False)
         return replace(model, mixtures=(*model.mixtures, mixture)), outcome
+
+    def _with_true_mean(self, model: Ensemble, targets: Targets, this_round: Round) -> Ensemble:
+        """Shift the scores until the gradients balance, with the outliers at their full weight."""
+        self._own_scores = self._own_scores or self.watch(self._rows.columns)
+        scores, offset, peers = self._own_scores.scores(model), self._rows.offset, this_round.peers
+        scores = scores if offset is None else scores + offset
+        best = best_intercept(scores, targets, this_round.objective, peers)
+        shift, number = model.mixture.shift + peers.first(best.numpy()), this_round.number
+        earlier = (each for each in model.mixtures if each.added < number)
+        return replace(
+            model, mixtures=(*earlier, replace(model.mixture, shift=shift, added=number))
+        )
 
     def _require_room(self, settings: Settings, width: int) -> int:
         """Return the bytes that each row takes. A width of 0 is one that is not yet known."""

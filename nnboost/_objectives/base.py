@@ -1,6 +1,7 @@
 """What every objective provides. Scores are float64 tensors of shape (rows, outputs)."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,15 +23,19 @@ class Targets:
     label: Tensor  # (rows, label columns), float64
     weight: Tensor  # (rows,), float64
     query: Tensor | None = None  # (rows,), int64; the rows of one query are adjacent
+    #: (rows,). The factor by which `weight` is below the Dataset's, if it is for any row.
+    discount: Tensor | None = None
 
     def take(self, rows: Tensor | slice) -> "Targets":
         """Select rows. With queries, select whole ones and keep each one's rows together."""
-        query = None if self.query is None else self.query[rows]
-        return Targets(self.label[rows], self.weight[rows], query)
+        return self._map(lambda field: field[rows])
 
     def to(self, device: torch.device) -> "Targets":
-        query = None if self.query is None else self.query.to(device)
-        return Targets(self.label.to(device), self.weight.to(device), query)
+        return self._map(lambda field: field.to(device))
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Targets":
+        fields: Any = (None if each is None else change(each) for each in vars(self).values())
+        return Targets(*fields)
 
 
 class Objective(ABC):
@@ -53,6 +58,8 @@ class Objective(ABC):
     least_curvature: float = 0.0
     #: True where overfitting biases the scores, so that held-out rows must set their level.
     needs_calibration: bool = False
+    #: True where a row's gradient grows without bound as its label moves away.
+    is_sensitive_to_outliers: bool = False
     #: Whether the label may have several columns.
     takes_label_columns: bool = False
     #: What `_learn` returns: vectors with one entry for each output.

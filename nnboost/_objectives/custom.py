@@ -23,7 +23,7 @@ class Custom(Objective):
     default_metric = None
     has_loss = is_zero_at_best = False
     needs_all_rows = True
-    takes_label_columns = True
+    takes_label_columns = is_sensitive_to_outliers = True
 
     def __init__(self, params: ObjectiveParams, n_labels: int, dataset: object = None) -> None:
         super().__init__(params, n_labels)
@@ -55,6 +55,8 @@ class Custom(Objective):
                 "To give a loss written in torch, wrap it in nnboost.TorchLoss"
             )
         gradient, hessian = _read("grad", result[0], scores), _read("hess", result[1], scores)
+        if targets.discount is not None:  # The function applies the Dataset's own weights.
+            gradient, hessian = (each * targets.discount[:, None] for each in (gradient, hessian))
         return gradient, self._usable(hessian, gradient)
 
     def _count_outputs(self) -> int:

@@ -22,6 +22,7 @@ class Tweedie(Regression):
     name = "tweedie"
     default_metric = "tweedie"
     is_zero_at_best = False
+    is_sensitive_to_outliers = True
 
     @property
     def _power(self) -> float:

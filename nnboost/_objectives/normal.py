@@ -34,6 +34,7 @@ class Normal(Objective):
     default_metric = "crps"
     needs_calibration = True  # a fit's own errors are smaller than those of new rows
     is_zero_at_best = False
+    is_sensitive_to_outliers = True
     _learns = ("start", "spread")
 
     def loss(self, scores: Tensor, targets: Targets) -> Tensor:

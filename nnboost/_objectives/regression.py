@@ -57,6 +57,7 @@ class _Distance(Regression):
 class SquaredError(_Distance):
     name = "regression"
     default_metric = "l2"
+    is_sensitive_to_outliers = True
 
     def _best_constant(self, label: Tensor, weight: Tensor) -> Tensor:
         return weighted_mean(label, weight)

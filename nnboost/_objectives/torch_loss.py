@@ -63,7 +63,7 @@ class Autograd(Objective):
     name = "custom"
     default_metric = "torch_loss"
     is_zero_at_best = False
-    takes_label_columns = True
+    takes_label_columns = is_sensitive_to_outliers = True
     _learns = ("start", "spread")
 
     def __init__(self, params: ObjectiveParams, n_labels: int, function: TorchLoss) -> None:

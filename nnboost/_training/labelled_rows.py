@@ -1,6 +1,5 @@
 """A user's Dataset as columns and tensors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -89,10 +88,14 @@ class LabelledRows:
 
     def targets_of_all(self, peers: Peers) -> Targets:
         """Every rank's targets, in rank order."""
-        return self.targets if peers.size == 1 else _joined(peers.gather(self.targets))
+        return joined(self.targets, peers)
 
 
-def _joined(parts: Sequence[Targets]) -> Targets:
+def joined(targets: Targets, peers: Peers) -> Targets:
+    """Every rank's labels, weights and queries, in rank order."""
+    if peers.size == 1:
+        return targets
+    parts = peers.gather(targets)
     if len({(part.label.shape[1], part.query is None) for part in parts}) > 1:
         raise NNBoostError("The ranks differ in their number of label columns, or in having groups")
     queries, n_queries = [], 0

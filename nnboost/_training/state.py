@@ -31,10 +31,10 @@ from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective
 from nnboost._params import Params, given, overridden, parse
 from nnboost._params.objective import ObjectiveParams
-from nnboost._training import continuation, file_roles
+from nnboost._training import continuation, file_roles, outliers
 from nnboost._training.evaluation import Evaluator
 from nnboost._training.foreign_trees import import_trees
-from nnboost._training.labelled_rows import LabelledRows
+from nnboost._training.labelled_rows import LabelledRows, joined
 from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.peers import Peers
@@ -216,9 +216,11 @@ class TrainingState:
         with self._on_backend():
             if not changed.isdisjoint(ObjectiveParams.model_fields):
                 in_use = [*self.valid_sets, *([self.train_set] if self.train_set.evaluator else [])]
+                targets = self._targets
                 self._make_objective()
                 self._require_outputs(self._terms)
-                if self._last_term.model.n_rounds == 0:  # The starting score is not yet final.
+                # Before the first round, the starting score is not yet final.
+                if self._last_term.model.n_rounds == 0 or self._targets is not targets:
                     self._start_trainer(self._terms)
                 for eval_set in in_use:
                     self._prepare(eval_set)
@@ -320,6 +322,14 @@ class TrainingState:
         require_room_for_classes(rows.columns.n_rows, params.num_class)
         targets = rows.targets_of_all(peers)
         self._objective = make_objective(params, targets, dataset=rows.dataset)
+        self._targets = weighted = outliers.with_bounded_weights(rows, targets, peers)
+        if self._objective.is_sensitive_to_outliers:
+            self._targets = outliers.with_bounded_labels(weighted, targets)
+        if self._targets is not rows.targets:
+            self._objective.fit(joined(self._targets, peers))
+        # An outlier moves a mean, but is not to widen every interval.
+        moves_mean = self._targets is not weighted and not self._objective.needs_calibration
+        self._intercept_targets = weighted if moves_mean else None
         if peers.size > 1:
             self._objective.restore(peers.first(self._objective.state()["learned"]))
         self._metrics = make_metrics(params, self._objective)
@@ -344,8 +354,9 @@ class TrainingState:
         follows_a_fit = any(term.method != self.params.boosting for term in self._base.terms[-1:])
         training_rows = TrainingRows(
             self._own_schema.read(rows.dataset),
-            rows.targets,
+            self._targets,
             self._fixed_scores(rows),
+            intercept_targets=self._intercept_targets,
             offset_is_fitted=follows_a_fit,
             holdout_group=rows.dataset.holdout_group,
             fingerprint=self._fingerprint,
