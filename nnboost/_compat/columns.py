@@ -1,6 +1,7 @@
 """From format 2 to 3: schemas, summaries and the records of `_encoding`."""
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,27 @@ from nnboost._compat.plain import Arrays, Header, Plain, Translator, renamed, te
 _CHARACTERS_READ, _MOST_MEASURED, _N_MADE_UP_VECTORS = 2000, 4096, 32
 
 
+def _codes(old: Plain) -> Plain:
+    arrays = {"columns": old["columns"], "n_categories": old["n_levels"]}
+    return {"kind": "Codes", "identifiers": []} | arrays
+
+
+def _with_codes(kind: str, old: Plain) -> Plain:
+    return renamed(kind, n_levels=None)(old) | {"codes": _codes(old)}
+
+
 def _category_effects(old: Plain) -> Plain:
     """Its keys were not hashed, but had the term and two codes as digits."""
     base = 2**27 + 1
     keys = {"multipliers": np.array([base**2, base, 1]), "modulus": 2**62}
-    return renamed("CategoryEffects", n_levels="n_categories")(old) | keys
+    return _with_codes("CategoryEffects", old) | keys
 
 
 #: By the class's name in format 2, in model files and pickled torch modules alike.
 RECORDS: dict[str, Translator] = {
-    "Codes": renamed(n_levels="n_categories"),
+    "Codes": _codes,
     "LevelEffects": _category_effects,
-    "LevelMeans": renamed("TargetEncoding", n_levels="n_categories"),
+    "LevelMeans": partial(_with_codes, "TargetEncoding"),
     "Text": renamed(rarity="idf"),
 }
 

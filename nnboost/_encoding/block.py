@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from nnboost._data.columns import Columns
 from nnboost._data.layout import Layout
 from nnboost._encoding.cells import Cells
+from nnboost._encoding.findings import Findings
 from nnboost._encoding.target import EncodingTarget
 from nnboost._encoding.thresholds import Distribution, Stumps
 from nnboost._utils.arrays import Array, Indices
@@ -35,6 +36,7 @@ class TrainingTable:
     constrained: Positions
     #: Whether the rows to be predicted will have later dates than these.
     looks_ahead: bool
+    findings: Findings
 
     @property
     def is_date(self) -> NDArray[np.bool_]:
@@ -116,6 +118,8 @@ class FeatureSample:
     distributions: list[Distribution]
     #: Numbers under a monotone constraint. They get only ramps, which even rounding keeps in order.
     is_constrained: NDArray[np.bool_]
+    #: For each feature, 1, or less if its column looks like noise.
+    factors: NDArray[np.float64]
     #: The features of the roles `code` and `plain` that this member reads.
     coded: Positions
     plain: Positions
@@ -135,9 +139,13 @@ class FeatureSample:
     @property
     def emphasis(self) -> NDArray[np.float64]:
         """A factor for each number that grows with its relevance. Their mean square is 1."""
-        relevance = self.stumps.relevance
-        emphasis = (relevance * len(relevance) + 0.02) ** (self.style.focus / 2)
-        return emphasis / np.sqrt(np.mean(emphasis**2)) if len(emphasis) else emphasis
+        relevance, shares = self.stumps.relevance, self.number_factors**2
+        emphasis = (relevance * shares.sum() + 0.02) ** (self.style.focus / 2)
+        return emphasis / np.sqrt(np.average(emphasis**2, 0, shares)) if len(shares) else emphasis
+
+    @property
+    def number_factors(self) -> NDArray[np.float64]:
+        return self.factors[: len(self.distributions)]
 
 
 class InputBlock(Record, ABC):

@@ -24,7 +24,8 @@ class Expansion(Record):
     def fit(cls, sample: FeatureSample) -> Self:
         """An expansion that is not yet centred."""
         blocks, gains = zip(*(kind.fit(sample) for kind in INPUT_BLOCKS), strict=True)
-        gain = floats(np.concatenate(gains))
+        sources = np.concatenate([block.sources for block in blocks])
+        gain = floats(np.concatenate(gains) * np.append(sample.factors, 1)[sources])
         return cls(tuple(each for each in blocks if len(each.sources)), gain, np.zeros_like(gain))
 
     def centred(self, width: int, features: NDArray[np.float32]) -> Self:

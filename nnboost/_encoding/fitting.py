@@ -13,6 +13,7 @@ from nnboost._encoding.cells import TableCells
 from nnboost._encoding.encoder import Encoder, feature_origins
 from nnboost._encoding.expansion import Expansion
 from nnboost._encoding.features import BaseFeatures, read_all
+from nnboost._encoding.findings import Findings, search_columns
 from nnboost._encoding.selection import direct_columns
 from nnboost._encoding.target import EncodingTarget
 from nnboost._utils.peers import Peers
@@ -47,13 +48,19 @@ def fit_encoder(
     rows = _sample_rows(target.weight, len(direct) + len(table.layout.categorical), seed, peers)
     numbers = np.concatenate(peers.gather(TableCells(table, rows).numbers(direct)))
     n_rows = sum(peers.gather(table.n_rows))
-    data = TrainingTable(table, target, peers, n_rows, direct, numbers, constrained, looks_ahead)
+    findings = Findings()
+    if any(style != Style() for style in styles):
+        may_cross = not (interactions or blocks)
+        findings = search_columns(table, target, rows, direct, constrained, may_cross, peers)
+    data = TrainingTable(
+        table, target, peers, n_rows, direct, numbers, constrained, looks_ahead, findings
+    )
     chosen = blocks or [block for kind in FEATURE_BLOCKS for block in kind.fit(data)]
     blocks, features = read_all(chosen, table, None if blocks else target, peers)
 
     sample = np.concatenate(peers.gather(features[rows]))
     sample_target = EncodingTarget.joined(peers.gather(target.take(rows)))
-    expansions = _fit_expansions(blocks, sample, sample_target, constrained, styles, seed)
+    expansions = _fit_expansions(blocks, sample, sample_target, data, styles, seed)
     return peers.first(Encoder(blocks, expansions, fingerprint, directions, interactions)), features
 
 
@@ -67,7 +74,7 @@ def _fit_expansions(
     blocks: Sequence[FeatureBlock],
     sample: NDArray[np.float32],
     target: EncodingTarget,
-    constrained: Positions,
+    data: TrainingTable,
     styles: Sequence[Style],
     seed: int,
 ) -> tuple[Expansion, ...]:
@@ -76,14 +83,16 @@ def _fit_expansions(
     owners = np.concatenate([block.owners(group_size) for block in blocks])
     numbers = sample[:, roles == "number"]
     distributions = [thresholds.Distribution.of(column) for column in numbers.T]
-    is_constrained = np.isin(feature_origins(blocks)[: len(distributions)], constrained)
+    origins = feature_origins(blocks)[:-1]
+    is_constrained = np.isin(origins[: len(distributions)], data.constrained)
+    factors = np.array([data.findings.factors.get(column, 1.0) for column in origins.tolist()])
     expansions, stumps = [], thresholds.search(numbers, distributions, target)
     for member, style in enumerate(styles):
         is_read = np.isin(owners, (-1, member % group_size))
         coded, plain = (np.flatnonzero(is_read & (roles == role)) for role in ("code", "plain"))
         own = (stumps[member % group_size], style, random_stream(seed, "waves", member))
-        member_sample = FeatureSample(sample, distributions, is_constrained, coded, plain, *own)
-        expansions.append(Expansion.fit(member_sample))
+        shared = (sample, distributions, is_constrained, factors)
+        expansions.append(Expansion.fit(FeatureSample(*shared, coded, plain, *own)))
     widest = (
         np.reshape([len(each.gain) for each in expansions], (-1, group_size)).max(1).clip(min=1)
     )

@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 
 from nnboost._encoding.block import FeatureBlock
 from nnboost._encoding.blocks.category_effects import CategoryEffects
+from nnboost._encoding.blocks.codes import Codes
+from nnboost._encoding.blocks.crosses import Crosses
+from nnboost._encoding.blocks.scaled import Scaled
 from nnboost._encoding.blocks.vectors import Vectors
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
@@ -24,7 +27,7 @@ def float64_columns(predictor: Predictor) -> tuple[str, ...]:
     for term in predictor.model.terms:
         if isinstance(term.model, Ensemble) and term.model.encoder:
             own, blocks = term.schema(schema).names, term.model.encoder.blocks
-            names += [own[i] for block in blocks for i in _read_finely(block)]
+            names += [own[i] for block in blocks for i in _read_finely(block, blocks)]
     return tuple(dict.fromkeys(names))
 
 
@@ -36,12 +39,25 @@ def _is_finer_than_float32(quantiles: NDArray[np.float64]) -> bool:
     return bool((abs(marks[1:]) / _EXACT > _MOST_SHARE * np.diff(marks)).any())
 
 
-def _read_finely(block: FeatureBlock) -> list[int]:
-    """What quantiles do not show: integers that are looked up as ids, and entries of vectors."""
+def _read_finely(block: FeatureBlock, blocks: tuple[FeatureBlock, ...]) -> list[int]:
+    """What quantiles do not show: ids, crosses of two close numbers, and entries of vectors."""
+    if isinstance(block, Codes):
+        pairs = zip(block.columns[block.n_declared :].tolist(), block.identifiers, strict=True)
+        return [i for i, identifier in pairs if not identifier.survives_float32]
+    if isinstance(block, Crosses):
+        sizes = abs(block.centre)
+        if block.operation == "difference":
+            scaled = (each for each in blocks if type(each) is Scaled)
+            centres = {i: x for b in scaled for i, x in zip(b.columns, b.centre, strict=True)}
+            sizes = np.abs([centres.get(i, 0) for i in block.pairs[0]])
+        return block.columns[_is_fine(sizes, block.spread).repeat(2)].tolist()
     if isinstance(block, CategoryEffects):
         sizes = (abs(block.centre) + 4 * block.spread)[block.whole]
         return block.numeric[block.whole][sizes > _EXACT].tolist()
     if isinstance(block, Vectors):
-        is_fine = abs(block.centre) / _EXACT > _MOST_SHARE * block.spread / _N_QUANTILES
-        return block.columns.tolist() if is_fine.any() else []
+        return block.columns.tolist() if _is_fine(abs(block.centre), block.spread).any() else []
     return []
+
+
+def _is_fine(sizes: NDArray[np.float64], spread: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return sizes / _EXACT > _MOST_SHARE * spread / _N_QUANTILES

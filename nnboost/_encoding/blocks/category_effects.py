@@ -1,6 +1,5 @@
 """A linear model with an effect for each category, and for the pairs and slopes that matter."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -11,7 +10,9 @@ from scipy.sparse import csr_array
 from nnboost._data.columns import Columns
 from nnboost._encoding import screening
 from nnboost._encoding.block import Positions, TrainingTable
+from nnboost._encoding.blocks.codes import Codes
 from nnboost._encoding.cells import Cells, TableCells, as_codes
+from nnboost._encoding.identifiers import merged_counts
 from nnboost._encoding.ridge import RidgeScore
 from nnboost._encoding.scaling import centre_and_spread, standardised
 from nnboost._utils.arrays import (
@@ -28,8 +29,9 @@ from nnboost._utils.privacy import MIN_ROWS
 from nnboost._utils.streams import random_stream
 
 #: The score is worth having if two columns have this many categories, whose target encodings would
-#: confound each other, or if a pair or slope of an identifier has this z-score.
-_MANY_CATEGORIES, _STRONG_Z_SCORE = 128, 15.0
+#: confound each other, or if a pair or slope of an identifier has this z-score, or if an identifier
+#: has this importance: its target encoding alone left 6% more error.
+_MANY_CATEGORIES, _STRONG_Z_SCORE, _STRONG_IMPORTANCE = 128, 15.0, 0.5
 _MOST_COLUMNS, _MOST_CELLS = 48, 1 << 20
 _SCREENED_ROWS, _BLOCK_ROWS = 50_000, 1 << 16
 #: Codes stay below this, so that their products with multipliers below `_PRIME` fit in int64.
@@ -44,12 +46,12 @@ class CategoryEffects(RidgeScore):
         score = Σ over terms (a, b, x) of  coefficient[term, category in a, category in b] · x
 
     Any of a, b and x may be absent. Only the combinations that training rows have are stored, by
-    their keys. `columns` are the categorical ones; whole numbers that repeat count as such too.
+    their keys. `columns` are those with codes; whole numbers that repeat count as categories too.
     """
 
     strengths = (1, 1 / 4, 1 / 16, 1 / 64)
 
-    n_categories: Indices
+    codes: Codes
     numeric: Indices
     centre: Doubles
     spread: Doubles
@@ -66,22 +68,22 @@ class CategoryEffects(RidgeScore):
 
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
-        layout, none = data.table.layout, np.zeros(0, np.int64)
-        n_categories = np.array(layout.n_categories, np.int64)
-        usable = np.flatnonzero((n_categories > 1) & (n_categories < _SPAN))
-        usable = usable[np.argsort(-n_categories[usable], kind="stable")[:_MOST_COLUMNS]]
+        codes, none = Codes.of(data), np.zeros(0, np.int64)
+        sizes = codes.n_categories
+        usable = np.flatnonzero((sizes > 1) & (sizes < _SPAN))
+        codes = codes.take(usable[np.argsort(-sizes[usable], kind="stable")[:_MOST_COLUMNS]])
         free = np.flatnonzero(~np.isin(data.direct, data.constrained))[:_MOST_COLUMNS]
         sample = data.sample[:, free]
         n_values = np.array([_count_whole_values(each) for each in sample.T], np.int64)
-        whole = np.flatnonzero(n_values)
-        sizes = np.r_[n_categories[usable], n_values[whole]]
+        whole = np.flatnonzero(n_values * ~np.isin(data.direct[free], codes.columns))
+        sizes = np.r_[codes.n_categories, n_values[whole]]
         if sizes.max(initial=0) < screening.IDENTIFIER_CATEGORIES:
             return []
         centre, spread = centre_and_spread(sample)
         block = cls(
-            columns=np.array(layout.categorical, np.int64)[usable],
+            columns=codes.columns,
             coefficients=np.zeros((0, data.target.n_components), np.float32),
-            n_categories=n_categories[usable],
+            codes=codes,
             numeric=data.direct[free],
             centre=centre,
             spread=spread,
@@ -94,8 +96,10 @@ class CategoryEffects(RidgeScore):
         )
         found = data.peers.first(block._screen(data, sizes))
         strong = [term[0] - 1 for term, evidence in found.items() if evidence > _STRONG_Z_SCORE]
+        importance = np.array([data.findings.importance.get(i, 0) for i in codes.columns.tolist()])
+        strong += np.flatnonzero(importance > _STRONG_IMPORTANCE).tolist()
         has_identifier = (sizes[strong] >= screening.IDENTIFIER_CATEGORIES).any()
-        if not has_identifier and (n_categories[usable] > _MANY_CATEGORIES).sum() < 2:
+        if not has_identifier and (codes.n_categories > _MANY_CATEGORIES).sum() < 2:
             return []
         numbers = [(0, 0, 1 + number) for number in range(len(free))]
         main_effects = [(1 + kind, 0, 0) for kind in range(len(sizes))]
@@ -123,7 +127,7 @@ class CategoryEffects(RidgeScore):
         """Codes from 1 after a column of zeros, and scaled numbers after a column of ones."""
         codes, numbers = [], []
         if len(self.columns):
-            codes.append(cells.codes(self.columns, self.n_categories))
+            codes.append(self.codes.read(cells))
         if len(self.numeric):
             raw = cells.numbers(self.numeric)
             numbers.append(floats(soft_clip(standardised(raw, self.centre, self.spread))))
@@ -170,17 +174,10 @@ class CategoryEffects(RidgeScore):
             of_others.append(np.unique_counts(keys[:, ~is_number]))
         common = []
         for found, min_rows in ((of_numbers, MIN_ROWS), (of_others, 2)):
-            keys, counts = _merged(data.peers.gather(_merged(found)))
+            keys, counts = merged_counts(data.peers.gather(merged_counts(found)))
             common.append((keys[counts >= min_rows], counts[counts >= min_rows]))
-        keys, counts = _merged(common)
+        keys, counts = merged_counts(common)
         return np.sort(keys[np.argsort(-counts, kind="stable")[:_MOST_CELLS]])
-
-
-def _merged(parts: Sequence[tuple[Positions, Positions]]) -> tuple[Positions, Positions]:
-    none = np.zeros(0, np.int64)
-    keys, counts = map(np.concatenate, zip((none, none), *parts, strict=True))
-    distinct, places = np.unique(keys, return_inverse=True)
-    return distinct, np.bincount(places, counts).astype(np.int64)
 
 
 def _count_whole_values(numbers: NDArray[np.float64]) -> int:

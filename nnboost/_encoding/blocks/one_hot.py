@@ -5,35 +5,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nnboost._encoding.block import FeatureBlock, FeatureSample, InputBlock, TrainingTable
+from nnboost._encoding.block import FeatureSample, InputBlock
 from nnboost._encoding.blocks.target_encoding import MIN_CATEGORIES
-from nnboost._encoding.cells import Cells
-from nnboost._utils.arrays import Array, Floats, Indices, floats, take_columns
+from nnboost._utils.arrays import Array, Floats, floats, take_columns
 
 #: The inputs that target-encoded columns share, commonest first. Other columns keep all of theirs.
 _MAX_CATEGORIES = 256
 #: A category needs this many rows, and more the further down its column it comes.
 _MIN_CATEGORY_ROWS, _ROWS_PER_PLACE = 4, 0.25
-
-
-class Codes(FeatureBlock):
-    """Each categorical column's code, or −1."""
-
-    role = "code"
-
-    n_categories: Indices
-
-    @classmethod
-    def fit(cls, data: TrainingTable) -> list[Self]:
-        layout = data.table.layout
-        if not layout.categorical:
-            return []
-        return [
-            cls(np.array(layout.categorical, np.int64), np.array(layout.n_categories, np.int64))
-        ]
-
-    def transform(self, cells: Cells) -> Array:
-        return floats(cells.codes(self.columns, self.n_categories))
 
 
 class OneHot(InputBlock):

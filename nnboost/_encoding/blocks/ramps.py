@@ -56,7 +56,7 @@ class Steps(Ramps):
 def _count_bins(sample: FeatureSample) -> NDArray[np.int64]:
     """Each number's count of ramps. One of two values always gets its one."""
     style, n_values = sample.style, sample.n_values
-    wanted = style.bins * sample.emphasis * (n_values > 2)
+    wanted = style.bins * sample.emphasis * sample.number_factors * (n_values > 2)
     while (n_bins := np.minimum(wanted.astype(int), n_values - 1)).sum() > style.max_ramps:
         wanted *= 0.95
     n_bins = np.where(n_values == 2, 1, n_bins * (n_bins > 1))

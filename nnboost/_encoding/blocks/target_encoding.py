@@ -8,25 +8,27 @@ from numpy.typing import NDArray
 
 from nnboost._data.columns import Columns
 from nnboost._encoding.block import Positions, SupervisedBlock, TrainingTable
+from nnboost._encoding.blocks.codes import Codes
 from nnboost._encoding.cells import Cells, TableCells
 from nnboost._encoding.ridge import GAIN
 from nnboost._encoding.target import N_INNER_FOLDS, EncodingTarget
 from nnboost._utils.arrays import Array, Floats, Indices
 from nnboost._utils.peers import Peers
 
-#: A category's mean is drawn towards the overall one as if by this many rows.
-PRIOR_ROWS = 20.0
+#: A category's mean is drawn towards the overall one as if by so many rows, at least and at most.
+_PRIOR_ROWS = (1.0, 20.0)
 #: A column with fewer categories than this is served by its one-hot inputs alone.
 MIN_CATEGORIES = 4
 
 
 class TargetEncoding(SupervisedBlock):
-    """Each category's smoothed mean target, Σ wᵢ targetᵢ / (Σ wᵢ + PRIOR_ROWS) over its rows.
+    """Each category's smoothed mean target, Σ wᵢ targetᵢ / (Σ wᵢ + k) over its rows.
 
+    k is the ratio of the variance within categories to that between them (empirical Bayes).
     There is one for each holdout, made without it.
     """
 
-    n_categories: Indices
+    codes: Codes
     #: The row of `table` for each column's first category. The row before is for a missing one.
     starts: Indices
     #: (categories of all the columns, holdouts × components)
@@ -34,37 +36,40 @@ class TargetEncoding(SupervisedBlock):
 
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
-        layout, target = data.table.layout, data.target
-        n_categories = np.array(layout.n_categories, np.int64)
-        is_read = n_categories >= MIN_CATEGORIES
-        if not is_read.any():
+        codes, target = Codes.of(data), data.target
+        codes = codes.take(np.flatnonzero(codes.n_categories >= MIN_CATEGORIES))
+        if len(codes.columns) == 0:
             return []
         table = np.zeros((0, len(target.is_held) * target.n_components), np.float32)
-        columns, sizes = np.array(layout.categorical)[is_read], n_categories[is_read]
-        return [cls(columns, sizes, np.cumsum(sizes + 1) - sizes, table)]
+        starts = np.cumsum(codes.n_categories + 1) - codes.n_categories
+        return [cls(codes.columns, codes, starts, table)]
 
     def cross_fit(
         self, table: Columns, target: EncodingTarget, peers: Peers
     ) -> tuple[Self, NDArray[np.float32]]:
-        codes = TableCells(table, slice(None)).codes(self.columns, self.n_categories)
+        codes, sizes = self.codes.read(TableCells(table, slice(None))), self.codes.n_categories
         amounts = np.column_stack([target.weighted, target.weight])
         shape = (len(target.is_held), target.n_components)
         features, tables = np.empty((*codes.shape, *shape), np.float32), []
-        for i, (category, size) in enumerate(zip(codes.T + 1, self.n_categories + 1, strict=True)):
+        squares = np.square(target.weighted).sum(1) / target.weight.clip(1e-300)
+        seen = peers.total(~target.is_held @ np.c_[squares, target.weight])
+        variances = seen[:, 0] / seen[:, 1].clip(1e-9)
+        for i, (category, size) in enumerate(zip(codes.T + 1, sizes + 1, strict=True)):
             cell, n_cells = category * N_INNER_FOLDS + target.folds, size * N_INNER_FOLDS
             tables.append(np.empty((size, *shape), np.float32))
             for member, is_held in enumerate(target.is_held):
                 sums = [np.bincount(cell, each * ~is_held, n_cells) for each in amounts.T]
                 by_cell = peers.total(np.stack(sums, 1))
                 by_category = by_cell.reshape(size, N_INNER_FOLDS, -1).sum(1)
-                tables[i][:, member] = _smoothed_mean(by_category)
+                prior = _prior_rows(by_category, variances[member])
+                tables[i][:, member] = _smoothed_mean(by_category, prior)
                 others = by_category[category] - by_cell[cell] * ~is_held[:, None]
-                features[:, i, member] = _smoothed_mean(others)
+                features[:, i, member] = _smoothed_mean(others, prior)
         fitted = replace(self, table=np.concatenate(tables).reshape(-1, np.prod(shape)))
         return fitted, features.reshape(len(codes), -1)
 
     def transform(self, cells: Cells) -> Array:
-        means = self.table[cells.codes(self.columns, self.n_categories) + self.starts]
+        means = self.table[self.codes.read(cells) + self.starts]
         return means.reshape(-1, means.shape[1] * means.shape[2])
 
     def origins(self) -> Positions:
@@ -76,10 +81,18 @@ class TargetEncoding(SupervisedBlock):
         )
 
     def is_sound(self) -> bool:
-        return bool(
-            (self.starts > 0).all() and (self.starts + self.n_categories <= len(self.table)).all()
-        )
+        ends = self.starts + self.codes.n_categories
+        return bool((self.starts > 0).all() and (ends <= len(self.table)).all())
 
 
-def _smoothed_mean(sums: NDArray[np.float64]) -> NDArray[np.float64]:
-    return GAIN * sums[:, :-1] / (sums[:, -1:] + PRIOR_ROWS)
+def _prior_rows(sums: NDArray[np.float64], variance: float) -> float:
+    """By a one-way analysis of variance. `sums` has each category's targets, then its weight."""
+    totals, weights = sums[sums[:, -1] > 0, :-1], sums[sums[:, -1] > 0, -1]
+    if (spare := weights.sum() - len(weights)) < len(weights) or spare == 0:
+        return _PRIOR_ROWS[1]
+    within = (variance * weights.sum() - np.square(totals).sum(1) @ (1 / weights)) / spare
+    return float(np.clip(within / max(variance - within, 1e-9), *_PRIOR_ROWS))
+
+
+def _smoothed_mean(sums: NDArray[np.float64], prior_rows: float) -> NDArray[np.float64]:
+    return GAIN * sums[:, :-1] / (sums[:, -1:] + prior_rows)

@@ -19,7 +19,8 @@ class Waves(InputBlock):
 
     @classmethod
     def fit(cls, sample: FeatureSample) -> tuple[Self, NDArray[np.float64]]:
-        style, rng, odds = sample.style, sample.rng, (sample.emphasis * sample.is_free) ** 2
+        style, rng = sample.style, sample.rng
+        odds = (sample.emphasis * sample.number_factors * sample.is_free) ** 2
         n_waves = min(style.waves * int(np.count_nonzero(odds)), style.max_waves)
         ramps = Ramps.fit(sample)[0]
         carriers = ramps.sources[:, None]
