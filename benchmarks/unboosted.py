@@ -94,7 +94,6 @@ class Unboosted:
             rows.columns,
             EncodingTarget.of(gradient, targets.weight.numpy(), is_held, peers, holdouts.groups),
             settings.styles,
-            looks_ahead=holdouts.looks_ahead,
             fingerprint="",
             seed=self._params.seed,
             peers=peers,

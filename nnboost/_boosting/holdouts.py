@@ -38,8 +38,8 @@ class Holdouts:
     exist: bool
     #: Rows that would leak across folds share a number, below the count of rows.
     groups: Groups | None = None
-    #: Whether the folds are periods of a time column, so that the model is judged on new dates.
-    looks_ahead: bool = False
+    #: Whether those groups are the periods of a time column.
+    are_periods: bool = False
 
     @classmethod
     def draw(
@@ -89,7 +89,7 @@ class Holdouts:
             if periods is not None and not any(peers.gather(related is not None)):
                 folds = (periods % _n_folds(sum(peers.gather(n_rows)))).astype(np.int8)
                 groups = np.unique(periods, return_inverse=True)[1]
-                return replace(result, folds=folds, groups=groups, looks_ahead=True)
+                return replace(result, folds=folds, groups=groups, are_periods=True)
             if related is not None:
                 result, unit, firsts = replace(result, groups=related), related, _firsts(related)
                 strata, hashes = strata[firsts], None if hashes is None else hashes[firsts]

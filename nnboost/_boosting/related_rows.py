@@ -80,18 +80,6 @@ def _leak(groups: Groups, labels: Labels, sampled_share: float = 1.0) -> bool:
     return is_common and _share_labels(groups, labels)
 
 
-def ordering_dates(table: Columns) -> NDArray[np.float64] | None:
-    """The dates along which the rows mostly go, forward or back. Neighbours fill in for gaps."""
-    for date in table.layout.dates:
-        dates = table.numbers(slice(None), np.array([date]))[:, 0]
-        steps = np.diff(dates)
-        forward, back = int((steps > 0).sum()), int((steps < 0).sum())
-        if max(forward, back) >= max(16, 20 * min(forward, back)):
-            known = np.flatnonzero(np.isfinite(dates))
-            return np.interp(np.arange(len(dates)), known, dates[known])
-    return None
-
-
 def _without_common(groups: Groups) -> Groups:
     """Split the groups that would fill a fold. Later rows will be like theirs too."""
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)

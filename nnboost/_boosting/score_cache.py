@@ -56,6 +56,6 @@ class ScoreCache:
                 total.add_(cache.scores(member).cpu(), alpha=weight)
         for rows in chunks(self._columns.n_rows, CHUNK_ROWS):
             cells = TableCells(self._columns, rows)
-            for correction in model.mixture.corrections:
+            for correction in model.corrections:
                 total[rows] += torch.from_numpy(correction(cells))
         return total.add_(torch.from_numpy(model.intercept))

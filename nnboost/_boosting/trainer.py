@@ -28,6 +28,7 @@ from nnboost._encoding.target import EncodingTarget
 from nnboost._learners.backend import Backend
 from nnboost._learners.inputs import EncodedRows
 from nnboost._model.chain import Chain
+from nnboost._model.correction import total
 from nnboost._model.ensemble import Ensemble, Member
 from nnboost._model.mixture import Mixture
 from nnboost._model.progress import Progress
@@ -212,7 +213,6 @@ class Trainer(ABC):
                 settings.styles,
                 directions=params.monotone_constraints,
                 interactions=params.interaction_constraints,
-                looks_ahead=holdouts.looks_ahead,
                 fingerprint=rows.fingerprint,
                 seed=params.seed,
                 peers=peers,
@@ -235,6 +235,8 @@ class Trainer(ABC):
 
     def _base(self, model: Ensemble) -> torch.Tensor:
         base = torch.from_numpy(model.start).expand(self._rows.columns.n_rows, -1)
+        if model.offsets:
+            base = base + torch.from_numpy(total(model.offsets, self._rows.columns))
         return base if self._rows.offset is None else base + self._rows.offset
 
     def _with_best_start(self, model: Ensemble, objective: Objective) -> Ensemble:

@@ -7,7 +7,6 @@ from nnboost._data.columns import Columns
 from nnboost._data.schema import Schema
 from nnboost._data.translation import is_same
 from nnboost._encoding.block import FeatureBlock, Style
-from nnboost._encoding.blocks.calendar import Trend
 from nnboost._encoding.blocks.target_encoding import TargetEncoding
 from nnboost._encoding.encoder import Encoder
 from nnboost._encoding.fitting import fit_encoder
@@ -41,7 +40,6 @@ def student_encoder(
         [Style() if params.encoding == "plain" else _STYLE],
         directions=constraints.monotone_constraints,
         interactions=constraints.interaction_constraints,
-        looks_ahead=any(isinstance(block, Trend) for block in blocks),
         fingerprint="",
         seed=params.seed,
         peers=Peers(),

@@ -23,7 +23,7 @@ def _ensemble(old: Plain) -> Plain:
         )
     mixtures = [renamed(effort=None, stalls=None)(m) | {"corrections": []} for m in old["mixtures"]]
     new = renamed(course="config_hash", course_start="config_start")(old)
-    return new | {"mixtures": mixtures, "progress": progress}
+    return new | {"mixtures": mixtures, "progress": progress, "offsets": []}
 
 
 #: By the class's name in format 2, in model files and pickled torch modules alike.

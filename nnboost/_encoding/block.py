@@ -34,8 +34,6 @@ class TrainingTable:
     direct: Positions
     sample: NDArray[np.float64]
     constrained: Positions
-    #: Whether the rows to be predicted will have later dates than these.
-    looks_ahead: bool
     findings: Findings
 
     @property

@@ -32,7 +32,6 @@ def fit_encoder(
     *,
     directions: tuple[int, ...] = (),
     interactions: tuple[tuple[int, ...], ...] = (),
-    looks_ahead: bool = False,
     blocks: Sequence[FeatureBlock] = (),
     fingerprint: str,
     seed: int,
@@ -40,8 +39,8 @@ def fit_encoder(
 ) -> tuple[Encoder, BaseFeatures]:
     """Return an encoder with a member for each style, and the training rows' features.
 
-    The members take turns at the target's holdouts. A model that `looks_ahead` will be asked about
-    later dates than it was trained on. Any `blocks` are fitted ones, which are kept as they are.
+    The members take turns at the target's holdouts. Any `blocks` are fitted ones, which are kept
+    as they are.
     """
     constrained = np.flatnonzero(directions)
     direct = direct_columns(table, target, constrained, peers)
@@ -52,9 +51,7 @@ def fit_encoder(
     if any(style != Style() for style in styles):
         may_cross = not (interactions or blocks)
         findings = search_columns(table, target, rows, direct, constrained, may_cross, peers)
-    data = TrainingTable(
-        table, target, peers, n_rows, direct, numbers, constrained, looks_ahead, findings
-    )
+    data = TrainingTable(table, target, peers, n_rows, direct, numbers, constrained, findings)
     chosen = blocks or [block for kind in FEATURE_BLOCKS for block in kind.fit(data)]
     blocks, features = read_all(chosen, table, None if blocks else target, peers)
 

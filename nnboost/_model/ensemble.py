@@ -106,6 +106,12 @@ class Ensemble(Record):
     #: The last is in use. Without any, the members are one group, and the score is their mean.
     mixtures: tuple[Mixture, ...] = ()
     progress: tuple[Progress, ...] = ()
+    #: Corrections that are fitted before the members, which learn what these leave.
+    offsets: tuple[Correction, ...] = ()
+
+    @property
+    def corrections(self) -> tuple[Correction, ...]:
+        return self.offsets + self.mixture.corrections
 
     @property
     def mixture(self) -> Mixture:
@@ -136,7 +142,7 @@ class Ensemble(Record):
         """Raw scores after the last round, of shape (rows, outputs)."""
         if self.encoder is None:
             return np.tile(self.start, (columns.n_rows, 1))
-        corrections = self.mixture.corrections
+        corrections = self.corrections
         scores = self.apply(EnsembleFunction.mean, self.n_outputs, columns, hardware, corrections)
         scores += self.intercept
         return scores
@@ -196,7 +202,7 @@ class Ensemble(Record):
         members, weights = [self.members[i] for i in used], tuple(self.weights[i] for i in used)
         expansions = tuple(self.encoder.expansions[i] for i in used)
         start, encoder = self.intercept, replace(self.encoder, expansions=expansions)
-        corrections = self.mixture.corrections
+        corrections = self.corrections
         return cache(
             lambda n: EnsembleFunction(
                 start,

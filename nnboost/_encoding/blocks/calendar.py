@@ -29,7 +29,7 @@ class Calendar(Scaled):
     def fit(cls, data: TrainingTable) -> list[Self]:
         sample = data.sample[:, data.is_date]
         blocks = cls._fit_to(data.direct[data.is_date], sample)
-        if not (blocks and data.looks_ahead):
+        if not blocks:
             return blocks
         repeats = ((_turns(data) >= 1) | _is_season(data) | ~is_time(data)[data.is_date]).ravel()
         return [replace(each, low=each.low * repeats, high=each.high * repeats) for each in blocks]
@@ -50,7 +50,7 @@ class Trend(Scaled):
 
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
-        if not (data.looks_ahead and data.is_date.any()):
+        if not data.is_date.any():
             return []
         is_read = np.flatnonzero(data.is_date)[
             ~_is_season(data).any(0) & is_time(data)[data.is_date]

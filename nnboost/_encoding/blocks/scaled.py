@@ -57,9 +57,9 @@ class Scaled(FeatureBlock):
 
 
 def is_time(data: TrainingTable) -> NDArray[np.bool_]:
-    """Which of the direct columns, if any, is the time column of a model that looks ahead."""
+    """Which of the direct columns, if any, is the time column."""
     found = np.zeros(len(data.direct), bool)
-    if data.looks_ahead and (place := time_place(data.sample[:, data.is_date])) is not None:
+    if (place := time_place(data.sample[:, data.is_date])) is not None:
         found[np.flatnonzero(data.is_date)[place]] = True
     return found
 
