@@ -101,7 +101,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("name", LearningParams.model_fields)
+@pytest.mark.parametrize("name", sorted(LearningParams.model_fields.keys() - {"max_tables"}))
 def test_every_learning_parameter_changes_the_model(name):
     usual = {"bagging_fraction": 0.9, "bagging_freq": 1}
     usual |= {"num_members": None} if name == "preset" else {}

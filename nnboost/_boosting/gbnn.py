@@ -11,9 +11,10 @@ from torch import Tensor
 
 from nnboost._boosting.intercept import best_intercept
 from nnboost._boosting.line_search import LineSearchResult, line_search
+from nnboost._boosting.lookup import MOST_FOLDS, LookupStage, has_hidden_groups
 from nnboost._boosting.mixing import best_weights
 from nnboost._boosting.proposals import Proposal, Proposer
-from nnboost._boosting.round import Round
+from nnboost._boosting.round import PreparedRows, Round
 from nnboost._boosting.schedule import Outcome
 from nnboost._boosting.trainer import Trainer
 from nnboost._boosting.validation import PooledValidation
@@ -38,6 +39,8 @@ class GBNNTrainer(Trainer):
     """
 
     schedules_groups = True
+    #: With the rows that it was made for.
+    _lookup: tuple[PreparedRows, LookupStage | None] | None = None
 
     def _round(self, model: Ensemble, this_round: Round) -> tuple[Ensemble, Outcome]:
         multipliers, has_holdouts = (
@@ -63,6 +66,34 @@ class GBNNTrainer(Trainer):
         mixture = self._mixture(model, started, this_round, validation, mixes)
         outcome = Outcome(results, has_holdouts, mixture.weights.tolist() if mixes else None)
         return replace(model, mixtures=(*model.mixtures, mixture)), outcome
+
+    def _corrected(self, model: Ensemble, this_round: Round, is_last: bool) -> Ensemble:
+        """Until the last round, tables only remember what the holdouts hide from the networks."""
+        rows, weights = this_round.rows, model.mixture.weights
+        if not (this_round.settings.max_tables and rows.holdouts.exist):
+            return model
+        if not (is_last or has_hidden_groups(this_round)):
+            return model
+        if self._lookup is None or self._lookup[0] is not rows:
+            self._lookup = rows, LookupStage.of(self._rows.columns, this_round)
+        if (stage := self._lookup[1]) is None:
+            return model
+        folds = range(min(model.group_size, MOST_FOLDS) * is_last)
+        fold_scores = [self._mixed_scores(model, weights, [fold]) for fold in folds]
+        scores = self._mixed_scores(model, weights, range(model.group_size))
+        mixture = stage.fit(model.mixture, fold_scores, scores, this_round)
+        return replace(model, mixtures=(*model.mixtures[:-1], mixture))
+
+    def _mixed_scores(
+        self, model: Ensemble, weights: NDArray[np.float64], folds: Sequence[int]
+    ) -> Tensor:
+        """All rows' scores, from the members that hold out these folds."""
+        total = torch.zeros_like(self._caches[0].scores(model.members[0]))
+        for index in np.flatnonzero(weights).tolist():
+            for member in (model.group(index)[fold] for fold in folds):
+                own = self._caches[member].scores(model.members[member])
+                total.add_(own, alpha=weights[index] / len(folds))
+        return total
 
     def _search(
         self,
@@ -164,10 +195,7 @@ class GBNNTrainer(Trainer):
         if validation and held is not None and objective.needs_calibration:
             scores, targets = validation.base + held, validation.targets
         else:
-            scores, targets = rows.base.clone(), rows.targets
-            for index in np.flatnonzero(weights).tolist():
-                for member in model.group(index):
-                    own = self._caches[member].scores(model.members[member])
-                    scores.add_(own, alpha=weights[index] / model.group_size)
+            scores = self._mixed_scores(model, weights, range(model.group_size)).add_(rows.base)
+            targets = rows.targets
         shift = best_intercept(scores, targets, objective, peers, 1e-3 * rows.gradient_size)
         return peers.first(shift.numpy(force=True))

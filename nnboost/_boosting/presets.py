@@ -31,6 +31,8 @@ class Preset:
     min_gain: float | None = None
     #: These start only on tables where the initial groups keep gaining.
     deferred_groups: tuple[LearnerGroup, ...] = ()
+    #: The most lookup tables in each of their two passes.
+    max_tables: int = 0
 
 
 #: A style, a dropout and an L1 penalty for plain networks. No one setting suits every table.
@@ -99,12 +101,21 @@ _PAPERS = {
 #: By `boosting`, and then by `preset`.
 PRESETS = {
     "gbnn": {
-        "fast": Preset((_FAST_HEADS,), group_size=1, max_rounds=7, min_gain=0.002),
+        "fast": Preset((_FAST_HEADS,), group_size=1, max_rounds=7, min_gain=0.002, max_tables=8),
         "default": Preset(
-            (HEADS,), group_size=2, max_rounds=12, min_gain=0.0006, deferred_groups=(PLAIN,)
+            (HEADS,),
+            group_size=2,
+            max_rounds=12,
+            min_gain=0.0006,
+            deferred_groups=(PLAIN,),
+            max_tables=400,
         ),
         "best": Preset(
-            (HEADS, PLAIN, _plain(4, 0, 5, 3)), group_size=4, max_rounds=13, min_gain=0.0002
+            (HEADS, PLAIN, _plain(4, 0, 5, 3)),
+            group_size=4,
+            max_rounds=13,
+            min_gain=0.0002,
+            max_tables=800,
         ),
     },
     "grownet": _PAPERS,

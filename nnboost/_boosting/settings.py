@@ -28,6 +28,9 @@ MAX_STACKED_BYTES = 640_000_000
 _FEW_UNITS, _FEWEST_UNITS = 32, 16
 #: ResFGB's head has a penalty worth this many rows of the starting curvature, or the paper's.
 _HEAD_ROWS, _PAPER_L2 = 300.0, 1e-3
+#: From the first count of rows on, there are fewer lookup tables. Past the second count of scores
+#: there are none, since their search keeps several copies of the scores.
+_TABLES_ROWS, _MAX_LOOKUP_SCORES = 50_000, 1 << 22
 #: Smaller tables need more folds to validate on, and can afford them. Below each, groups double.
 _SMALL_ROWS = (4000, 400)
 
@@ -49,6 +52,7 @@ class Settings:
     stacked_width: int = 0
     #: ResFGB's penalty on its head.
     head_l2: float = 0.0
+    max_tables: int = 0
     #: For members that began under another preset.
     fallback_groups: tuple[LearnerGroup, ...] = ()
 
@@ -118,8 +122,21 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
         tuple(_configured(group, params, n_rows) for group in each)
         for each in (initial + deferred, (HEADS, PLAIN))
     )
+    max_tables = round(preset.max_tables * min(_TABLES_ROWS / n_rows, 1) ** 0.5)
+    max_tables = max_tables if params.max_tables is None else params.max_tables
+    if max_step or n_rows * n_outputs > _MAX_LOOKUP_SCORES:
+        max_tables = 0
     # Pooled, the holdouts of even 16 rows tell a signal from none.
-    return Settings(groups, len(initial), size, rules, 16, max_step, fallback_groups=fallbacks)
+    return Settings(
+        groups,
+        len(initial),
+        size,
+        rules,
+        16,
+        max_step,
+        max_tables=max_tables,
+        fallback_groups=fallbacks,
+    )
 
 
 def _grownet_or_resfgb(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settings:

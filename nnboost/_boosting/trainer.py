@@ -49,6 +49,8 @@ class Trainer(ABC):
     3. A line search on held-out rows takes a fraction of that step, or none.
     4. The schedule takes in what the line searches found.
 
+    When the members have stopped, gbnn fits lookup tables to what they leave.
+
     A trainer holds only caches. All that decides the next round is in `model`.
     """
 
@@ -88,9 +90,11 @@ class Trainer(ABC):
                     )
             else:
                 model, outcome = self._constant_round(model, this_round)
+            progress = schedule.next_state(progress, outcome, age, settings.rules)
+            is_last = not schedule.active(progress, age, settings.rules)
+            model = self._corrected(model, this_round, is_last)
             if self._rows.intercept_targets is not None and not settings.max_step:
                 model = self._with_true_mean(model, self._rows.intercept_targets, this_round)
-            progress = schedule.next_state(progress, outcome, age, settings.rules)
             model = replace(model, progress=(*model.progress, replace(progress, added=number)))
         self.model = replace(model, n_rounds=number)
         return not active
@@ -128,6 +132,10 @@ class Trainer(ABC):
     @abstractmethod
     def _round(self, model: Ensemble, this_round: Round) -> tuple[Ensemble, Outcome]:
         """The model with the round's steps, and what the schedule needs to know of them."""
+
+    def _corrected(self, model: Ensemble, this_round: Round, is_last: bool) -> Ensemble:
+        """The model with anything that is fitted to what its members leave."""
+        return model
 
     def _new_member(self, encoder: Encoder, derivatives: Derivatives, params: Params) -> Member:
         """A member before its first round. `derivatives` are those at the starting score."""

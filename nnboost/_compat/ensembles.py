@@ -8,10 +8,11 @@ _GRACE_ROUNDS, _UNDERFIT = 3, 0.4
 
 def _ensemble(old: Plain) -> Plain:
     """The schedule's state was part of each mixture. A model without any starts it afresh."""
-    progress, grace = [], None
+    progress: list[Plain] = []
+    grace: list[int] = []
     for before, mixture in zip([None, *old["mixtures"]], old["mixtures"], strict=False):
         effort, stalls = mixture["effort"].tolist(), mixture["stalls"].tolist()
-        if before is None or grace is None:
+        if before is None:
             grace = [0] * len(effort)
         else:
             has_started = (before["effort"] == 0) & (mixture["effort"] > 0)

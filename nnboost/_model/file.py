@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 from nnboost._compat import models as old_models
 from nnboost._data.schema import Schema
 from nnboost._data.translation import Translation
-from nnboost._model import chain, tower  # noqa: F401  (a file names their records)
+from nnboost._model import chain, lookup, tower  # noqa: F401  (a file names their records)
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary

@@ -52,6 +52,13 @@ class LearningParams(Section):
         "keeps copies, the rows of one entity and the periods of a date together. `blocks` are "
         "contiguous, and `none` takes every step in full.",
     )
+    max_tables: int | None = row(
+        None,
+        "The most lookup tables that remember what the networks leave. 0 gives networks alone.",
+        methods=("gbnn",),
+        ge=0,
+        le=10_000,
+    )
     bagging_fraction: float = row(
         1.0,
         "The share of rows that a round's networks see. Needs `bagging_freq`.",

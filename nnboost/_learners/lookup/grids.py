@@ -1,0 +1,149 @@
+"""Random grids on a few coordinates, from coarse cells down to exact values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nnboost._learners.lookup.coordinates import MOST_MULTIPLIER, Placement
+from nnboost._model.lookup import EXACT_SCALE
+
+#: The counts of axes that a new grid may have.
+_N_AXES = (1, 2, 2, 3, 3, 4, 6, 8)
+#: A new grid has between 2⁻⁷ and 2³ cells for each row.
+_LOG2_CELLS_PER_ROW = (-7, 3)
+#: The shares of the candidates that vary a grid that paid, and that take one column's exact values.
+_VARIED_SHARE, _EXACT_SHARE = 0.5, 0.05
+_N_CANDIDATES, _N_REMEMBERED = 6, 20
+#: Grids along a date or an entity begin with so many of its exact values.
+_N_FIRST_EXACT = 4
+#: A table has this many slots for each cell, but no more than so many for each row, or in all.
+_SLOTS_PER_CELL, _SLOTS_PER_ROW, _MOST_SLOTS = 16, 1.25, 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """One table's part of `LookupTables`. The arrays have an entry for each axis."""
+
+    places: NDArray[np.int64]
+    scales: NDArray[np.float32]
+    offsets: NDArray[np.float32]
+    multipliers: NDArray[np.float64]
+    size: int
+    #: Whether it runs along one number alone, so that its cells would show that column's values.
+    is_one_number: bool
+
+    def slots(self, coordinates: Tensor) -> Tensor:
+        """Each row's slot, from (coordinates, rows)."""
+        hashes = torch.zeros_like(coordinates[0], dtype=torch.float64)
+        axes = (
+            each.tolist() for each in (self.places, self.scales, self.offsets, self.multipliers)
+        )
+        for place, scale, offset, multiplier in zip(*axes, strict=True):
+            hashes.add_((coordinates[place] * scale).add_(offset).floor_(), alpha=multiplier)
+        return hashes.long().remainder_(self.size)
+
+
+class GridSampler:
+    """Draws candidates: new ones along relevant columns, and variations of those that paid.
+
+    With `anchors`, every grid runs along one of these coordinates.
+    """
+
+    def __init__(
+        self,
+        placement: Placement,
+        relevance: NDArray[np.float64],
+        interactions: Sequence[Sequence[int]],
+        n_rows: int,
+        rng: np.random.Generator,
+        anchors: Sequence[int] = (),
+    ) -> None:
+        self._placement, self._n_rows, self._rng, self._anchors = placement, n_rows, rng, anchors
+        self._odds = (relevance + 1e-4) ** 0.35 * (placement.columns >= 0)
+        self._groups = [np.isin(placement.columns, each) for each in interactions]
+        self._paid: list[Grid] = []
+        self._n_exact_left = _N_FIRST_EXACT if anchors else 0
+
+    def candidates(self) -> list[Grid]:
+        if self._n_exact_left:
+            self._n_exact_left -= 1
+            return [self._grid([place], np.array([EXACT_SCALE])) for place in self._anchors]
+        return [self._draw() for _ in range(_N_CANDIDATES)]
+
+    def _draw(self) -> Grid:
+        chance = self._rng.random()
+        if chance < _VARIED_SHARE and self._paid:
+            return self._varied(self._paid[self._rng.integers(len(self._paid))])
+        return self._exact() if chance > 1 - _EXACT_SHARE else self._new()
+
+    def _exact(self) -> Grid:
+        return self._grid(self._extended([], 1), np.array([EXACT_SCALE]))
+
+    def remember(self, grid: Grid) -> None:
+        self._paid = [*self._paid[1 - _N_REMEMBERED :], grid]
+
+    def _new(self) -> Grid:
+        places = self._extended([], self._rng.choice(_N_AXES))
+        n_cells = self._n_rows * 2 ** self._rng.uniform(*_LOG2_CELLS_PER_ROW)
+        return self._grid(places, n_cells ** (1 / len(places)) * self._jitter(len(places), 0.5))
+
+    def _varied(self, grid: Grid) -> Grid:
+        places, scales, chance = grid.places.tolist(), grid.scales.astype(float), self._rng.random()
+        if chance < 0.25 and len(places) > 1:
+            dropped = self._rng.integers(bool(self._anchors), len(places))
+            places, scales = np.delete(places, dropped).tolist(), np.delete(scales, dropped)
+        elif chance < 0.5 and len(places) < max(_N_AXES):
+            places = self._extended(places, len(places) + 1)
+            scales = np.r_[scales, 3.0][: len(places)]
+        return self._grid(places, scales * self._jitter(len(places), 0.4))
+
+    def _extended(self, places: list[int], count: int) -> list[int]:
+        """With more coordinates, up to `count`, all of which may interact."""
+        rng = self._rng
+        places = places or [
+            int(rng.choice(self._anchors) if self._anchors else self._pick(self._odds))
+        ]
+        odds = self._odds.copy()
+        if self._groups:
+            allowed = [group for group in self._groups if group[places].all()]
+            odds *= allowed[rng.integers(len(allowed))]
+        odds[places] = 0
+        while len(places) < count and odds.any():
+            places = [*places, self._pick(odds)]
+            odds[places[-1]] = 0
+        return places
+
+    def _pick(self, odds: NDArray[np.float64]) -> int:
+        totals = odds.cumsum()
+        return int(totals.searchsorted(self._rng.random() * totals[-1], "right"))
+
+    def _jitter(self, count: int, octaves: float) -> NDArray[np.float64]:
+        return 2 ** self._rng.normal(0, octaves, count)
+
+    def _grid(self, places: list[int], scales: NDArray[np.float64]) -> Grid:
+        rng, is_number = self._rng, self._placement.is_number[places]
+        scales = np.where(is_number, scales.clip(max=EXACT_SCALE), 1)
+        n_values = self._placement.n_values[places]
+        n_cells = np.where(is_number, np.minimum(scales + 2, n_values), n_values).prod(dtype=float)
+        most = max(min(_SLOTS_PER_ROW * self._n_rows, _MOST_SLOTS), 2 * n_values.max())
+        return Grid(
+            np.array(places),
+            scales.astype(np.float32),
+            (rng.random(len(places)) * is_number).astype(np.float32),
+            rng.integers(1, MOST_MULTIPLIER, len(places)).astype(float),
+            _prime_from(int(min(_SLOTS_PER_CELL * n_cells, most))),
+            len(places) == 1 and bool(is_number[0]),
+        )
+
+
+@lru_cache(maxsize=1024)
+def _prime_from(number: int) -> int:
+    while any(number % divisor == 0 for divisor in range(2, math.isqrt(number) + 1)):
+        number += 1
+    return number

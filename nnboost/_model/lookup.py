@@ -1,0 +1,163 @@
+"""Hashed lookup tables on grids of a few columns, as in Müller et al. (2022)."""
+
+from dataclasses import replace
+from typing import Annotated, Self
+
+import numpy as np
+
+from nnboost._encoding.cells import Cells
+from nnboost._model.correction import Correction
+from nnboost._utils.arrays import (
+    Array,
+    Doubles,
+    Floats,
+    Indices,
+    chunks,
+    floats,
+    namespace,
+    take_columns,
+)
+from nnboost._utils.records import Record
+
+#: The coordinate of a missing number. Those of the others lie between 0 and 1.
+MISSING = 2.0
+#: A grid with this many cells along a number tells its exact values apart.
+EXACT_SCALE = 2.0**22
+#: So many (row, table) pairs at a time stay in the processor's cache.
+_CHUNK_LOOKUPS = 1 << 15
+
+
+class NumberRanks(Record):
+    """Each number's quantile in its column, by linear interpolation between some knots."""
+
+    columns: Indices
+    #: Whether a column is first rounded to float32, so that an input of that type finds its cells.
+    is_rounded: Annotated[Array, np.bool_]
+    low: Doubles
+    span: Doubles
+
+    is_date: Annotated[Array, np.bool_]
+    #: Column j's knots lie between 2j and 2j + 1, so that one search serves all the columns.
+    origins: Doubles
+    knots: Doubles
+    quantiles: Doubles
+    slopes: Doubles
+
+    def __call__(self, cells: Cells) -> Array:
+        """Shape (rows, columns). A date outside its training range gives NaN."""
+        numbers = cells.numbers(self.columns)
+        xp = namespace(numbers)
+        with np.errstate(over="ignore"):
+            numbers = xp.where(self.is_rounded, xp.astype(floats(numbers), numbers.dtype), numbers)
+            scaled = (numbers - self.low) / self.span
+        is_missing = xp.isnan(scaled)
+        placed = xp.where(is_missing, 0.0, scaled).clip(0, 1) + self.origins
+        after = xp.searchsorted(self.knots, placed)
+        ranks = self.quantiles[after] + (placed - self.knots[after]) * self.slopes[after]
+        is_outside = self.is_date & ((scaled < 0) | (scaled > 1))
+        return floats(xp.where(is_outside, np.nan, xp.where(is_missing, MISSING, ranks)))
+
+    def only(self, is_kept: Array) -> Self:
+        is_own = np.isin(self.knots // 2 * 2, self.origins[is_kept])
+        by_column = (self.columns, self.is_rounded, self.low, self.span, self.is_date, self.origins)
+        by_knot = (self.knots, self.quantiles, self.slopes)
+        return type(self)(
+            *(each[is_kept] for each in by_column), *(each[is_own] for each in by_knot)
+        )
+
+
+class Entities(Record):
+    """The entities of the training rows, as short hashes of the coordinates that identify them."""
+
+    places: Indices
+    scales: Floats
+    multipliers: Doubles
+    modulus: int
+    #: In rising order. An entity's code is its place here.
+    keys: Indices
+
+    def hashes(self, coordinates: Array) -> Array:
+        xp, own = namespace(coordinates), take_columns(coordinates, self.places)
+        cells = xp.astype(xp.floor(own * self.scales), self.multipliers.dtype)
+        return xp.astype(xp.sum(cells * self.multipliers, axis=1), xp.int64) % self.modulus
+
+    def __call__(self, coordinates: Array) -> Array:
+        """Shape (rows, 1): each row's code, or NaN for an entity that training did not have."""
+        xp, hashes = namespace(coordinates), self.hashes(coordinates)
+        codes = xp.searchsorted(self.keys, hashes).clip(max=len(self.keys) - 1)
+        return xp.where(self.keys[codes] == hashes, floats(codes), np.nan)[:, None]
+
+
+class Coordinates(Record):
+    """Where a row lies: its numbers' quantiles, then its categories' codes, then its entity."""
+
+    numbers: NumberRanks | None
+    categorical: Indices
+    n_categories: Indices
+    entities: Entities | None = None
+
+    def __call__(self, cells: Cells) -> Array:
+        """Float32, of shape (rows, coordinates)."""
+        parts = [] if self.numbers is None else [self.numbers(cells)]
+        if len(self.categorical):
+            parts.append(floats(cells.codes(self.categorical, self.n_categories) + 1))
+        xp = namespace(parts[0])
+        plain = xp.concat(parts, axis=1)
+        return plain if self.entities is None else xp.concat([plain, self.entities(plain)], axis=1)
+
+    def only(self, places: Array) -> tuple[Self, Array]:
+        """Without the coordinates that those at `places` do not need, and their new places."""
+        numbers, entities = self.numbers, self.entities
+        n_numbers = 0 if numbers is None else len(numbers.columns)
+        is_kept = np.isin(np.arange(n_numbers + len(self.categorical) + 1), places)
+        if entities is not None and is_kept[-1]:
+            is_kept[entities.places] = True
+        moved, is_coded = is_kept.cumsum() - 1, is_kept[n_numbers:-1]
+        kept = type(self)(
+            numbers.only(is_kept[:n_numbers]) if numbers and is_kept[:n_numbers].any() else None,
+            self.categorical[is_coded],
+            self.n_categories[is_coded],
+            replace(entities, places=moved[entities.places]) if entities and is_kept[-1] else None,
+        )
+        return kept, moved[places]
+
+
+class LookupTables(Correction):
+    """score = Σ over the tables of unit · values[start + hash of the row's cell].
+
+    Along each axis of a table's grid, the cell is ⌊coordinate · scale + offset⌋. The hash is
+    Σ cell · multiplier, modulo the table's size. A coordinate of NaN is in no cell, and adds zero.
+    """
+
+    coordinates: Coordinates
+    #: All are (axes, tables). A grid with fewer axes repeats one with a multiplier of zero.
+    places: Indices
+    scales: Floats
+    offsets: Floats
+    multipliers: Doubles
+    #: (tables,)
+    starts: Indices
+    sizes: Indices
+    #: (tables, outputs), and (slots, outputs) after a first slot of zeros.
+    units: Doubles
+    values: Annotated[Array, np.int8]
+
+    def __call__(self, cells: Cells) -> Array:
+        coordinates = self.coordinates(cells)
+        xp, total = namespace(coordinates), 0.0
+        at_once = max(_CHUNK_LOOKUPS // max(coordinates.shape[0], 1), 8)
+        for some in chunks(len(self.sizes), at_once):
+            along = coordinates[:, self.places[:, some]] * self.scales[:, some]
+            along = xp.astype(xp.floor(along + self.offsets[:, some]), self.multipliers.dtype)
+            hashes = xp.sum(along * self.multipliers[:, some], axis=1)
+            is_lost = xp.isnan(hashes)
+            slots = xp.astype(xp.where(is_lost, 0.0, hashes), xp.int64) % self.sizes[some]
+            values = self.values[xp.where(is_lost, 0, slots + self.starts[some])]
+            total = total + xp.sum(xp.astype(values, self.units.dtype) * self.units[some], axis=1)
+        return total
+
+    def is_sound(self) -> bool:
+        is_inside = (
+            (self.starts > 0) & (self.sizes > 0) & (self.starts + self.sizes <= len(self.values))
+        )
+        return bool(is_inside.all())

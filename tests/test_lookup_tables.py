@@ -1,0 +1,199 @@
+"""Lookup tables: what they remember, and the contracts that they keep."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+import nnboost
+from nnboost._encoding.cells import MatrixCells
+from nnboost._learners.lookup.booster import TableBooster
+from nnboost._learners.lookup.grids import Grid
+from nnboost._model.lookup import LookupTables
+from nnboost._utils.peers import Peers
+
+QUICK = {"verbosity": -1, "num_threads": 1, "num_members": 2, "hidden_size": 16, "max_tables": 64}
+QUICK |= {"encoding": "plain", "epochs_per_round": 1}
+N_ROWS = 3000
+
+
+def blocks(n_rows=N_ROWS + 1000, seed=0):
+    """A map of 12 × 12 blocks with a level each, which small networks cannot learn."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.random((n_rows, 4)), columns=["east", "north", "size", "noise"])
+    levels = np.random.default_rng(0).normal(size=(12, 12))
+    return X, levels[*(12 * X[["east", "north"]]).to_numpy(int).T] + 2 * X["size"].to_numpy()
+
+
+X, SCORE = blocks()
+Y = SCORE + 0.2 * np.random.default_rng(1).normal(size=len(X))
+NEW, NEW_Y = X[N_ROWS:], Y[N_ROWS:]
+
+
+def fit(x=X[:N_ROWS], y=Y[:N_ROWS], n_rounds=12, callbacks=(), **params):
+    return nnboost.train(QUICK | params, nnboost.Dataset(x, y), n_rounds, callbacks=list(callbacks))
+
+
+def tables_of(booster):
+    corrections = booster._predictor.model.terms[-1].model.mixture.corrections
+    return next((each for each in corrections if isinstance(each, LookupTables)), None)
+
+
+@pytest.fixture(scope="module")
+def booster():
+    booster = fit()
+    assert tables_of(booster) is not None
+    return booster
+
+
+def test_a_table_holds_its_cells_penalised_newton_steps():
+    rng = np.random.default_rng(0)
+    codes, y = rng.integers(20, size=500), rng.normal(size=500)
+    grid = Grid(np.array([0]), np.ones(1, "f4"), np.zeros(1, "f4"), np.array([7.0]), 23, False)
+
+    def differentiate(scores):
+        return scores - torch.from_numpy(y), torch.ones_like(scores)
+
+    booster = TableBooster(
+        torch.tensor(codes[None]).float(), torch.ones(500, dtype=bool), differentiate, 5.0, Peers()
+    )
+    (table,), scores = booster.fit(torch.zeros(1, 500, dtype=torch.float64), [(grid, 0.5)])
+    expected = 0.5 * np.bincount(codes, y) / (np.bincount(codes) + 10 + 5)
+    found = (table.values * table.unit)[np.arange(20) * 7 % 23, 0]
+    np.testing.assert_allclose(found, expected, atol=abs(expected).max() / 250)
+    np.testing.assert_allclose(scores[0], found[codes], atol=1e-6)
+
+
+def test_they_learn_small_neighbourhoods_that_the_networks_miss(booster):
+    alone = fit(max_tables=0)
+    assert tables_of(alone) is None
+    errors = [root_mean_squared_error(NEW_Y, each.predict(NEW)) for each in (booster, alone)]
+    assert errors[0] < 0.8 * errors[1]
+
+
+@pytest.mark.parametrize(
+    ("params", "y"),
+    [
+        ({"objective": "multiclass", "num_class": 3}, np.digitize(Y, [0.5, 1.5])),
+        ({"objective": "poisson"}, np.random.default_rng(0).poisson(np.exp(SCORE))),
+        ({"objective": "regression_l1"}, Y),
+        ({"objective": lambda s, data: (s - data.get_label(), np.ones(len(s)))}, 1e9 * Y),
+    ],
+    ids=["multiclass", "poisson", "l1", "custom"],
+)
+def test_they_serve_other_objectives(params, y):
+    def loss(predicted):
+        if predicted.ndim == 2:
+            return log_loss(y[N_ROWS:], predicted)
+        return np.abs(predicted - y[N_ROWS:]).mean()
+
+    booster = fit(y=y[:N_ROWS], **params)
+    model = booster._predictor.model.terms[0].model
+    before = booster.predict(NEW, num_iteration=model.mixture.added - 1)
+    assert loss(booster.predict(NEW)) < 0.93 * loss(before)
+
+
+@pytest.mark.parametrize("n_rows", [500, N_ROWS])
+def test_none_is_kept_where_nothing_is_left(n_rows):
+    y = X["size"] + np.random.default_rng(2).normal(size=len(X))
+    assert tables_of(fit(X[:n_rows], y[:n_rows])) is None
+
+
+def test_their_size_is_bounded(monkeypatch):
+    monkeypatch.setattr("nnboost._boosting.lookup._MOST_VALUES", 0)
+    monkeypatch.setattr("nnboost._boosting.lookup._VALUES_PER_ROW", 1)
+    assert len(tables_of(fit()).sizes) == 8
+
+
+def test_every_saved_form_and_the_validation_scores_have_them(booster):
+    expected, history = booster.predict(NEW), {}
+    for copy in (
+        nnboost.Booster(model_str=booster.model_to_string()),
+        pickle.loads(pickle.dumps(booster)),
+    ):
+        np.testing.assert_array_equal(copy.predict(NEW), expected)
+    train_set = nnboost.Dataset(X[:N_ROWS], Y[:N_ROWS])
+    valid_sets, callbacks = (
+        [train_set.create_valid(NEW, NEW_Y)],
+        [nnboost.record_evaluation(history)],
+    )
+    nnboost.train(QUICK, train_set, 12, valid_sets=valid_sets, callbacks=callbacks)
+    assert history["valid_0"]["l2"][-1] == pytest.approx(np.mean((expected - NEW_Y) ** 2), rel=1e-5)
+
+
+def test_a_resumed_run_fits_the_same_tables(booster, tmp_path):
+    for n_rounds in (2, 12):
+        resumed = fit(n_rounds=n_rounds, callbacks=[nnboost.checkpoint(tmp_path / "run.nnb")])
+    np.testing.assert_array_equal(resumed.predict(NEW), booster.predict(NEW))
+
+
+def test_the_gradients_still_balance(booster):
+    assert booster.predict(X[:N_ROWS]).mean() == pytest.approx(Y[:N_ROWS].mean(), abs=1e-3)
+
+
+def test_odd_cells_give_finite_scores_and_one_row_scores_as_in_a_batch(booster):
+    odd = NEW[:40].copy()
+    odd.iloc[:6, 0] = [np.nan, np.inf, -np.inf, 1e308, -5, 7]
+    with np.errstate(all="raise"):
+        scores = tables_of(booster)(MatrixCells(odd.to_numpy()))
+    assert np.isfinite(scores).all()
+    singly = [tables_of(booster)(MatrixCells(row[None]))[0] for row in odd.to_numpy()]
+    np.testing.assert_allclose(singly, scores, atol=1e-12)
+
+
+def test_attributions_and_both_exports_have_them(booster, tmp_path):
+    expected, matrix = booster.predict(NEW), NEW.to_numpy(np.float32)
+    contributions = booster.predict(NEW[:20], pred_contrib=True)
+    np.testing.assert_allclose(contributions.sum(1), expected[:20], atol=1e-5)
+    found = booster.to_torch()(torch.tensor(matrix)).detach()
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    runtime = pytest.importorskip("onnxruntime")
+    booster.to_onnx(tmp_path / "model.onnx")
+    (found,) = runtime.InferenceSession(tmp_path / "model.onnx").run(None, {"features": matrix})
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_they_keep_both_kinds_of_constraint():
+    booster = fit(monotone_constraints={"size": 1}, interaction_constraints=[[0, 1], [2], [3]])
+    assert tables_of(booster) is not None
+
+    def change(*names):
+        return booster.predict(NEW.assign(**{n: NEW[n] + 0.1 for n in names})) - booster.predict(
+            NEW
+        )
+
+    assert change("size").min() >= 0
+    np.testing.assert_allclose(change("east", "noise"), change("east") + change("noise"), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["copies", "dates"])
+def test_what_they_remember_does_not_touch_a_new_entity_or_date(kind, tmp_path):
+    rng = np.random.default_rng(0)
+    ids, levels = rng.integers(100, size=1500), rng.normal(size=200)
+    if kind == "copies":
+        rows = pd.DataFrame(rng.normal(size=(200, 3)))
+    else:
+        rows = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=200)})
+    booster = fit(rows.iloc[ids], levels[ids])
+    assert root_mean_squared_error(levels[:100], booster.predict(rows[:100])) < 0.15
+    matrix = booster.to_matrix(rows)
+    assert not tables_of(booster)(MatrixCells(matrix[100:].astype(float))).any()
+    found = booster.to_torch()(torch.tensor(matrix)).detach()
+    np.testing.assert_allclose(found, booster.predict(rows), atol=1e-4)
+
+
+def test_a_table_along_one_number_holds_nothing_for_a_rare_value():
+    codes = np.r_[np.zeros(5), np.ones(4)]
+    grid = Grid(np.array([0]), np.ones(1, "f4"), np.zeros(1, "f4"), np.ones(1), 5, True)
+
+    def differentiate(scores):
+        return scores - 1, torch.ones_like(scores)
+
+    booster = TableBooster(
+        torch.tensor(codes[None]).float(), torch.ones(9, dtype=bool), differentiate, 0.0, Peers()
+    )
+    (table,), _ = booster.fit(torch.zeros(1, 9, dtype=torch.float64), [(grid, 1.0)])
+    assert np.flatnonzero(table.values).tolist() == [0]
