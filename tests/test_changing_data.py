@@ -1,13 +1,18 @@
-"""`init_model`, `update` and `refit` on rows that have what the first training rows lacked."""
+"""`init_model`, `update` and `refit` on other rows: what is new is learned, and noise is not."""
+
+import warnings
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from small_tasks import dataset, small, table
+from small_tasks import METHODS, dataset, small, table
+from test_process_group import on_ranks
 
 import nnboost
 from nnboost import Booster, Dataset, NNBoostError
+from nnboost._training.state import TrainingState
 
 PARAMS = small(learning_rate=0.3)
 N_OLD, N_NEW = 3, 8
@@ -111,19 +116,90 @@ def test_new_levels_are_learned_on_top_of_trees():
     assert_allclose(later.predict(new, num_iteration=21), first.predict(new))
 
 
-def test_like_batches_share_a_term_and_rounds_roll_back_across_terms():
-    valid = dataset(seed=9)
-    booster = Booster(small(), dataset()).add_valid(valid, "valid")
-    scores = []
-    for seed in range(4):
-        booster.update(dataset(seed=seed))
-        scores.append(booster.eval_valid()[0][2])
-    assert len(booster._predictor.model.terms) == 1
-    frame, label = table()
-    booster.update(Dataset(frame.assign(colour="pink"), label))
-    assert len(booster._predictor.model.terms) == 2
-    for expected in scores[:-3:-1]:
-        assert booster.rollback_one_iter().eval_valid()[0][2] == pytest.approx(expected)
+def n_networks(booster):
+    terms = booster._predictor.model.terms
+    return sum(term.model.encoder is not None for term in terms)
+
+
+def batch(rng, n_rows, start=None):
+    X = pd.DataFrame(rng.normal(size=(n_rows, 4)), columns=list("abcd"))
+    y = 2 * X["a"] + np.sin(2 * X["b"]) + X["c"] * X["d"] + 0.5 * rng.normal(size=n_rows)
+    if start is not None:
+        X["at"] = pd.Timestamp("2022-01-01") + pd.to_timedelta(start + np.arange(n_rows), "h")
+    return X, y
+
+
+@pytest.mark.parametrize(
+    ("route", "has_time"), [("update", False), ("update", True), ("init_model", False)]
+)
+def test_small_batches_of_like_rows_neither_erode_a_model_nor_grow_it(route, has_time):
+    rng, params = np.random.default_rng(0), {"preset": "fast", "verbosity": -1, "num_threads": 1}
+    starts = iter(range(0, 10**6, 2000)) if has_time else repeat(None)
+    first = Dataset(*batch(rng, 2000, next(starts)))
+    booster = nnboost.train(params, first, keep_training_booster=True)
+    kept, n_rounds = Booster(model_str=booster.model_to_string()), booster.current_iteration()
+    for _ in range(12):
+        train_set = Dataset(*batch(rng, 100, next(starts)))
+        if route == "update":
+            booster.update(train_set)
+        else:
+            booster = nnboost.train(params, train_set, 1, init_model=booster)
+    X, y = batch(rng, 1000, next(starts))
+    errors = [np.linalg.norm(each.predict(X) - y) for each in (booster, kept)]
+    assert errors[0] < 1.02 * errors[1]
+    assert (n_networks(booster), booster.current_iteration()) == (1, n_rounds + 12)
+    assert len(booster.model_to_string()) < 1.05 * len(kept.model_to_string())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_batch_adds_nothing_or_a_constant_or_networks_and_all_roll_back(method):
+    rng, params = np.random.default_rng(0), small(boosting=method)
+
+    def rows(level=0.0, slope=0.0, n_rows=400):
+        X = rng.normal(size=(n_rows, 2))
+        return X, level + slope * X[:, 0] + rng.normal(size=n_rows)
+
+    X, y = rows()
+    booster = Booster(params, Dataset(*rows(n_rows=2000))).add_valid(Dataset(X, y), "valid")
+    history = []
+    for change in [None, {}, {"level": 3}, {"level": 3}, {"level": 3, "slope": 2}]:
+        has_ended = booster.update(None if change is None else Dataset(*rows(**change)))
+        history.append((booster.predict(X), has_ended, n_networks(booster)))
+    predictions, *others = zip(*history, strict=True)
+    assert others == [(False, True, False, True, False), (1, 1, 1, 1, 2)]
+    assert_allclose(predictions[2] - predictions[1], 3, atol=0.2)
+    assert np.polyfit(X[:, 0], predictions[4] - predictions[3], 1)[0] > 0.5
+    saved = Booster(model_str=booster.model_to_string())
+    for number in (5, 4, 3, 2, 1):
+        expected = predictions[number - 1]
+        assert_allclose(saved.predict(X, num_iteration=number), expected, atol=1e-5)
+        assert booster.eval_valid()[0][2] == pytest.approx(np.mean((expected - y) ** 2), rel=1e-5)
+        booster.rollback_one_iter()
+
+
+def test_a_constant_term_explains_exports_and_resumes(tmp_path):
+    torch = pytest.importorskip("torch")
+    first, frame = nnboost.train(small(), dataset(), 8), table(60, seed=1)[0]
+    noise = np.random.default_rng(0).normal(size=60)
+    data = Dataset(frame, first.predict(frame) + 5 + noise)
+    checkpoint = [nnboost.checkpoint(tmp_path / "run")]
+    for n_rounds in (1, 3):
+        later = nnboost.train(small(), data, n_rounds, init_model=first, callbacks=checkpoint)
+    assert (n_networks(later), later.current_iteration()) == (1, 11)
+    assert_allclose(later.predict(frame), first.predict(frame) + 5 + noise.mean())
+    expected, schema = later.predict(frame[:5]), later._predictor.schema
+    assert_allclose(later.predict(frame[:5], pred_contrib=True).sum(1), expected, atol=1e-4)
+    matrix = torch.from_numpy(schema.to_matrix(schema.read(frame[:5])))
+    assert_allclose(later.to_torch()(matrix).detach(), expected, atol=1e-4)
+
+
+def test_a_batch_that_happens_to_have_no_positives_changes_nothing():
+    rng, params = np.random.default_rng(0), small(objective="binary")
+    X = rng.normal(size=(1000, 2))
+    first = nnboost.train(params, Dataset(X, rng.random(1000) < 0.02), 1)
+    with pytest.warns(UserWarning, match="to tell a change from chance"):
+        later = nnboost.train(params, Dataset(-X[:100], np.zeros(100)), 5, init_model=first)
+    assert_array_equal(later.predict(X), first.predict(X))
 
 
 def test_going_on_in_two_steps_equals_going_on_in_one():
@@ -146,3 +222,32 @@ def test_refused_rows_leave_the_training_as_it_was():
     for booster in boosters:
         booster.update()
     assert boosters[0].model_to_string() == boosters[1].model_to_string()
+
+
+def test_small_batches_of_claims_do_not_lower_the_mean():
+    rng = np.random.default_rng(0)
+
+    def claims(n_rows):
+        label = (rng.random(n_rows) < 0.08) * rng.lognormal(0, 1.5, n_rows)
+        return Dataset(np.zeros((n_rows, 1)), label)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # No column varies, and some batches have too few claims.
+        params = small(objective="tweedie")
+        booster = nnboost.train(params, claims(20_000), 1, keep_training_booster=True)
+        assert all(booster.update(claims(100)) for _ in range(60))
+
+
+def test_ranks_agree_on_what_a_batch_adds():
+    first = nnboost.train(small(), dataset(), 2)._predictor
+
+    def work(peers, seed):
+        frame, label = table(seed=seed)
+        changed = Dataset(frame, label + 3 * frame["size"])
+        training = TrainingState(small(), changed, first, peers)
+        training.boost()
+        return training.predictor.model.terms[-1].model
+
+    ours, theirs = on_ranks(work, [1, 2])
+    assert ours.encoder is not None
+    assert_array_equal(ours.intercept, theirs.intercept)

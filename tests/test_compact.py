@@ -97,9 +97,9 @@ def test_monthly_retraining_learns_and_need_not_grow(lean):
     for month in (1, 2):
         rows, label = table(600, seed=10 + month)
         label += month * rows["unit price"].to_numpy()
-        model = compacted(train(label, 4, rows, init_model=model), rows, label)
+        model = compacted(train(label, 2, rows, init_model=model), rows, label)
         sizes.append(len(model.model_to_string()))
-    assert model.current_iteration() == 14
+    assert model.current_iteration() == 10
     assert rmse(model, NEW_X, NEW_Y + 2 * NEW_X["unit price"]) < 0.6
     assert max(sizes) < 2 * len(lean.model_to_string())
 

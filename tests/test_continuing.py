@@ -52,8 +52,8 @@ def assert_constrained(booster):
 def test_every_way_of_going_on_keeps_the_constraints(library):
     first, (X, y) = first_model(library), rows(1)
     later = nnboost.train(small(), Dataset(X, y), 2, init_model=first, keep_training_booster=True)
-    later.reset_parameter({"learning_rate": 0.5}).update(Dataset(3 * X, y))
-    assert len(later._predictor.model.terms) == 3
+    later.reset_parameter({"learning_rate": 0.5}).update(Dataset(X, y + 9 * X["a"]))
+    assert later._predictor.model.terms[-1].model.encoder
     assert_constrained(later)
     assert_constrained(reloaded(later).refit(*rows(2), decay_rate=0.1))
 

@@ -260,8 +260,9 @@ def test_the_learning_ends_and_new_rows_start_it_again(seen_rows):
     n_learning_rounds = len(seen_rows)
     assert booster.current_iteration() == 200
     assert n_learning_rounds < 50
-    train(1, dataset(seed=2), init_model=booster)
-    assert len(seen_rows) == n_learning_rounds + 1
+    frame, label = table(seed=2)
+    later = train(3, nnboost.Dataset(frame, -label), init_model=booster)
+    assert np.std(later.predict(frame) + label) < np.std(booster.predict(frame) + label) / 2
 
 
 @pytest.mark.parametrize(

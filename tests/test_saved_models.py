@@ -185,11 +185,12 @@ def test_a_model_of_format_2_predicts_as_it_did_and_can_be_saved_again(name):
 @pytest.mark.parametrize("name", ORDER_MODELS)
 def test_a_model_of_format_2_trains_on(name):
     booster = nnboost.Booster(model_file=FORMAT_2 / f"{name}.nnb")
-    more = nnboost.Dataset(ORDERS[ORDER_MODELS[name]], ORDERS["label"])
+    changed = ORDERS["label"] + 4 * (ORDERS["amount"] > ORDERS["amount"].median())
+    more = nnboost.Dataset(ORDERS[ORDER_MODELS[name]], changed)
     continued = nnboost.train(SMALL, more, 1, init_model=booster)
     at_release = continued.predict(ORDERS, num_iteration=booster.current_iteration())
     assert_as_released(at_release, released(FORMAT_2, name))
-    assert np.abs(continued.predict(ORDERS) - at_release).max() > 0
+    assert np.std(continued.predict(ORDERS) - at_release) > 0.5
 
 
 def test_a_dataset_with_every_kind_of_column_trains_as_its_rows_do():

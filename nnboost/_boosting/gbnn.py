@@ -60,9 +60,7 @@ class GBNNTrainer(Trainer):
                 results[index] = self._search(model, started, index, proposals, validation)
             model = self._stepped(model, proposals, results[index].fraction)
 
-        # Other rows than those that the model began with may be known to all of its members.
-        is_unseen = this_round.rows.inputs.encoder.fingerprint == self._rows.fingerprint
-        mixes = validation is not None and is_unseen and not this_round.settings.max_step
+        mixes = validation is not None and not this_round.settings.max_step
         mixture = self._mixture(model, started, this_round, validation, mixes)
         outcome = Outcome(results, has_holdouts, mixture.weights.tolist() if mixes else None)
         return replace(model, mixtures=(*model.mixtures, mixture)), outcome

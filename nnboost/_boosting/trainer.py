@@ -207,14 +207,12 @@ class Trainer(ABC):
         if is_new and params.boost_from_average and not settings.max_step:
             model = self._with_best_start(model, objective)
         base = self._base(model)
-        first, target = Derivatives.at(base, rows.targets, objective), None
-        if encoder is None or encoder.fingerprint == rows.fingerprint:
-            known = (first.gradient.numpy(), rows.targets.weight.numpy(), holdouts.is_held)
-            target = EncodingTarget.of(*known, peers, holdouts.groups)
+        first = Derivatives.at(base, rows.targets, objective)
+        known = (first.gradient.numpy(), rows.targets.weight.numpy(), holdouts.is_held)
+        target = EncodingTarget.of(*known, peers, holdouts.groups)
         if encoder is not None:
             features = read_all(encoder.blocks, rows.columns, target, peers)[1]
         else:
-            assert target is not None
             encoder, features = fit_encoder(
                 rows.columns,
                 target,

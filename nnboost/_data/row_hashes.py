@@ -54,12 +54,6 @@ def of_queries(hashes: Hashes, query: NDArray[np.int64] | None) -> Hashes:
     return _scrambled(np.add.reduceat(hashes, np.flatnonzero(np.diff(query, prepend=-1))))
 
 
-def of_strings(columns: Columns) -> Hashes:
-    """One hash for each distinct category or text of each column."""
-    found = (np.unique(each) + (i << 33) for i, each in enumerate(_string_checksums(columns)))
-    return np.concatenate([np.empty(0, np.int64), *found]).astype(np.uint64)
-
-
 def total(hashes: Hashes, peers: Peers) -> str:
     """The sum of all ranks' hashes, which no order changes."""
     return f"{sum(peers.gather(int(hashes.sum()))) % 2**64:016x}"

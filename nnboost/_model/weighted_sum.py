@@ -55,6 +55,8 @@ class Term:
 
     def moved(self, own: Schema, shared: Schema) -> Self:
         """This term of a sum that reads `own`, as a term of a sum that reads `shared`."""
+        if isinstance(self.model, Ensemble) and self.model.encoder is None and self.model.n_rounds:
+            return self  # A constant reads nothing.
         target = self.schema(own)
         needs_translation = isinstance(self.model, Trees) or not is_same(target, shared)
         return replace(self, translation=Translation(shared, target) if needs_translation else None)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnboost._data.growth import extended
 from nnboost._data.schema import Schema
@@ -13,23 +14,17 @@ from nnboost._model.constraints import Constraints
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.link import Link
 from nnboost._model.summary import Summary
-from nnboost._model.trees import Trees
-from nnboost._model.weighted_sum import Term
+from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._params import Params, given, overridden, parse
 from nnboost._utils import logs
 from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
 
-#: Of rows like the old ones, no more than this share and this many lie outside their range.
-_OUTLIER_SHARE, _OUTLIER_ROWS = 0.02, 8
-#: A vector's entry has left its range if it is usually this many of the old deviations away.
-_OUTLIER_DEVIATIONS = 3
-
 
 def networks_schema(schema: Schema, terms: tuple[Term, ...]) -> Schema:
     """The schema that networks read which follow these terms of a sum."""
-    networks = [term for term in terms if not isinstance(term.model, Trees)]
+    networks = [term for term in terms if isinstance(term.model, Ensemble) and term.model.encoder]
     own = networks[-1].schema(schema) if networks else schema
     return own if own.names == schema.names else schema
 
@@ -112,6 +107,26 @@ def last_fingerprint(terms: tuple[Term, ...]) -> str | None:
     return model.encoder.fingerprint if isinstance(model, Ensemble) and model.encoder else None
 
 
+def last_constant(model: WeightedSum) -> Ensemble | None:
+    """The last term's model, if that is a constant which lasts to the last round."""
+    term = model.terms[-1]
+    if not isinstance(term.model, Ensemble) or term.last_round < model.n_rounds:
+        return None
+    return None if term.model.encoder else term.model
+
+
+def with_constant_round(
+    model: WeightedSum, shift: NDArray[np.float64], method: str, config_hash: str
+) -> WeightedSum:
+    """One more round, which adds `shift`. Rounds that add nothing share a term."""
+    *earlier, last = model.terms
+    if (constant := last_constant(model)) and last.method == method and not shift.any():
+        longer = replace(constant, n_rounds=constant.n_rounds + 1, config_hash=config_hash)
+        return model.with_terms([*earlier, replace(last, model=longer)])
+    constant = Ensemble(shift, n_rounds=1, config_hash=config_hash)
+    return model.with_terms([*model.terms, Term(method, constant, first_round=model.n_rounds)])
+
+
 def with_ranges_of(new: Summary, old: Summary | None) -> Summary:
     """Widen the ranges to those of earlier training rows, which the model knows too."""
     if old is None:
@@ -121,24 +136,3 @@ def with_ranges_of(new: Summary, old: Summary | None) -> Summary:
     ranges[ours, 0] = np.fmin(ranges[ours, 0], old.ranges[theirs, 0])
     ranges[ours, 1] = np.fmax(ranges[ours, 1], old.ranges[theirs, 1])
     return replace(new, ranges=ranges)
-
-
-def leaves_range(new: Summary, old: Summary) -> bool:
-    """Whether some column has values, or missing ones, beyond the old rows' range and chance."""
-    chance = _OUTLIER_SHARE + _OUTLIER_ROWS / max(old.n_rows, 1)
-    for column, (low, high), missing_share in zip(
-        old.measured, old.ranges, old.missing_shares, strict=True
-    ):
-        if column in old.layout.vocabularies:
-            continue
-        values = new.quantiles(column)
-        with np.errstate(all="ignore"):
-            is_far = np.maximum(low - values, values - high) > high - low
-        is_outside = np.where(
-            np.isnan(values), missing_share == 0, ~((low <= values) & (values <= high))
-        )
-        if is_far.any() or is_outside.mean() > min(chance, 0.5):
-            return True
-    centre = old.vectors.mean(0, np.float64)
-    now, before = (np.linalg.norm(each.vectors - centre, axis=0) for each in (new, old))
-    return bool((now > _OUTLIER_DEVIATIONS * before).any())

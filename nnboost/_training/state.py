@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from nnboost._boosting.capacity import require_room_for_classes
+from nnboost._boosting.config_hash import config_hash
 from nnboost._boosting.gbnn import GBNNTrainer
 from nnboost._boosting.grownet import GrowNetTrainer
 from nnboost._boosting.resfgb.trainer import ResFGBTrainer
 from nnboost._boosting.rows import TrainingRows
 from nnboost._boosting.score_cache import ScoreCache
+from nnboost._boosting.significance import significant_change
 from nnboost._boosting.trainer import Trainer
 from nnboost._compat import identities
 from nnboost._data import row_hashes
@@ -82,7 +84,7 @@ class TrainingState:
 
     The earlier terms come from `init_model` or from earlier training sets, and are the trainer's
     fixed offset. An encoder knows only the rows that it was fitted to, so other rows get a term of
-    their own. Wrap any change in `all_or_nothing`.
+    their own, if they bring more than noise. Wrap any change in `all_or_nothing`.
     """
 
     #: The model so far. It is replaced, never changed.
@@ -118,13 +120,7 @@ class TrainingState:
             self._has_init_model = bool(terms)
             self._make_objective()
             self._summary = Summary.of(self.train_set.rows.columns, peers)
-            self._earlier_summary = earlier.summary if earlier else None
-            #: A term that ends by this round grows no more.
-            self._closed_rounds = 0
-            if earlier and continuation.last_fingerprint(terms) != self._fingerprint:
-                self._closed_rounds = earlier.n_rounds
-            #: The categories and texts of the training sets so far, once there has been a second.
-            self._seen_strings: row_hashes.Hashes | None = None
+            self._earlier = earlier and (earlier.schema, earlier.summary)
             self._start_trainer(terms)
         self._first_round = self.predictor.n_rounds
         if self.params.verbosity > 0 and peers.rank == 0 and (kinds := self._own_schema.describe()):
@@ -148,7 +144,10 @@ class TrainingState:
         with self._on_backend():
             if self.train_set.rows.is_stale:
                 self.replace_train_set(self.train_set.given)
-            has_ended = self._trainer.boost(self.params, self._objective)
+            if self._needs_significance_test:
+                has_ended = self._add_significant_change()
+            else:
+                has_ended = self._trainer.boost(self.params, self._objective)
             self._update_predictor()
         return has_ended
 
@@ -183,24 +182,20 @@ class TrainingState:
         self.predictor = replace(self.predictor, earlier=saved.earlier)
 
     def replace_train_set(self, train_set: Any) -> None:
-        """Go on with other rows. They get a term only if they bring something new, as it costs."""
+        """Go on with other rows."""
         with self._on_backend():
             dataset, peers = self._training_dataset(train_set, self._schema), self.backend.peers
-            schema, own, terms = continuation.extend_schemas(
-                self._schema, self._own_schema, self._terms, dataset, self.settings, peers
+            old = self._schema
+            self._schema, self._own_schema, terms = continuation.extend_schemas(
+                old, self._own_schema, self._terms, dataset, self.settings, peers
             )
-            rows = LabelledRows.read(dataset, schema)
-            summary = Summary.of(rows.columns, peers)
-            if (
-                self._add_strings(rows)
-                or schema is not self._schema
-                or continuation.leaves_range(summary, self._summary)
-            ):
-                self._schema, self._own_schema, self._summary = schema, own, summary
-                self._closed_rounds, self._has_init_model = self.predictor.n_rounds, bool(terms)
-                self._earlier_summary = self.predictor.summary if terms else None
+            if self._schema is not old:
                 self._read_again(*self.valid_sets)
+            rows, fingerprint = LabelledRows.read(dataset, self._schema), self._fingerprint
             self._set_train_set(train_set, rows)
+            if self._fingerprint != fingerprint:
+                self._has_init_model, self._summary = bool(terms), Summary.of(rows.columns, peers)
+                self._earlier = (old, self.predictor.summary) if terms else None
             self._make_objective()
             self._start_trainer(terms)
 
@@ -267,16 +262,35 @@ class TrainingState:
         self.train_set, self._fingerprint = EvalSet(given, rows), rows.fingerprint(peers)
         self._hashes = row_hashes.of_queries(rows.hashes, rows.query) if peers.is_group else None
 
-    def _add_strings(self, rows: LabelledRows) -> bool:
-        """Note the rows' categories and texts, and say whether any is new. A schema has not all."""
+    @property
+    def _needs_significance_test(self) -> bool:
+        """Whether the next round would start a term after one of the same method."""
+        is_first = bool(self._base.terms) and self._trainer.model.n_rounds == 0
+        return is_first and not self._rows.offset_is_fitted
 
-        def strings_of(rows: LabelledRows) -> row_hashes.Hashes:
-            return np.concatenate(self.backend.peers.gather(row_hashes.of_strings(rows.columns)))
-
-        seen, strings = self._seen_strings, strings_of(rows)
-        seen = strings_of(self.train_set.rows) if seen is None else seen
-        self._seen_strings = np.union1d(seen, strings)
-        return not np.isin(strings, seen).all()
+    def _add_significant_change(self) -> bool:
+        """Add the first round of a term, or else a constant. Return whether nothing changed."""
+        params, base = self.params, self._base
+        self._trainer.check(params)
+        # A schedule of rates must not have the same rows tested in every round.
+        config = config_hash(self._fingerprint, params.model_copy(update={"learning_rate": 1.0}))
+        shift, constant = np.zeros(base.n_outputs), continuation.last_constant(base)
+        if constant is None or constant.config_hash != config:
+            plain = params.model_copy(update={"boosting": "gbnn", "max_delta_step": 0.0})
+            if plain.holdout == "none":
+                plain = plain.model_copy(update={"holdout": "auto"})
+            found = significant_change(self._rows, self._objective, self.backend, plain)
+            if found.networks and plain == params:
+                self._trainer.model = found.networks
+                return False
+            if found.networks or (found.shift.any() and params.max_delta_step > 0):
+                return self._trainer.boost(params, self._objective)
+            shift = found.shift
+        self._base = continuation.with_constant_round(base, shift, params.boosting, config)
+        self._last_term = replace(self._last_term, first_round=self._base.n_rounds)
+        if shift.any():
+            self._start_trainer(self._base.terms)
+        return not shift.any()
 
     def _parsed(self, settings: Mapping[str, Any]) -> Params:
         return parse(settings, self._schema.names).for_training(self._earlier_params)
@@ -352,7 +366,7 @@ class TrainingState:
         self._base = whole.with_terms(terms[:-1]) if old else whole
         # A method follows itself when the rows have changed, and then holdouts are unbiased.
         follows_a_fit = any(term.method != self.params.boosting for term in self._base.terms[-1:])
-        training_rows = TrainingRows(
+        self._rows = TrainingRows(
             self._own_schema.read(rows.dataset),
             self._targets,
             self._fixed_scores(rows),
@@ -364,14 +378,20 @@ class TrainingState:
         )
         kind = _TRAINERS[self.params.boosting]
         model = old.model if old and isinstance(old.model, Ensemble) else None
-        self._trainer = kind(training_rows, self._objective, self.backend, model)
+        self._trainer = kind(self._rows, self._objective, self.backend, model)
         new = Term(self.params.boosting, self._trainer.model, first_round=whole.n_rounds)
         self._last_term = old or new.moved(self._own_schema, self._schema)
         for eval_set in (self.train_set, *self.valid_sets):
             eval_set.cache = eval_set.last = None
-        summary = continuation.with_ranges_of(self._summary, self._earlier_summary)
+        #: The model's summary while these rows have no networks of their own, and once they have.
+        self._summaries = self._summary, self._summary
+        if self._earlier:
+            schema, earlier = self._earlier
+            own = continuation.with_ranges_of(self._summary, earlier)
+            kept = continuation.with_ranges_of(earlier, own) if schema is self._schema else own
+            self._summaries = kept, own
         notes = {file_roles.NOTE: self._file_roles} if self._file_roles else {}
-        self.predictor = Predictor(whole, self._schema, {}, summary, self.params, notes=notes)
+        self.predictor = Predictor(whole, self._schema, {}, self._summary, self.params, notes=notes)
         self._update_predictor()
 
     def _read_again(self, *sets: EvalSet) -> None:
@@ -389,10 +409,11 @@ class TrainingState:
             return False
         encoder = term.model.encoder if isinstance(term.model, Ensemble) else None
         constraints = self.params.monotone_constraints, self.params.interaction_constraints
-        if encoder and (encoder.directions, encoder.interactions) != constraints:
-            return False
-        return term.last_round > self._closed_rounds and is_same(
-            term.schema(self._schema), self._own_schema
+        return (
+            encoder is not None
+            and encoder.fingerprint == self._fingerprint
+            and (encoder.directions, encoder.interactions) == constraints
+            and is_same(term.schema(self._schema), self._own_schema)
         )
 
     def _update_predictor(self) -> None:
@@ -404,6 +425,7 @@ class TrainingState:
             model=model,
             objective=self._objective.state(),
             params=self.params,
+            summary=self._summaries[self._trainer.model.n_rounds > 0],
             earlier=earlier,
         )
 
