@@ -183,6 +183,14 @@ def test_a_cross_that_only_a_members_holdout_shows_is_not_taken():
     assert not crosses(X, noise + effect * (X.index < 2000))
 
 
+def test_the_inputs_of_one_cross_are_one_variable():
+    encoder = encode(*firms(0))
+    origins, variables = encoder.origins(0), encoder.variables(0)
+    assert_array_equal(variables[origins >= 0], origins[origins >= 0])
+    n_crosses = sum(len(each.origins()) for each in blocks(encoder, Crosses))
+    assert len(np.unique(variables[variables > origins.max()])) == n_crosses > 0
+
+
 def test_constrained_columns_are_neither_crossed_nor_looked_up():
     X, y = firms(0)
     assert not any("costs" in each for each in crosses(X, y, directions=(0, 0, 0, 0, -1)))

@@ -1,4 +1,4 @@
-"""A quick additive model of a sample of the rows, on whose residuals new inputs are judged."""
+"""A quick additive model of a sample of the rows, on whose residuals new inputs are evaluated."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,12 +12,14 @@ Codes = NDArray[np.int64]
 
 #: A number's effect has up to this many straight pieces, each over at least so many values.
 _MOST_PIECES, _VALUES_PER_PIECE = 12, 4
+#: Effects within chance are left out. Hundreds of them would together fit the noise.
+_MIN_Z_SCORE = 3.0
 _N_SWEEPS, _PRIOR_ROWS = 2, 2.0
 
 
 @dataclass(frozen=True, eq=False)
 class BinnedColumn:
-    """One column, whose effect is a level for each bin and, for a number, a slope within it."""
+    """One column, whose effect is a constant for each bin and, for a number, a slope within it."""
 
     #: (rows,). The place of each row's value among the distinct ones. A missing number is last.
     codes: Codes
@@ -84,7 +86,7 @@ class AdditiveFit:
             residual += effects.pop(i, 0)
             fitted = columns[i].fitted(residual)
             beside[i] = chi_square(fitted, residual)
-            if beside[i] > expected[i]:
+            if beside[i] > expected[i] + _MIN_Z_SCORE * np.sqrt(2 * expected[i]):
                 effects[i] = (1 - expected[i] / beside[i]) * fitted
                 residual -= effects[i]
         return cls(columns, target, residual, np.array([alone, beside]))

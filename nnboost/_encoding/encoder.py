@@ -44,6 +44,12 @@ class Encoder(Record):
         """The column behind each input, or −1 for one that mixes columns or is padding."""
         return feature_origins(self.blocks)[self.expansions[member].sources()]
 
+    def variables(self, member: int) -> NDArray[np.int64]:
+        """Like `origins`, but the inputs of one cross share a number past the columns'."""
+        origins, sources = self.origins(member), self.expansions[member].sources()
+        is_cross = self.is_piece(member) & (origins < 0)
+        return np.where(np.isin(sources, sources[is_cross]), origins.max() + 1 + sources, origins)
+
     def is_piece(self, member: int) -> NDArray[np.bool_]:
         """Whether each input is a ramp or step of a number that also has a smooth copy."""
         ramped = self._sources(member, Ramps)
