@@ -1,4 +1,4 @@
-"""Numbers, dates and labels as people write them, in frames and files alike."""
+"""Numbers, dates and categories as people write them, in frames and files alike."""
 
 import contextlib
 import datetime
@@ -75,7 +75,9 @@ def test_text_that_spells_values_is_read_as_them(column, cells, values):
     table = column(cells)
     schema = fitted(table)
     assert_array_equal(read(schema, table)[:, 0], values)
-    for cell, value in zip(cells, values, strict=True):  # alone, only training can settle a doubt
+    for cell, value in zip(
+        cells, values, strict=True
+    ):  # alone, only training can resolve an ambiguity
         assert_array_equal(read(schema, pd.DataFrame({"x": [cell]})), [[value]])
         assert_array_equal(read(schema, column([cell])), [[value]])
 
@@ -97,7 +99,7 @@ def test_text_that_spells_values_is_read_as_them(column, cells, values):
     ],
 )
 @pytest.mark.filterwarnings("error")
-def test_codes_stay_levels(column, cells):
+def test_codes_stay_categories(column, cells):
     assert fitted(column(cells)).vocabularies == {0: sorted(set(cells))}
 
 
@@ -109,7 +111,7 @@ def test_the_last_cell_of_a_long_file_can_settle_the_mark(tmp_path, last, first)
         assert open_table(tmp_path / "long.csv").typed().data["x"][0] == first
 
 
-def test_declared_categories_stay_levels():
+def test_declared_categories_stay_categories():
     frame = pd.DataFrame({"a": pd.Categorical(["1", "2"]), "b": ["3", "4"], "c": ["5", "6"]})
     assert fitted(frame).categorical == (0,)
     assert fitted(frame, params={"categorical_feature": "name:b"}).categorical == (0, 1)
@@ -125,7 +127,7 @@ def test_declared_categories_stay_levels():
         (["13/01/2024", "14/01/2024", "01/15/2024"], "'x'.*'01/15/2024'"),
     ],
 )
-def test_a_doubt_names_the_column_and_its_first_cell(column, cells, cause):
+def test_an_ambiguity_names_the_column_and_its_first_cell(column, cells, cause):
     with (pytest.raises if column.is_file else pytest.warns)(
         NNBoostError if column.is_file else UserWarning, match=cause
     ):
@@ -143,8 +145,34 @@ def test_different_strings_do_not_become_one_number(codes):
         assert_array_equal(read(fitted(table), table)[:4, 0], range(4))
 
 
-def test_many_numbers_may_have_two_spellings():
-    assert fitted(pd.DataFrame({"x": ["1.10", *(f"{n}.1" for n in range(200))]})).categorical == ()
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ["1.1", "1.10", "1.2", "1.20"],
+        [f"123456789012345678{n}" for n in range(4)],
+        [f"1234567890123456789012{n:03}" for n in range(300)],
+    ],
+    ids=["versions", "long ids", "many longer ids"],
+)
+def test_different_strings_in_a_file_do_not_become_one_number(tmp_path, codes):
+    path, label = tmp_path / "codes.csv", ["1.5", "1.50", "2.5", "2.5"] * len(codes)
+    pd.DataFrame({"y": label, "code": np.repeat(codes, 4)}).to_csv(path, index=False)
+    dataset, task = Dataset(path), read_task(path, "y", task="regression")
+    for schema in (fitted(dataset), fitted(task.features)):
+        for rows in (path, dataset.create_valid(path)):
+            assert_array_equal(read(schema, rows)[::4, 0], range(len(codes)))
+    assert dataset.get_label().tolist() == task.label.tolist() == [*map(float, label)]
+
+
+@pytest.mark.parametrize("n_numbers", [30, 200])
+def test_many_numbers_may_have_two_spellings(column, n_numbers):
+    table = column(["1.10", *(f"{n}.1" for n in range(n_numbers))])
+    assert Schema.fit(Dataset(table)).categorical == ()
+
+
+def test_nanoseconds_in_a_file_stay_numbers(tmp_path):
+    pd.DataFrame({"y": 1, "at": 17 * 10**17 + 999_983 * np.arange(50)}).to_csv(tmp_path / "log")
+    assert fitted(tmp_path / "log").categorical == ()
 
 
 @pytest.mark.parametrize("word", ["unknown", "<5", "see note"])
@@ -280,12 +308,12 @@ def test_the_order_of_day_and_month_reaches_every_later_file(tmp_path):
         (["Bern", "Köln"], ["BERN", " köln "]),
     ],
 )
-def test_levels_match_in_any_type_or_case(trained, given):
+def test_categories_match_in_any_type_or_case(trained, given):
     schema = fitted(pd.DataFrame({"x": pd.Categorical(trained)}))
     assert_array_equal(read(schema, pd.DataFrame({"x": given})), [[0], [1]])
 
 
-def test_levels_that_differ_only_in_case_stay_apart_and_are_reported():
+def test_categories_that_differ_only_in_case_stay_apart_and_are_reported():
     frame = pd.DataFrame({"town": ["Bern", "BERN"]})
     with pytest.warns(UserWarning, match="'town' has both 'BERN' and 'Bern'"):
         assert_array_equal(read(fitted(frame), frame), [[1], [0]])

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -36,7 +36,9 @@ _MOST_UNITS = 3
 #: Beside a unit with this share of the rows, another is a mistake and not a category.
 _USUAL_UNIT_SHARE = 0.97
 #: Distinct cells are counted up to this many for each format. So many words decide a column.
-_ENOUGH_CELLS = 1000
+ENOUGH_CELLS = 1000
+#: A float holds every whole number of this many digits.
+_EXACT_DIGITS = 15
 #: Two-digit years that are as likely to be birthdays as to lie ahead.
 _AMBIGUOUS_YEARS = range(35, 69)
 
@@ -155,7 +157,7 @@ class FormatCounts:
             found, _ = parse_cell(cell)
             count = self._counts.get(found) or self._counts.setdefault(found, _Count(row, cell))
             count.n_rows += n_rows
-            if len(count.cells) < _ENOUGH_CELLS:
+            if len(count.cells) < ENOUGH_CELLS:
                 count.cells[cell] = None
             elif found is WORD:
                 return
@@ -174,10 +176,11 @@ class FormatCounts:
             return "missing"
         if forms == {"booleans"}:
             return "booleans"
+        repeats = _repeat(_cells(present), _n_rows(present))
         length = max(present, key=lambda each: present[each].n_rows).length
         # Lists of many lengths, and a few tuples of integers, are rather tags or keys.
         if length > 1 and self._are_few(lambda each: each.length != length):
-            is_key = self._repeats() and all(each.style != "plain" for each in present)
+            is_key = repeats and all(each.style != "plain" for each in present)
             return "words" if is_key else "vectors"
         if self._are_most(lambda each: each.form == "dates"):
             has_days = any(each.fits or each.style == "plain" for each in present)
@@ -195,7 +198,7 @@ class FormatCounts:
         units = units if len(units) <= _MOST_UNITS else set()
         if CLOCK in units and not self._are_few(lambda each: each.unit != CLOCK):
             return "words"  # scores or ratios, some of which look like times
-        if len(n_distinct) > 1 and self._repeats():  # as "2 BHK" and "4 Bedroom" do
+        if len(n_distinct) > 1 and repeats:  # as "2 BHK" and "4 Bedroom" do
             n_rows = [sum(present[f].n_rows for f in numbers if f.unit == u) for u in n_distinct]
             if max(n_rows) < _USUAL_UNIT_SHARE * sum(n_rows):
                 return "words"
@@ -210,10 +213,7 @@ class FormatCounts:
         styles = {each.style for each in self._values("numbers")}
         if "long" in styles and styles <= {"long", "digits", "zero"}:
             return True
-        cells = _cells(self._present())
-        codes = {str(cell).strip() for cell, found in cells.items() if _is_code(cell, found)}
-        values = {parse_cell(code)[1]["."] for code in codes}
-        return len(cells) <= _FEW_CATEGORIES and len(values) < len(codes)
+        return would_merge(_cells(self._present()), _n_rows(self._present()))
 
     @property
     def sure_mark(self) -> str:
@@ -285,11 +285,6 @@ class FormatCounts:
 
     def _strays(self, form: Form) -> dict[CellFormat, _Count]:
         return {each: n for each, n in self._present().items() if not _is_value(each, form)}
-
-    def _repeats(self) -> bool:
-        """Whether there are few distinct cells, with several rows for each."""
-        present = self._present()
-        return len(_cells(present)) <= min(_FEW_CATEGORIES, _n_rows(present) / 2)
 
     def _split(self, test: Callable[[CellFormat], bool]) -> tuple[list[int], list[int]]:
         """The numbers of rows and of distinct cells that fail and that pass a test."""
@@ -372,6 +367,23 @@ class FormatCounts:
         return first - (gap - 1) // 2
 
 
+def would_merge(distinct: Collection[Cell], n_rows: int) -> bool:
+    """Whether two of a column's distinct cells are different codes, but the same float.
+
+    Codes are long ids, or a few strings that repeat, as the versions "1.1" and "1.10" do.
+    """
+    strings = (cell.strip() for cell in distinct if isinstance(cell, str))
+    codes = {each for each in strings if each.replace(".", "", 1).isdecimal()}
+    if not _repeat(distinct, n_rows):
+        codes = {each for each in codes if each.isdecimal() and len(each) > _EXACT_DIGITS}
+    return len({*map(float, codes)}) < len(codes)
+
+
+def _repeat(distinct: Collection[Cell], n_rows: int) -> bool:
+    """Whether there are few distinct cells, with several rows for each."""
+    return len(distinct) <= min(_FEW_CATEGORIES, n_rows / 2)
+
+
 def _n_rows(counts: dict[CellFormat, _Count]) -> int:
     return sum(count.n_rows for count in counts.values())
 
@@ -383,8 +395,3 @@ def _cells(counts: dict[CellFormat, _Count]) -> dict[Cell, CellFormat]:
 def _is_value(found: CellFormat, form: Form) -> bool:
     is_of_form = found.form == form or (found.form, form) == ("booleans", "numbers")
     return is_of_form and (bool(found.fits) or form == "vectors")
-
-
-def _is_code(cell: Any, found: CellFormat) -> bool:
-    """Whether it is a string of only digits and a point, as a version or a diagnosis is."""
-    return "." in found.fits and isinstance(cell, str) and cell.strip().replace(".", "").isdecimal()

@@ -18,10 +18,12 @@ from numpy.typing import NDArray
 
 from nnboost._data.notation import (
     AS_CATEGORIES,
+    ENOUGH_CELLS,
     AmbiguousFormatError,
     FormatCounts,
     Notation,
     Typing,
+    would_merge,
 )
 from nnboost._data.spelling import MISSING, Cell, Form, is_missing, parse_cell, parse_vector
 from nnboost._data.tables import Kind, RowIndex, Table
@@ -117,6 +119,14 @@ def infer_file_typings(
             counts.warn_of_strays(form)
         typings.append((form, notation))
     return typings
+
+
+def holds_codes(cells: pd.Series) -> bool:
+    """Whether a file's column has different codes that would become one number."""
+    strings = _to_arrow(cells, MISSING).drop_null()
+    if len(distinct := strings[: 4 * ENOUGH_CELLS].unique()) < ENOUGH_CELLS:
+        distinct = strings.unique()
+    return would_merge(distinct[:ENOUGH_CELLS].to_pylist(), len(strings))
 
 
 def parse_frame(frame: pd.DataFrame, typings: list[Typing]) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """The roles of a file's columns and side files, for `Dataset(path)` and the command line alike."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from nnboost._data.contents import DatasetContents
 from nnboost._data.notation import Typing
 from nnboost._data.options import find_columns
+from nnboost._data.parsing import holds_codes
 from nnboost._data.readers import TableFile
 from nnboost._data.readers.text import find_encoding, open_text
 from nnboost._data.schema import Schema, default_names
@@ -89,6 +90,19 @@ def typings_like(
         theirs = reference.table_names or reference.names or []
         own = {i: by_name[name] for i, name in enumerate(theirs) if name in by_name}
     return {own[i]: typing for i, typing in reference.typings().items() if i in own}
+
+
+def training_frame(
+    file: TableFile, as_text: Iterable[Any], as_numbers: Set[Any], known: Mapping[Any, Typing]
+) -> pd.DataFrame:
+    """The file's values. Codes stay strings, as they do in a frame, and so does `as_text`.
+
+    `as_numbers` are the label and the like, where "1.5" and "1.50" mean the same.
+    """
+    if file.format != "delimited":
+        return file.data
+    codes = [name for name, cells in file.data.items() if name not in known and holds_codes(cells)]
+    return file.typed({*as_text, *codes} - as_numbers, known).data
 
 
 def unused_index(file: TableFile, reference: DatasetContents | Schema | None) -> list[Any]:

@@ -20,7 +20,14 @@ from nnboost._data.frames import frame_table
 from nnboost._data.notation import AS_CATEGORIES
 from nnboost._data.options import find_columns, find_text_columns
 from nnboost._data.readers import TableFile, open_table
-from nnboost._data.roles import SIDE_FILES, find_roles, read_side_file, typings_like, unused_index
+from nnboost._data.roles import (
+    SIDE_FILES,
+    find_roles,
+    read_side_file,
+    training_frame,
+    typings_like,
+    unused_index,
+)
 from nnboost._data.schema import Schema, default_names
 from nnboost._data.sources import from_libsvm
 from nnboost._data.tables import LABELLED, TYPED, Kind, matrix_table
@@ -104,7 +111,7 @@ def _load_columns(
     known = typings_like(reference, features, file.has_header)
     listed += [column for column, typing in known.items() if typing == AS_CATEGORIES]
     as_typed = [*listed, *(roles.others[i] for i in prose), *roles.ignored, *index, roles.group]
-    whole = file.typed([column for column in as_typed if column != roles.weight], known).data
+    whole = training_frame(file, as_typed, {roles.label, roles.weight}, known)
     named = {"label": roles.label, "weight": roles.weight, "group": roles.group}
     fields = {field: whole[column] for field, column in named.items() if column is not None}
     if "group" in fields:

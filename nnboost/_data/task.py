@@ -14,7 +14,14 @@ from scipy import sparse
 from nnboost._data.fields import checked
 from nnboost._data.frames import frame_table, to_pandas
 from nnboost._data.readers import TableFile, index_columns, open_table
-from nnboost._data.roles import SIDE_FILES, find_roles, read_side_file, typings_like, unused_index
+from nnboost._data.roles import (
+    SIDE_FILES,
+    find_roles,
+    read_side_file,
+    training_frame,
+    typings_like,
+    unused_index,
+)
 from nnboost._data.schema import Schema
 from nnboost._data.tables import Kind
 from nnboost._utils import logs
@@ -218,7 +225,7 @@ def _typed_table(
         own = schema.positions_by_name([*map(str, file.data.columns)])
         as_typed += [*file.data.columns.delete(own)]
     parsed = {found.label, *find_columns(file.data, numbers)}
-    table = file.typed({*find_columns(file.data, as_typed)} - parsed, known).data
+    table = training_frame(file, find_columns(file.data, as_typed), parsed, known)
     if found.label is None:
         return table, target, roles
     # Digits with leading zeros are a code only among the features.
