@@ -155,14 +155,14 @@ def test_small_batches_of_like_rows_neither_erode_a_model_nor_grow_it(route, has
 def test_a_batch_adds_nothing_or_a_constant_or_networks_and_all_roll_back(method):
     rng, params = np.random.default_rng(0), small(boosting=method)
 
-    def rows(level=0.0, slope=0.0, n_rows=400):
+    def rows(mean=0.0, slope=0.0, n_rows=400):
         X = rng.normal(size=(n_rows, 2))
-        return X, level + slope * X[:, 0] + rng.normal(size=n_rows)
+        return X, mean + slope * X[:, 0] + rng.normal(size=n_rows)
 
     X, y = rows()
     booster = Booster(params, Dataset(*rows(n_rows=2000))).add_valid(Dataset(X, y), "valid")
     history = []
-    for change in [None, {}, {"level": 3}, {"level": 3}, {"level": 3, "slope": 2}]:
+    for change in [None, {}, {"mean": 3}, {"mean": 3}, {"mean": 3, "slope": 2}]:
         has_ended = booster.update(None if change is None else Dataset(*rows(**change)))
         history.append((booster.predict(X), has_ended, n_networks(booster)))
     predictions, *others = zip(*history, strict=True)

@@ -25,8 +25,8 @@ def best_intercept(
     """Shape (outputs,). It stops when each output's gradients sum to within its `tolerance`.
 
     These are Newton steps. As h may be a mere stand-in, one that falls far short is doubled, and
-    one that overshoots is halved. A step is judged as a whole, since in a softmax every output
-    moves the gradients of all the others.
+    one that overshoots is halved. A step is evaluated as a whole, since in a softmax every
+    output moves the gradients of all the others.
     """
     is_whole = objective.needs_all_rows or targets.query is not None
     chunks = [slice(None)] if is_whole and len(scores) else list(value_chunks(scores))

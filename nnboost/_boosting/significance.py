@@ -70,9 +70,9 @@ def significant_change(
     trainer = GBNNTrainer(rows, objective, backend, None)
     for _ in range(_N_ROUNDS):
         trainer.boost(params, objective)
-        if (held := trainer.holdout_scores()) is None:
-            logs.warn(_TOO_FEW)
-            return constant
+    if (held := trainer.holdout_scores()) is None:
+        logs.warn(_TOO_FEW)
+        return constant
     scores = after.scores.index_copy(0, *held)
     loss, new_loss = (after.loss(each, targets, objective) for each in (after.scores, scores))
     # One lucky row must not decide, so the greatest of the rows' gains is left out.

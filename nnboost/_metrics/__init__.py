@@ -12,7 +12,7 @@ from nnboost._metrics.columnwise import Formula
 from nnboost._objectives.base import Objective, Targets, refuse_labels
 from nnboost._objectives.classification import check_classes, check_probabilities
 from nnboost._objectives.queries import Queries, check_relevance, gain_table
-from nnboost._objectives.regression import huber_width, quantile_levels
+from nnboost._objectives.regression import huber_width, quantile_alphas
 from nnboost._params.objective import REPORTED_AS, ObjectiveParams
 from nnboost._utils.arrays import softplus
 from nnboost.errors import NNBoostError
@@ -156,7 +156,7 @@ def _of_columns(name: str, params: ObjectiveParams, objective: Objective) -> Met
     _require(has_estimate, name, need, of_classes=params.num_class > 1)
     predict: Callable[[Tensor], Tensor] = objective.link.estimate
     if name == "quantile":
-        formulas = [columnwise.quantile(alpha) for alpha in quantile_levels(params)]
+        formulas = [columnwise.quantile(alpha) for alpha in quantile_alphas(params)]
         if len(formulas) > 1:
             _require(objective.name == "quantile", name, "one alpha with this objective")
             predict = objective.link

@@ -17,8 +17,8 @@ class Link:
 
     def __call__(self, scores: Array) -> Array:
         xp, params = namespace(scores), self.params
-        if len(levels := self._levels) > 1:  # sorting can only lower the quantiles' total loss
-            ranks = [sorted(levels).index(level) for level in levels]
+        if len(alphas := self._alphas) > 1:  # sorting can only lower the quantiles' total loss
+            ranks = [sorted(alphas).index(alpha) for alpha in alphas]
             scores = sorted_rows(scores)[:, ranks]
         match self.name:
             case name if name in _DISTANCES and params.reg_sqrt:
@@ -43,13 +43,13 @@ class Link:
 
     def estimate(self, scores: Array) -> Array:
         """The predictions that stand for the label itself: a mean, or the most central quantile."""
-        if len(levels := self._levels) > 1:
-            central = min(levels, key=lambda level: abs(level - 0.5))
-            return self(scores)[:, [levels.index(central)]]
+        if len(alphas := self._alphas) > 1:
+            central = min(alphas, key=lambda alpha: abs(alpha - 0.5))
+            return self(scores)[:, [alphas.index(central)]]
         return scores[:, :1] if self.name == "normal" else self(scores)
 
     @property
-    def _levels(self) -> tuple[float, ...]:
+    def _alphas(self) -> tuple[float, ...]:
         alpha = self.params.alpha
         return alpha if self.name == "quantile" and isinstance(alpha, tuple) else ()
 

@@ -44,7 +44,7 @@ class Objective(ABC):
     name: str
     n_outputs: int
     default_metric: str | None
-    #: False where only derivatives are known. Steps are then judged by Σ g·Δ + ½ h·Δ².
+    #: False where only derivatives are known. Steps are then evaluated by Σ g·Δ + ½ h·Δ².
     has_loss: bool = True
     #: Whether a perfect model's loss is zero, so that a share of the loss means something.
     is_zero_at_best: bool = True
@@ -56,7 +56,7 @@ class Objective(ABC):
     longest_step: float | None = None
     #: A floor on h, as a share of the mean weight, so that certainty does not grow without end.
     least_curvature: float = 0.0
-    #: True where overfitting biases the scores, so that held-out rows must set their level.
+    #: True where overfitting biases the scores, so that held-out rows set the intercept.
     needs_calibration: bool = False
     #: True where a row's gradient grows without bound as its label moves away.
     is_sensitive_to_outliers: bool = False

@@ -10,10 +10,10 @@ def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
     return (values * weight).sum(0) / weight.sum(0).clamp(min=1e-300)
 
 
-def weighted_quantile(values: Tensor, weight: Tensor, level: float) -> Tensor:
+def weighted_quantile(values: Tensor, weight: Tensor, alpha: float) -> Tensor:
     weights = weight.expand_as(values).numpy()
     return torch.from_numpy(
-        np.quantile(values.numpy(), level, axis=0, weights=weights, method="inverted_cdf")
+        np.quantile(values.numpy(), alpha, axis=0, weights=weights, method="inverted_cdf")
     )
 
 

@@ -139,38 +139,38 @@ class Fair(_Robust):
 
 
 class Quantile(_Distance):
-    """The pinball loss, with one output for each level."""
+    """The pinball loss, with one output for each quantile."""
 
     name = "quantile"
     default_metric = "quantile"
     needs_calibration = True  # a fit covers more of its own rows than of new ones
-    _learns = (*_Distance._learns, "level")
+    _learns = (*_Distance._learns, "level")  # the name of alpha in model files
 
     def __init__(self, params: ObjectiveParams, n_labels: int) -> None:
-        self._levels = quantile_levels(params)
-        if n_labels > 1 and len(self._levels) > 1:
+        self._alphas = quantile_alphas(params)
+        if n_labels > 1 and len(self._alphas) > 1:
             raise NNBoostError(f"a list in alpha needs one label column, not {n_labels}")
         super().__init__(params, n_labels)
 
     def _count_outputs(self) -> int:
-        return super()._count_outputs() * len(self._levels)
+        return super()._count_outputs() * len(self._alphas)
 
     def _learn(self, targets: Targets) -> dict[str, Tensor]:
-        self._learned["level"] = torch.tensor(self._levels * self.n_labels, dtype=torch.float64)
+        self._learned["level"] = torch.tensor(self._alphas * self.n_labels, dtype=torch.float64)
         return super()._learn(targets)
 
     def _best_constant(self, label: Tensor, weight: Tensor) -> Tensor:
-        return torch.cat([weighted_quantile(label, weight, level) for level in self._levels])
+        return torch.cat([weighted_quantile(label, weight, alpha) for alpha in self._alphas])
 
     def _loss(self, scores: Tensor, label: Tensor) -> Tensor:
         return pinball_loss(scores - label, self._recall("level", scores.device))
 
     def _derivatives(self, scores: Tensor, label: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        level = self._recall("level", scores.device)
+        alpha = self._recall("level", scores.device)
         error = scores - label
         distance = error.abs()
         # With the slope in h too, scores come down to an extreme quantile as fast as they go up.
-        slope = torch.where(error > 0, 1 - level, level)
+        slope = torch.where(error > 0, 1 - alpha, alpha)
         return slope * error.sign(), slope / (distance + self._cushion(distance, weight))
 
 
@@ -210,8 +210,8 @@ def fair_loss(error: Tensor, width: float) -> Tensor:
     return width**2 * (relative - relative.log1p())
 
 
-def pinball_loss(error: Tensor, level: Tensor | float) -> Tensor:
-    return error.relu() - level * error
+def pinball_loss(error: Tensor, alpha: Tensor | float) -> Tensor:
+    return error.relu() - alpha * error
 
 
 def huber_width(params: ObjectiveParams) -> float:
@@ -220,10 +220,10 @@ def huber_width(params: ObjectiveParams) -> float:
     return params.alpha
 
 
-def quantile_levels(params: ObjectiveParams) -> tuple[float, ...]:
-    levels = params.alpha if isinstance(params.alpha, tuple) else (params.alpha,)
-    if not all(0 < level < 1 for level in levels) or len(set(levels)) < len(levels):
+def quantile_alphas(params: ObjectiveParams) -> tuple[float, ...]:
+    alphas = params.alpha if isinstance(params.alpha, tuple) else (params.alpha,)
+    if not all(0 < alpha < 1 for alpha in alphas) or len(set(alphas)) < len(alphas):
         raise NNBoostError(
             f"alpha must lie strictly between 0 and 1 for quantile, with no repeats: {params.alpha}"
         )
-    return levels
+    return alphas

@@ -92,6 +92,11 @@ class TrainingState:
     #: What the sum reads, and what its last term does.
     _schema: Schema
     _own_schema: Schema
+    #: The earlier terms, the last one, its trainer and that trainer's rows.
+    _base: WeightedSum
+    _last_term: Term
+    _trainer: Trainer
+    _rows: TrainingRows
 
     def __init__(
         self,
