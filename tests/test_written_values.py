@@ -170,6 +170,35 @@ def test_many_numbers_may_have_two_spellings(column, n_numbers):
     assert Schema.fit(Dataset(table)).categorical == ()
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "Int64", object])
+def test_integers_that_would_be_one_float_are_categories(dtype):
+    frame = pd.DataFrame({"id": pd.array([2**60 + n // 5 for n in range(20)], dtype)})
+    for table in (frame, frame.to_numpy()):
+        assert_array_equal(read(fitted(table), table)[::5, 0], range(4))
+
+
+@pytest.mark.parametrize("others", [None, "0"])
+def test_a_unit_that_few_rows_state_is_not_stored(column, others):
+    for n_rows, is_stored in [(4, False), (5, True)]:
+        table = column(["12 smith"] * n_rows + [others] * 20)
+        schema = Schema.fit(Dataset(table))
+        assert ("smith" in str(schema.state())) == is_stored
+        assert_array_equal(read(schema, table), read(schema, Dataset(table)))
+
+
+@pytest.mark.parametrize("durations", [["765D", "-1D"], ["765D", "-1.5s"]])
+def test_durations_are_read_however_pandas_writes_them(column, durations):
+    durations = pd.to_timedelta(durations)
+    schema = fitted(pd.DataFrame({"x": durations}))
+    for cells in (durations, durations.astype(str), [each.isoformat() for each in durations]):
+        assert_array_equal(read(schema, column(cells))[:, 0], durations.total_seconds())
+
+
+def test_durations_are_not_taken_for_a_number_of_days(column):
+    with pytest.raises(NNBoostError, match="'x' held numbers in 'day'"):
+        read(fitted(column(["3 days", "4 days"])), {"x": pd.Timedelta(days=3)})
+
+
 def test_nanoseconds_in_a_file_stay_numbers(tmp_path):
     pd.DataFrame({"y": 1, "at": 17 * 10**17 + 999_983 * np.arange(50)}).to_csv(tmp_path / "log")
     assert fitted(tmp_path / "log").categorical == ()

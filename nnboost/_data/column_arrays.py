@@ -75,6 +75,12 @@ def to_vectors(values: Any, rows: Any) -> NDArray[np.float64]:
     return block
 
 
+def are_durations(values: Any) -> bool:
+    return values.dtype.kind == "m" or (
+        values.dtype == object and content(values) in DURATION_OBJECTS
+    )
+
+
 def first_present(objects: NDArray[Any]) -> Any:
     return next((v for v in objects if hasattr(v, "__len__") or pd.isna(v) is not True), None)
 

@@ -9,11 +9,20 @@ import numpy as np
 from nnboost._data.contents import DatasetContents
 from nnboost._data.fingerprints import canonical
 from nnboost._data.layout import Column
-from nnboost._data.notation import AS_VECTORS, Notation
+from nnboost._data.notation import AS_VECTORS, ENOUGH_CELLS, Notation, would_merge
 from nnboost._data.parsing import infer_typings, parse_column
 from nnboost._data.prose import reads_as_text
 from nnboost._data.ranks import Gather, on_every_rank
-from nnboost._data.tables import LABELLED, TYPED, Kind, Table, other_than_numbers
+from nnboost._data.spelling import is_free_text
+from nnboost._data.tables import (
+    LABELLED,
+    TYPED,
+    DenseTable,
+    Kind,
+    Positions,
+    Table,
+    other_than_numbers,
+)
 from nnboost._data.vocabularies import (
     Counts,
     common_categories,
@@ -23,6 +32,7 @@ from nnboost._data.vocabularies import (
     with_hashes,
 )
 from nnboost._utils import logs
+from nnboost._utils.privacy import MIN_ROWS
 from nnboost.errors import NNBoostError
 
 _BLOCK_CELLS = 1 << 20
@@ -46,13 +56,18 @@ def infer_columns(
         listed, notations = listed & only, {i: notations[i] for i in only & notations.keys()}
     ignored = gather(table.conventions.ignored)[0]
     kind_of = {i: kind for i, kind in other_than_numbers(kinds).items() if i not in ignored}
-    listed -= ignored
     unlisted = [i for i, kind in kind_of.items() if kind is Kind.TEXT and i not in listed]
     written = infer_typings(table, unlisted, names, partial(on_every_rank, gather))
     for i, (form, notation) in written.items():
         kind_of[i] = Kind(form)
         if notation != Notation():
             notations[i] = notation
+    for i, notation in sorted(notations.items()):
+        if is_free_text(notation.unit) and _count_amounts(contents, i, notation, gather) < MIN_ROWS:
+            listed.add(i)
+            del notations[i]
+    listed |= set.union(*on_every_rank(gather, lambda: _merging_ids(table.whole, only)))
+    listed -= ignored
     lengths = _agreed_lengths(table, kind_of, names, gather)
     for i in lengths.keys() & (contents.text or ()):
         raise NNBoostError(f"text_feature names {names[i]!r}, which holds vectors")
@@ -91,13 +106,44 @@ def _empty_columns(table: Table, only: Set[int] | None) -> frozenset[int]:
     """Find the columns of numbers that have none, and so could hold anything later."""
     if table.is_sparse:
         return frozenset()
-    candidates = range(table.n_columns) if only is None else sorted(only)
-    empty = np.array([i for i in candidates if table.kinds[i] is Kind.NUMBER], np.int64)
-    start = 0
+    empty, start = _numeric(table, only), 0
     while len(empty) and start < table.n_rows:
         stop = start + 1 + min(8 * start, _BLOCK_CELLS // len(empty))
         empty, start = empty[np.isnan(table.numbers(slice(start, stop), empty)).all(axis=0)], stop
     return frozenset(empty.tolist())
+
+
+def _count_amounts(
+    contents: DatasetContents, position: int, notation: Notation, gather: Gather
+) -> int:
+    """Count the rows that state a column's unit, which could be a private word. Zeros need not."""
+
+    def own() -> int:
+        table, weight = contents.table, contents.fields.get("weight")
+        name = (contents.names or [])[position]
+        values = parse_column(table, slice(None), position, ("numbers", notation), name)
+        return np.count_nonzero(np.nan_to_num(values if weight is None else values[weight > 0]))
+
+    return sum(on_every_rank(gather, own))
+
+
+def _merging_ids(table: Table, only: Set[int] | None) -> set[int]:
+    """Find the columns of long integers, some of which would be the same float."""
+    if not isinstance(table, DenseTable) or not len(numeric := _numeric(table, only)):
+        return set()
+    spread = np.arange(0, table.n_rows, 1 + table.n_rows // ENOUGH_CELLS)
+    sample = table.numbers(spread[:: 1 + len(spread) * len(numeric) // _BLOCK_CELLS], numeric)
+    rows = np.union1d(spread, np.arange(len(spread)))
+    return {
+        i
+        for i in numeric[(np.abs(sample) >= 2**53).any(axis=0)].tolist()
+        if would_merge([*map(str, table.factorize(rows, i)[1])], len(rows))
+    }
+
+
+def _numeric(table: Table, only: Set[int] | None) -> Positions:
+    candidates = range(table.n_columns) if only is None else sorted(only)
+    return np.array([i for i in candidates if table.kinds[i] is Kind.NUMBER], np.int64)
 
 
 def _report_letter_case(column: Column) -> None:

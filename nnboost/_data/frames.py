@@ -7,9 +7,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nnboost._data.column_arrays import DATE_OBJECTS, DURATION_OBJECTS, content, first_present
+from nnboost._data.column_arrays import (
+    DATE_OBJECTS,
+    DURATION_OBJECTS,
+    are_durations,
+    content,
+    first_present,
+)
 from nnboost._data.conventions import Conventions
 from nnboost._data.notation import SEVERAL_ZONES, Notation
+from nnboost._data.spelling import CLOCK
 from nnboost._data.tables import DenseTable, Kind, Table
 from nnboost_adapters.rows import is_instance
 
@@ -44,6 +51,8 @@ def frame_table(frame: pd.DataFrame, named: bool = True) -> Table:
             kinds[i] = _kind(array)
             if zone := _time_zone(array, kinds[i]):
                 notations[i] = Notation(zone=zone)
+            elif kinds[i] is Kind.NUMBER and are_durations(array):
+                notations[i] = Notation(unit=CLOCK)
     names = [str(name) for name in frame.columns.tolist()] if named else None
     table = DenseTable(matrix, frame.shape, names, kinds, columns=columns)
     if written := frame.attrs.get(NOTATIONS):

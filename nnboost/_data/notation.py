@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from nnboost._data.spelling import (
     CHOICES,
     CLOCK,
+    SECONDS_PER_DAY,
     USUAL_FIRST_YEAR,
     WORD,
     Cell,
@@ -85,12 +86,13 @@ class Notation:
                 date = pd.to_datetime(cell, format="ISO8601", utc=True, errors="coerce")
                 return math.nan if date is pd.NaT else float(date.timestamp())  # as "20240301"
             return math.nan
-        is_foreign = found.unit != self.unit and (self.unit or has_measure(found))
+        factor = _factor(found.unit, self.unit)
+        is_foreign = not factor and (self.unit or has_measure(found))
         choice: str = self.choice or next(iter(values))
         is_ambiguous = not self.choice and found.ambiguous_mark not in ("", ".")
         if (found.unit and is_foreign) or is_ambiguous or choice not in values:
             raise ValueError(cell)
-        return float(values[choice])
+        return float(values[choice]) * (factor or 1)
 
     def to_utc(self, local: NDArray[np.float64], name: str) -> NDArray[np.float64]:
         """Convert seconds since 1970 on the clock of `zone`. A repeated hour is its first."""
@@ -346,7 +348,7 @@ class FormatCounts:
             unit = trained.unit
         for each, count in values.items():
             may_be_bare = trained or not is_measured or each.style == "zero"
-            if each.unit != unit and (each.unit or not may_be_bare):
+            if not _factor(each.unit, unit) and (each.unit or not may_be_bare):
                 usual = f"in {unit!r}" if unit else "with no unit"
                 raise AmbiguousFormatError(count, f"where the column's numbers are {usual}")
         return unit
@@ -377,6 +379,13 @@ def would_merge(distinct: Collection[Cell], n_rows: int) -> bool:
     if not _repeat(distinct, n_rows):
         codes = {each for each in codes if each.isdecimal() and len(each) > _EXACT_DIGITS}
     return len({*map(float, codes)}) < len(codes)
+
+
+def _factor(unit: str, wanted: str) -> int | None:
+    """What converts one unit to another. pandas writes durations of whole days as "3 days"."""
+    if (unit, wanted) == ("day", CLOCK):
+        return SECONDS_PER_DAY
+    return 1 if unit == wanted else None
 
 
 def _repeat(distinct: Collection[Cell], n_rows: int) -> bool:

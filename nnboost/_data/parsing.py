@@ -78,9 +78,9 @@ def parse_column(table: Table, rows: RowIndex, position: int, typing: Typing, na
     form, notation = typing
     if form == "vectors" and table.kinds[position] is Kind.VECTOR:
         return table.vectors(rows, position)
-    if form == "dates" and table.kinds[position] is Kind.DATE:
-        seconds = table.numbers(rows, np.array([position]))[:, 0]
-        return seconds if table.time_zone(position) else notation.to_utc(seconds, name)
+    if table.kinds[position] == form:
+        values = table.numbers(rows, np.array([position]))[:, 0]
+        return values if table.time_zone(position) else notation.to_utc(values, name)
     if (position, typing) not in table.parsed:
         index, cells = table.whole.factorize(slice(None), position)
         if form == "vectors":

@@ -15,6 +15,7 @@ CHOICES: dict[Form, tuple[str, ...]] = {"numbers": (".", ","), "dates": ("day", 
 USUAL_FIRST_YEAR = 1969
 #: The unit of a time of day or a duration, whose value is in seconds.
 CLOCK = "hh:mm:ss"
+SECONDS_PER_DAY = 86_400
 
 DASHES = ("-", "--", "–", "—")
 MISSING = (
@@ -73,6 +74,7 @@ _TIME = re.compile(
 )
 # A time of day, or a duration as pandas and Python print it.
 _CLOCK = re.compile(r"(?:(-?\d{1,6}) days?,? \+?)?(\d\d?(?::\d\d.*|\.\d\d ?[ap]\.?m\.?))", re.I)
+_ISO_DURATION = re.compile(r"P(-?\d{1,6})DT(\d\d?)H(\d\d?)M(\d\d?(?:\.\d+)?)S")
 # A list, a tuple, an array or a tensor as Python prints it, or several bare decimal numbers.
 _SCALAR_TYPE = re.compile(r"np\.\w+\(([^()]*)\)")
 _VECTOR = re.compile(
@@ -130,10 +132,7 @@ def parse_cell(cell: Cell, first_year: int = USUAL_FIRST_YEAR) -> Parsed:
     for pattern in _DAYS:
         if (day := pattern.fullmatch(cell)) and (date := _as_date(day, first_year)):
             return date
-    clock = _CLOCK.fullmatch(cell)
-    # "09:00-12:00" is rather a range than a time with an offset.
-    if clock and "-" not in clock[2][:7] and (time := _since_midnight(f" {clock[2]}")):
-        seconds = 86_400 * float(clock[1] or 0) + time[0] + time[1]
+    if (seconds := _as_seconds(cell)) is not None:
         return _parsed("numbers", dict.fromkeys(CHOICES["numbers"], seconds), unit=CLOCK)
     return CellFormat("numbers") if _NUMBER_LIKE.fullmatch(cell) else WORD, {}
 
@@ -165,6 +164,11 @@ def is_value(cell: str) -> bool:
 def has_measure(cell_format: CellFormat) -> bool:
     """Whether it has a unit such as "kg", which could as well be the end of a code or a name."""
     return bool(cell_format.unit) and cell_format.style != "money"
+
+
+def is_free_text(unit: str) -> bool:
+    """Whether a unit is whatever the cells said, and not from a list that is known here."""
+    return unit not in ("", CLOCK) and not re.fullmatch(_CURRENCY, unit)
 
 
 def _as_iso_date(cell: str) -> Parsed | None:
@@ -246,6 +250,18 @@ def _midnights(pattern: re.Pattern[str], text: str, first_year: int) -> Parsed |
         with contextlib.suppress(ValueError):
             values[first] = datetime(year, *parts, tzinfo=UTC).timestamp()
     return _parsed("dates", values, "/", short_year=short_year)
+
+
+def _as_seconds(cell: str) -> float | None:
+    """A time of day or a duration."""
+    if duration := _ISO_DURATION.fullmatch(cell):
+        days, hours, minutes, seconds = map(float, duration.groups())
+        return SECONDS_PER_DAY * days + 3600 * hours + 60 * minutes + seconds
+    clock = _CLOCK.fullmatch(cell)
+    # "09:00-12:00" is rather a range than a time with an offset.
+    if clock and "-" not in clock[2][:7] and (time := _since_midnight(f" {clock[2]}")):
+        return SECONDS_PER_DAY * float(clock[1] or 0) + time[0] + time[1]
+    return None
 
 
 def _since_midnight(time: str) -> tuple[int, float, str] | None:

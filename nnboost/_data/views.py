@@ -32,6 +32,8 @@ class TableColumns:
         #: The rows' weights, if they come from a Dataset that has any.
         self.weight: NDArray[np.floating] | None = None
         self._numeric = positions[layout.numeric_positions] if layout.categorical else positions
+        if table.conventions.notations:
+            self._check_units()
         # Numeric columns that the table cannot hand over as they are: they go through their cells.
         self._indirect: list[int] = []
         kinds, ordered = table.kinds, frozenset(layout.of_kind("ordered category"))
@@ -116,6 +118,16 @@ class TableColumns:
     def distinct(self, column: int) -> list[Category]:
         """Every category that the column has in this table, in order."""
         return in_order(self._cells(slice(None), column)[1])
+
+    def _check_units(self) -> None:
+        for column, record in self.layout.special.items():
+            given = self.table.conventions.notations.get(int(self.positions[column]))
+            is_read = record.kind == "number" and column not in self.layout.conventions.ignored
+            if is_read and given and given.unit and record.notation.unit not in ("", given.unit):
+                raise NNBoostError(
+                    f"Column {record.name!r} held numbers in {record.notation.unit!r} in training, "
+                    f"but here they are in {given.unit!r}"
+                )
 
     def _cells(self, rows: RowIndex, column: int) -> Factorized:
         position = int(self.positions[column])
