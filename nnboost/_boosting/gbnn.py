@@ -104,7 +104,7 @@ class GBNNTrainer(Trainer):
         """The step that is best for the mean of all the groups that have started."""
         scores = {i: self._held_scores(model, i, validation) / len(started) for i in started}
         before, first = torch.stack(list(scores.values())).sum(0), proposals[0]
-        if not (n_steps := len(first.start.state.steps)):
+        if not (n_earlier := len(first.start.state.steps)):
             return LineSearchResult(1.0)
         remaining = validation.remaining_loss(before)
         may_be_on_plateau = model.n_rounds < _PLATEAU_ROUNDS and not first.max_step
@@ -114,7 +114,7 @@ class GBNNTrainer(Trainer):
             and validation.gains(0 * before, [before])[0] < _PLATEAU_GAIN * remaining
         ):
             return LineSearchResult(1.0)
-        fractions = [_SHORT_FRACTION] * (n_steps == 1) + [*_FRACTIONS]
+        fractions = [_SHORT_FRACTION] * (n_earlier == 1) + [*_FRACTIONS]
         # Past the Newton step, the earlier weak models could change sign and break a constraint.
         fractions += [_LONG_FRACTION] * (_LONG_FRACTION * first.shrinkage <= 1)
 

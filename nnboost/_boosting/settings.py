@@ -31,8 +31,12 @@ _HEAD_ROWS, _PAPER_L2 = 300.0, 1e-3
 #: From the first count of rows on, there are fewer lookup tables. Past the second count of scores
 #: there are none, since their search keeps several copies of the scores.
 _TABLES_ROWS, _MAX_LOOKUP_SCORES = 50_000, 1 << 22
+#: In gbnn, a full step makes the next fit this much longer.
+_GROWTH = 1.3
 #: Smaller tables need more folds to validate on, and can afford them. Below each, groups double.
 _SMALL_ROWS = (4000, 400)
+#: Below this, unless the preset is `fast`, every row is held out by one member of each group.
+_ALL_FOLDS_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -84,15 +88,15 @@ def resolve(params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool = F
     if not follows_a_fit:
         return settings
 
-    # What is left is mostly noise, and no holdout can tell.
-    def cautious(groups: tuple[LearnerGroup, ...]) -> tuple[LearnerGroup, ...]:
+    # What is left is mostly noise, and no holdout can show it.
+    def halved(groups: tuple[LearnerGroup, ...]) -> tuple[LearnerGroup, ...]:
         return tuple(replace(each, shrinkage=each.shrinkage / 2) for each in groups)
 
     max_rounds = params.sample_splits or settings.rules.max_rounds / 3
     return replace(
         settings,
-        groups=cautious(settings.groups),
-        fallback_groups=cautious(settings.fallback_groups),
+        groups=halved(settings.groups),
+        fallback_groups=halved(settings.fallback_groups),
         rules=replace(settings.rules, max_rounds=max_rounds),
     )
 
@@ -104,6 +108,8 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
         size = n_members // len(initial)
     else:
         size = min(preset.group_size * 2 ** sum(n_rows < each for each in _SMALL_ROWS), N_FOLDS)
+        if n_rows < _ALL_FOLDS_ROWS and preset.group_size > 1:
+            size = N_FOLDS
         deferred = deferred if n_rows >= _SMALL_ROWS[-1] else ()
         if n_rows >= LARGE_TABLE_ROWS:  # there is less noise to average away
             initial = tuple(HEADS_FOR_LARGE_TABLES if g is HEADS else g for g in initial)
@@ -116,7 +122,7 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
         patience=2,
         # More rows tell a smaller gain from chance.
         min_gain=(preset.min_gain or 0) * min(USUAL_ROWS / n_rows, 1) ** 0.5,
-        growth=1.3,
+        growth=_GROWTH,
     )
     groups, fallbacks = (
         tuple(_configured(group, params, n_rows) for group in each)
@@ -126,14 +132,13 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
     max_tables = max_tables if params.max_tables is None else params.max_tables
     if max_step or n_rows * n_outputs > _MAX_LOOKUP_SCORES:
         max_tables = 0
-    # Pooled, the holdouts of even 16 rows tell a signal from none.
     return Settings(
-        groups,
-        len(initial),
-        size,
-        rules,
-        16,
-        max_step,
+        groups=groups,
+        n_initial_groups=len(initial),
+        group_size=size,
+        rules=rules,
+        min_holdout_rows=16,  # Pooled, even these tell a signal from none.
+        max_step=max_step,
         max_tables=max_tables,
         fallback_groups=fallbacks,
     )
@@ -163,8 +168,16 @@ def _grownet_or_resfgb(preset: Preset, params: Params, n_rows: int, n_outputs: i
     head_l2 = params.head_l2 or (
         _PAPER_L2 if params.formulation == "paper" else _HEAD_ROWS / n_rows
     )
-    # Each member has only its own fold, which says too little in a smaller table.
-    return Settings((group,), 1, size, rules, 160, max_step, stacked_width, head_l2)
+    return Settings(
+        groups=(group,),
+        n_initial_groups=1,
+        group_size=size,
+        rules=rules,
+        min_holdout_rows=160,  # Each member has only its own fold.
+        max_step=max_step,
+        stacked_width=stacked_width,
+        head_l2=head_l2,
+    )
 
 
 def _configured(group: LearnerGroup, params: Params, n_rows: int) -> LearnerGroup:

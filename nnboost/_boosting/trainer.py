@@ -41,13 +41,19 @@ from nnboost.errors import NNBoostError
 class Trainer(ABC):
     """Boosts several members side by side, each of which holds out one fold of the rows.
 
+        model         = start + shift + Σ weight · learner group + corrections
+        learner group = the mean of its members
+        member        = a chain of steps, or in ResFGB a tower of layers
+        step          = one weak model, times a factor
+
     The first round fits the encoder. Then, in every round:
 
     1. The schedule says who is still learning.
     2. Each such member takes the gradient g and curvature h at its own scores, and a learner fits
-       a weak model to the Newton step −g/h on the rows that the member sees.
+       a weak model to the Newton step −g/h, plus any share of the score that it is to relearn.
     3. A line search on held-out rows takes a fraction of that step, or none.
-    4. The schedule takes in what the line searches found.
+    4. gbnn refits the groups' weights and the shift.
+    5. The schedule takes in what the line searches found.
 
     When the members have stopped, gbnn fits lookup tables to what they leave.
 
