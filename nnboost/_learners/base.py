@@ -56,7 +56,11 @@ class FitTask:
 
 
 class Learner(ABC):
-    """Anything that fits weighted targets, and returns arrays that score rows."""
+    """Anything that fits weighted targets, and returns arrays that score rows.
+
+    A new learner returns its own kind of `WeakModel`, and is listed as a `LearnerGroup` in
+    `_boosting/presets.py`.
+    """
 
     @abstractmethod
     def fit(self, task: FitTask) -> list[WeakModel]:

@@ -23,7 +23,7 @@ class NetworkShape:
     #: From inputs to outputs.
     widths: Sequence[int]
     activation: str
-    #: The column behind each input, or −1, and whether the input is a piece of a number.
+    #: The column or cross behind each input, or −1, and whether the input is a piece of a number.
     origins: NDArray[np.int64]
     is_piece: NDArray[np.bool_]
     is_monotone: NDArray[np.bool_]

@@ -133,7 +133,7 @@ class NetworkLearner(Learner):
         shape = NetworkShape(
             widths,
             "relu" if encoder.directions else "silu",
-            _origins(task, member),
+            widened(encoder.variables(member) + 1, task.n_inputs) - 1,
             *(widened(each, task.n_inputs) for each in inputs),
         )
         network = self.architecture.new(shape, task.stream("weights", member))
