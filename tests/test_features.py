@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from test_process_group import on_ranks
 
 import nnboost
 from nnboost._data.schema import Schema
@@ -196,6 +197,20 @@ def test_constrained_columns_are_neither_crossed_nor_looked_up():
     assert not any("costs" in each for each in crosses(X, y, directions=(0, 0, 0, 0, -1)))
     assert not crosses(X, y, interactions=((0, 1, 2, 3), (4,)))
     assert not identifiers(*stores(0, 2000, 50), directions=(0, 0, 0, 1))
+
+
+def test_ranks_that_each_hold_some_of_the_ids_share_their_findings():
+    (X, y), (ids, effect) = firms(0), stores(0, 2000, 40)
+    X, y = X.assign(store=ids["store"]), y + effect
+
+    def train(group, rows):
+        params = FAST | {"distributed": True}
+        return nnboost.train(params, nnboost.Dataset(X[rows], y[rows]), 1)
+
+    for booster in on_ranks(train, [X["store"] < 10, X["store"] >= 10]):
+        encoder = booster._predictor.model.terms[0].model.encoder
+        assert_array_equal(blocks(encoder, Codes)[0].identifiers[0].values, np.arange(40))
+        assert blocks(encoder, Crosses)
 
 
 def test_ids_counts_and_crosses_are_saved_and_exported(tmp_path):

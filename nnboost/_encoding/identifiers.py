@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._encoding.additive import AdditiveFit, BinnedColumn, Codes, Matrix, out_of_fold_gain
+from nnboost._encoding.screening import agreement_z_score
 from nnboost._utils.arrays import Array, Doubles, namespace
 from nnboost._utils.peers import Peers
 from nnboost._utils.privacy import MIN_ROWS
 from nnboost._utils.records import Record
 
+#: On 250 integer ids, reading them as categories gave 0.62 of LightGBM's error.
 #: Exact values must remove this share of the residual variance, by so many standard errors.
 _MIN_GAIN, _MIN_Z_SCORE = 0.005, 4.5
 #: A curve that is merely finer than the additive model's is predicted by its neighbours too.
@@ -66,9 +68,13 @@ def find_identifiers(fit: AdditiveFit, folds: Codes, candidates: Codes, n_rows: 
 
 
 def _gain(column: BinnedColumn, folds: Codes, residual: Matrix, fewest_rows: int) -> float:
-    is_common = (np.bincount(column.codes) >= fewest_rows)[column.codes]
-    if column.n_values <= column.n_parameters + 1 or is_common.mean() < _MIN_COVERED:
+    counts = np.bincount(column.codes)
+    is_covered = counts[counts >= fewest_rows].sum() >= _MIN_COVERED * len(folds)
+    if not is_covered or column.n_values <= column.n_parameters + 1:
         return 0.0
+    if agreement_z_score(column.codes, residual) < _MIN_Z_SCORE:  # quicker, as it needs no folds
+        return 0.0
+    is_common = counts[column.codes] >= fewest_rows
 
     def gain_in(rows: NDArray[np.bool_], from_neighbours: bool = False) -> tuple[float, float]:
         return out_of_fold_gain(column.codes[rows], folds[rows], residual[:, rows], from_neighbours)

@@ -31,9 +31,9 @@ def best_terms(
     for place, first in enumerate(order[:_MOST_SCREENED]):
         for second in order[place + 1 :] if sizes[first - 1] >= IDENTIFIER_CATEGORIES else ():
             pairs = codes[first] * (codes[second].max() + 1) + codes[second]
-            evidence[first, second, 0] = _evidence(pairs, left)
+            evidence[first, second, 0] = agreement_z_score(pairs, left)
         for number in range(1, len(numbers)) if first <= n_categories else ():
-            evidence[first, 0, number] = _evidence(codes[first], left * centred[number])
+            evidence[first, 0, number] = agreement_z_score(codes[first], left * centred[number])
     best = sorted(evidence, key=lambda term: -evidence[term])[:_MOST_TERMS]
     return {term: evidence[term] for term in best if evidence[term] > _MIN_Z_SCORE}
 
@@ -56,7 +56,7 @@ def _residuals(weighted: Matrix, weight: Matrix, codes: Codes, numbers: Matrix) 
     return left
 
 
-def _evidence(cells: Codes, values: Matrix) -> float:
+def agreement_z_score(cells: Codes, values: Matrix) -> float:
     """By how many standard errors the (components, rows) values of one cell's rows agree."""
     if cells.max() > 16 * len(cells):
         cells = np.unique(cells, return_inverse=True)[1]
