@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._compat.tables import dataset_state
-from nnboost._data import sources
+from nnboost._data import binary, sources
 from nnboost._data.categories import Category
-from nnboost._data.contents import DatasetContents, checked_names
+from nnboost._data.contents import DatasetContents
 from nnboost._data.fields import FIELDS, checked, field_named
+from nnboost._data.names import checked_names, default_names
 from nnboost._data.options import DATA_PARAMS, data_options, find_columns, find_text_columns
-from nnboost._data.schema import Schema, default_names
+from nnboost._data.row_index import without_row_index
+from nnboost._data.schema import Schema
 from nnboost._data.tables import TYPED, Sequence, Table
 from nnboost.errors import NNBoostError
 from nnboost_adapters import lightgbm, xgboost
@@ -137,20 +139,15 @@ class Dataset:
             raise NNBoostError(
                 f"The data is empty: it has {table.n_rows} rows and {table.n_columns} columns"
             )
-        fields = {}
-        for field in FIELDS:
-            given = getattr(self, field)
-            values = loaded.fields.get(field) if given is None else given
-            fields[field] = checked(field, values, table.n_rows)
-        given_names = loaded.names if _is_auto(self.feature_name) else self.feature_name
-        names = self._names(given_names, table)
-        categorical = self.categorical_feature
-        if _is_auto(categorical) and loaded.categorical is not None:
-            categorical = sorted(loaded.categorical)
+        given = {field: values for field in FIELDS if (values := getattr(self, field)) is not None}
+        found = loaded.fields | given
+        fields = {field: checked(field, found.get(field), table.n_rows) for field in FIELDS}
+        names = self._names(
+            loaded.names if _is_auto(self.feature_name) else self.feature_name, table
+        )
+        categorical = _or_saved(self.categorical_feature, loaded.categorical)
+        text = _or_saved(self.text_feature, loaded.text)
         self._categorical(categorical, names, table)
-        text = self.text_feature
-        if _is_auto(text) and loaded.text is not None:
-            text = sorted(loaded.text)
         find_text_columns(text, names, table.names)
         # Only now is anything changed, so a Dataset that failed can be mended and tried again.
         vars(self).update(fields)
@@ -241,9 +238,7 @@ class Dataset:
         Returns:
             This Dataset.
         """
-        from nnboost._data import storage
-
-        storage.save(filename, self._contents())
+        binary.save(filename, self._contents())
         return self
 
     def add_features_from(self, other: "Dataset") -> Self:
@@ -420,7 +415,9 @@ class Dataset:
         """
         if not _is_auto(feature_name):
             table = self._table
-            self.feature_name = checked_names(feature_name, table) if table else feature_name
+            self.feature_name = (
+                checked_names(feature_name, table.n_columns) if table else feature_name
+            )
         return self
 
     def set_categorical_feature(self, categorical_feature: Any) -> Self:
@@ -529,8 +526,8 @@ class Dataset:
         """
         table = self._constructed()
         (position,) = find_columns("feature", [feature], self.feature_name)
-        index, labels = table.factorize(slice(None), position)
-        return len(labels) + bool((index < 0).any())
+        index, distinct = table.factorize(slice(None), position)
+        return len(distinct) + bool((index < 0).any())
 
     @property
     def pandas_categorical(self) -> list[list[Category]] | None:
@@ -580,7 +577,10 @@ class Dataset:
 
     def _options(self) -> dict[str, Any]:
         inherited = self.reference._options() if isinstance(self.reference, Dataset) else {}
-        return inherited | data_options(self.params) | self._training_options
+        return inherited | self._own_options()
+
+    def _own_options(self) -> dict[str, Any]:
+        return data_options(self.params) | self._training_options
 
     def _names(self, given: Any, table: Table) -> list[str]:
         """Return the names given, else the table's, else the reference's, else `Column_0`, ..."""
@@ -588,12 +588,16 @@ class Dataset:
         inherited: Any = getattr(self.reference, "feature_name", None)
         if given is None and not _is_auto(inherited) and len(inherited) == table.n_columns:
             given = inherited
-        return default_names(table.n_columns) if given is None else checked_names(given, table)
+        return (
+            default_names(table.n_columns)
+            if given is None
+            else checked_names(given, table.n_columns)
+        )
 
     def _categorical(self, given: Any, names: list[str], table: Table) -> frozenset[int] | None:
         typed = []
         if _is_auto(given):  # the parameter only adds to what the columns' types say
-            given = (data_options(self.params) | self._training_options).get("categorical_feature")
+            given = self._own_options().get("categorical_feature")
             if given is None:
                 return None
             typed = DatasetContents(table).categorical_positions()
@@ -603,7 +607,7 @@ class Dataset:
         """Find the text columns by the argument, else the parameter, else the reference."""
         given, parent = self.text_feature, self.reference
         if _is_auto(given):
-            given = (data_options(self.params) | self._training_options).get("text_feature")
+            given = self._own_options().get("text_feature")
         if given is None and isinstance(parent, Dataset) and not _is_auto(parent.text_feature):
             theirs = {parent.feature_name[i] for i in parent._contents().text or ()}
             given = [name for name in self.feature_name if name in theirs]
@@ -614,17 +618,19 @@ class Dataset:
         if self.used_indices is not None and parent is not None:
             return parent._contents().take(np.array(self.used_indices, np.int64))
         if not sources.is_path(self.data):
-            return DatasetContents(sources.without_row_index(sources.as_table(self.data)))
-        from nnboost._data import storage  # a server that reads no file stays light
+            return DatasetContents(without_row_index(sources.as_table(self.data)))
+        from nnboost._data import dataset_files  # a server that reads no file stays light
 
-        options = self._options()
-        if not _is_auto(self.categorical_feature):
-            options["categorical_feature"] = self.categorical_feature
-        if not _is_auto(self.text_feature):
-            options["text_feature"] = self.text_feature
+        listed = {
+            "categorical_feature": self.categorical_feature,
+            "text_feature": self.text_feature,
+        }
+        options = self._options() | {
+            name: each for name, each in listed.items() if not _is_auto(each)
+        }
         names = None if _is_auto(self.feature_name) else list(self.feature_name)
         reference = schema or (None if parent is None else parent._contents())
-        return storage.load(self.data, options, names, self.label is not None, reference)
+        return dataset_files.load(self.data, options, names, self.label is not None, reference)
 
 
 def is_dataset(value: object) -> bool:
@@ -659,3 +665,7 @@ def _from_foreign(foreign: ForeignDataset) -> Dataset:
 
 def _is_auto(setting: object) -> bool:
     return setting is None or (isinstance(setting, str) and setting == "auto")
+
+
+def _or_saved(setting: Any, saved: frozenset[int] | None) -> Any:
+    return sorted(saved) if _is_auto(setting) and saved is not None else setting

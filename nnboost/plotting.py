@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Pair = tuple[float, float]
 
-_MOST_LEVELS = 30
+_MOST_CATEGORIES = 30
 
 
 def plot_importance(
@@ -112,7 +112,7 @@ def plot_shape_function(
     values, effects = table["value"], table.iloc[:, 2:]
     ax, measure = ax or _new_axes(figsize, dpi), "Effect on the raw score"
     if model.feature_name().index(str(column)) in model._predictor.schema.vocabularies:
-        shown = effects.abs().max(axis=1).nlargest(_MOST_LEVELS).index.sort_values()[::-1]
+        shown = effects.abs().max(axis=1).nlargest(_MOST_CATEGORIES).index.sort_values()[::-1]
         effects.loc[shown].plot.barh(ax=ax, legend=False)
         ax.set_yticks(range(len(shown)), list(map(str, values[shown])), parse_math=False)
         ax.set_xlabel(measure)

@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 from sklearn.datasets import dump_svmlight_file
 
 import nnboost
-from nnboost._data.task import infer_task
+from nnboost._data.task.target import infer_task
 from nnboost.cli import main
 from nnboost.cli.arguments import build_parser
 from nnboost.cli.training import Training

@@ -228,5 +228,5 @@ def test_a_quantile_dmatrix_bins_later_input_the_same_way(xgb):
 
 def test_labels_that_xgboost_cuts_short_are_refused(xgb):
     frame = pd.DataFrame({"town": pd.Categorical(["Bern", "Zürich"])})
-    with pytest.raises(NNBoostError, match="non-ASCII labels of column 'town'"):
+    with pytest.raises(NNBoostError, match="non-ASCII categories of column 'town'"):
         as_dataset(xgb.DMatrix(frame, enable_categorical=True))

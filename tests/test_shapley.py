@@ -10,7 +10,8 @@ from scipy import sparse
 from nnboost import NNBoostError
 from nnboost._data.conventions import Conventions
 from nnboost._data.layout import Column
-from nnboost._data.schema import Schema, default_names
+from nnboost._data.names import default_names
+from nnboost._data.schema import Schema
 from nnboost._explain.effects import Effect
 from nnboost._explain.explainer import Explainer
 from nnboost._explain.interactions import Interactions

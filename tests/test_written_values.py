@@ -18,7 +18,7 @@ from nnboost import Dataset, NNBoostError
 from nnboost._data.file_rows import read_in_pieces
 from nnboost._data.readers import open_table
 from nnboost._data.schema import Schema
-from nnboost._data.task import read_task
+from nnboost._data.task.files import read_task
 from nnboost.cli import main
 
 NAN = np.nan

@@ -31,7 +31,7 @@ def read_dataset(dataset: Any) -> ForeignDataset:
     root = next((link for link in dataset.get_ref_chain() if link.reference is None), dataset)
     if dataset._handle is not None and (dataset.data is None or _is_binary_file(dataset.data)):
         try:
-            matrix, categorical = read_bins(dataset, _surely_labelled(root))
+            matrix, categorical = read_bins(dataset, _surely_typed(root))
         except (AttributeError, ValueError) as error:
             raise ValueError(
                 f"its raw data was freed and its bins cannot be used ({error}). Make it with "
@@ -67,7 +67,7 @@ def _fields(dataset: Any) -> dict[str, Any]:
     return {name: values for name, values in fields.items() if values is not None}
 
 
-def _surely_labelled(root: Any) -> set[int]:
+def _surely_typed(root: Any) -> set[int]:
     """Columns that LightGBM made categorical by itself, so that they had a categorical type."""
     listed = (root.params or {}).get("categorical_column")
     is_auto = root.categorical_feature == "auto" and root.pandas_categorical

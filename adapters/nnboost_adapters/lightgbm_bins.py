@@ -44,7 +44,7 @@ class BinMapper:
         return inner[inner != np.inf]
 
 
-def read_bins(dataset: Any, surely_labelled: set[int]) -> tuple[CodedMatrix, list[int]]:
+def read_bins(dataset: Any, surely_typed: set[int]) -> tuple[CodedMatrix, list[int]]:
     """Return the matrix, and which of its columns are categorical."""
     n_rows, n_columns = dataset.num_data(), dataset.num_feature()
     if n_rows * n_columns > MOST_CELLS:
@@ -59,15 +59,15 @@ def read_bins(dataset: Any, surely_labelled: set[int]) -> tuple[CodedMatrix, lis
         counts = [len(features[i].bounds) if i in features else 0 for i in range(n_columns)]
         if counts != [dataset.feature_num_bin(i) for i in range(n_columns)]:
             raise ValueError("their numbers differ from feature_num_bin")
-        labels = dataset.pandas_categorical or []
-        matrix.labels = _place_labels(labels, features, n_columns, surely_labelled)
+        categories = dataset.pandas_categorical or []
+        matrix.categories = _place_categories(categories, features, n_columns, surely_typed)
         matrix.bins = {i: _DROPPED for i in range(n_columns) if i not in features}
         value_of_bin = {}
         for i, feature in features.items():
             if feature.is_categorical:
                 value_of_bin[i] = np.where(feature.bounds < 0, np.nan, feature.bounds)
             else:
-                matrix.bins[i] = _column_bins(feature, holds_codes=i in matrix.labels)
+                matrix.bins[i] = _column_bins(feature, holds_codes=i in matrix.categories)
                 value_of_bin[i] = np.full(len(feature.bounds), np.nan)
                 value_of_bin[i][: len(matrix.bins[i].values)] = matrix.bins[i].values
         if features:
@@ -148,10 +148,10 @@ def _column_bins(feature: BinMapper, holds_codes: bool) -> ColumnBins:
     return ColumnBins(edges, values, missing)
 
 
-def _place_labels(
+def _place_categories(
     lists: list[list[Any]], features: dict[int, BinMapper], n_columns: int, sure: set[int]
 ) -> dict[int, list[Any]]:
-    """Find the column of each list of labels. LightGBM keeps only their order.
+    """Find the column of each list of categories. LightGBM keeps only their order.
 
     Of the placings that the columns' ranges allow, the one that fits best must be the only one.
     """
@@ -173,24 +173,24 @@ def _place_labels(
                 best[n] = total, set(sorted(best[n][1] | placings)[:2])
     _, placings = best.get(len(lists), (0, set()))
     if len(placings) != 1:
-        raise ValueError("it does not record which columns its category labels belong to")
+        raise ValueError("it does not record which columns its categories belong to")
     return {column: lists[n] for column, n in placings.pop()}
 
 
-def _fit(feature: BinMapper | None, n_labels: int) -> int | None:
-    """How well a feature suits codes for so many labels, or None if it cannot hold them."""
+def _fit(feature: BinMapper | None, n_categories: int) -> int | None:
+    """How well a feature suits codes for so many categories, or None if it cannot hold them."""
     if feature is None:
         return 0
     if feature.is_categorical:
         highest = feature.bounds.max()
-        return None if highest >= n_labels else 2 + int(highest == n_labels - 1)
+        return None if highest >= n_categories else 2 + int(highest == n_categories - 1)
     edges = feature.edges
-    if not 0 <= feature.least <= feature.greatest < n_labels:
+    if not 0 <= feature.least <= feature.greatest < n_categories:
         return None
     doubled = np.append(2 * edges, [feature.least, feature.greatest])  # edges lie midway
     if not np.allclose(doubled, np.round(doubled), rtol=0, atol=1e-6):
         return None
-    return 1 + int(feature.least == 0 and feature.greatest == n_labels - 1)
+    return 1 + int(feature.least == 0 and feature.greatest == n_categories - 1)
 
 
 def _fill(values: NDArray[np.float64], text: Path, value_of_bin: dict[int, Any]) -> None:

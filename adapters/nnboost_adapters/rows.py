@@ -21,8 +21,8 @@ class CodedMatrix:
 
     values: Any
     names: list[str] | None
-    labels: dict[int, list[Any]] = field(default_factory=dict)
-    #: Set where the values only stand for bins. A column with labels too has ordered categories.
+    categories: dict[int, list[Any]] = field(default_factory=dict)
+    #: Set where the values only stand for bins. Any categories of such a column are ordered.
     bins: dict[int, ColumnBins] = field(default_factory=dict)
     absent_is_missing: bool = False
     missing: float | None = None

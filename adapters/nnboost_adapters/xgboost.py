@@ -25,12 +25,12 @@ def read_dmatrix(dmatrix: Any) -> ForeignDataset:
     )
     categorical = [i for i, kind in enumerate(dmatrix.feature_types or []) if kind == "c"]
     if categorical:
-        matrix.labels, cut = read_categories(dmatrix)
+        matrix.categories, cut = read_categories(dmatrix)
         for position in cut:
             name = matrix.names[position] if matrix.names else position
             raise ValueError(
-                f"XGBoost does not keep the non-ASCII labels of column {name!r} whole. Pass the "
-                "table to nnboost.Dataset"
+                f"XGBoost does not keep the non-ASCII categories of column {name!r} whole. Pass "
+                "the table to nnboost.Dataset"
             )
     if is_instance(dmatrix, "xgboost", "QuantileDMatrix"):
         starts, cuts = dmatrix.get_quantile_cut()
@@ -49,20 +49,20 @@ def _fields(dmatrix: Any) -> dict[str, Any]:
 
 
 def read_categories(source: Any) -> tuple[dict[int, list[Any]], dict[int, bytes]]:
-    """Return the labels of a DMatrix or Booster by column, and what is left of those it cut.
+    """Return the categories of a DMatrix or Booster by column, and what is left of those it cut.
 
-    XGBoost counts characters where it means bytes. So of a column's non-ASCII labels it keeps only
-    the start of their joined text, and their list here is empty.
+    XGBoost counts characters where it means bytes. So of a column's non-ASCII categories it keeps
+    only the start of their joined text, and their list here is empty.
     """
-    labels, cut = {}, {}
-    categories = source.get_categories(export_to_arrow=True)
-    for position, (_, column) in enumerate([] if categories.empty() else categories.to_arrow()):
+    categories, cut = {}, {}
+    stored = source.get_categories(export_to_arrow=True)
+    for position, (_, column) in enumerate([] if stored.empty() else stored.to_arrow()):
         if column is not None:
             text = bytes(column.buffers()[2] or b"") if str(column.type) == "string" else b""
             if not text.isascii():
                 cut[position] = text
-            labels[position] = [] if position in cut else column.to_pylist()
-    return labels, cut
+            categories[position] = [] if position in cut else column.to_pylist()
+    return categories, cut
 
 
 def _bin(

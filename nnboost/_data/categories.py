@@ -79,13 +79,6 @@ def saved_categories(saved: Any) -> list[Category]:
     return saved
 
 
-def saved_names(saved: Any, n_columns: int) -> list[str]:
-    """Check column names that come from a file."""
-    if not isinstance(saved, list) or len(saved) != n_columns or set(map(type, saved)) != {str}:
-        raise ValueError("each column must have a name")
-    return saved
-
-
 def in_order(categories: Iterable[Category]) -> list[Category]:
     """The distinct categories: numbers first, then text, each sorted."""
     distinct = dict.fromkeys(categories)

@@ -15,7 +15,7 @@ from nnboost._data.prose import reads_as_text
 from nnboost._data.ranks import Gather, on_every_rank
 from nnboost._data.spelling import is_free_text
 from nnboost._data.tables import (
-    LABELLED,
+    CATEGORICAL,
     TYPED,
     DenseTable,
     Kind,
@@ -71,7 +71,7 @@ def infer_columns(
     lengths = _agreed_lengths(table, kind_of, names, gather)
     for i in lengths.keys() & (contents.text or ()):
         raise NNBoostError(f"text_feature names {names[i]!r}, which holds vectors")
-    coded = listed.union(i for i, kind in kind_of.items() if kind in LABELLED) - lengths.keys()
+    coded = listed.union(i for i, kind in kind_of.items() if kind in CATEGORICAL) - lengths.keys()
     empty = frozenset.intersection(*on_every_rank(gather, lambda: _empty_columns(table, only)))
 
     columns = {i: Column(names[i], "empty") for i in empty.difference(kind_of)}
@@ -167,7 +167,7 @@ def _agreed_kinds(table: Table, names: list[str], gather: Gather) -> list[Kind]:
     filled = on_every_rank(gather, lambda: [table.has_values(i) for i in disputed])
     for i, position in enumerate(disputed):
         votes = {theirs[position] for theirs, has in zip(ranks, filled, strict=True) if has[i]}
-        if len(votes) > 1 and not votes <= set(LABELLED):
+        if len(votes) > 1 and not votes <= set(CATEGORICAL):
             raise NNBoostError(
                 f"Column {names[position]!r} differs between ranks: it holds "
                 + " on one and ".join(sorted(votes))

@@ -1,6 +1,5 @@
 """What a constructed Dataset holds: a table, its columns' names and roles, and the rows' fields."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from typing import Any, Self
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from nnboost._data.fields import subset_of
 from nnboost._data.notation import AS_CATEGORIES, Typing
-from nnboost._data.tables import LABELLED, Kind, Table, join, other_than_numbers
+from nnboost._data.tables import CATEGORICAL, Kind, Table, join, other_than_numbers
 from nnboost.errors import NNBoostError
 
 
@@ -37,7 +36,7 @@ class DatasetContents:
             i: ("dates" if kinds[i] is Kind.DATE else "numbers", notation)
             for i, notation in self.table.conventions.notations.items()
         }
-        return written | {i: AS_CATEGORIES for i, kind in enumerate(kinds) if kind in LABELLED}
+        return written | {i: AS_CATEGORIES for i, kind in enumerate(kinds) if kind in CATEGORICAL}
 
     def categorical_positions(self, kinds: list[Kind] | None = None) -> list[int]:
         """List the columns that are declared to be categorical, by LightGBM's rule."""
@@ -74,17 +73,3 @@ class DatasetContents:
         is_named = self.table.names is not None and other.table.names is not None
         table = join(self.table, other.table, list(names) if is_named else None)
         return replace(self, table=table, names=list(names), categorical=categorical, text=text)
-
-
-def checked_names(given: Any, table: Table) -> list[str]:
-    if isinstance(given, str):
-        raise TypeError(f"feature_name must be a list of names or 'auto', not {given!r}")
-    names = [str(name) for name in given]
-    if len(names) != table.n_columns:
-        raise NNBoostError(
-            f"Length of feature_name({len(names)}) and num_feature({table.n_columns}) don't match"
-        )
-    if len(set(names)) < len(names):
-        name, _ = Counter(names).most_common(1)[0]
-        raise NNBoostError(f"Feature ({name}) appears more than one time: names must differ")
-    return names

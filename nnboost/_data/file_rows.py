@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from nnboost._data.conventions import Conventions
 from nnboost._data.frames import frame_table
-from nnboost._data.notation import AS_CATEGORIES, Typing
+from nnboost._data.layout import Layout
+from nnboost._data.notation import AS_CATEGORIES
 from nnboost._data.parsing import infer_file_typings, parse_frame
 from nnboost._data.readers import TableFile, open_pieces, used_columns, without_margins
 from nnboost._data.sources import from_libsvm
@@ -22,28 +22,9 @@ from nnboost.errors import NNBoostError
 PIECE_CELLS = 1 << 20
 
 
-class ModelColumns(Protocol):
-    """What reading a file needs of a `Schema`."""
-
-    @property
-    def names(self) -> list[str]: ...
-
-    @property
-    def table_names(self) -> list[str] | None: ...
-
-    @property
-    def conventions(self) -> Conventions: ...
-
-    def typings(self) -> dict[int, Typing]: ...
-
-    def positions(self, given: list[str] | None, width: int) -> Positions: ...
-
-    def positions_by_name(self, given: list[str]) -> Positions | None: ...
-
-
 def read_in_pieces(
     path: str | os.PathLike[str],
-    schema: ModelColumns,
+    schema: Layout,
     header: bool | None = None,
     n_cells: int | None = PIECE_CELLS,
     name_columns: Callable[[int], list[str]] | None = None,
@@ -97,15 +78,13 @@ def read_in_pieces(
         logs.warn(f"{path} has {n_empty_rows} empty rows, which get no prediction")
 
 
-def _starts_with_names(piece: TableFile, schema: ModelColumns) -> bool:
+def _starts_with_names(piece: TableFile, schema: Layout) -> bool:
     """Whether the first row holds the model's names, which look like data: years, for instance."""
     names = set(schema.table_names or ())
     return len(names - {"0", "1", "2"}) > 1 and names <= set(piece.data.iloc[0])
 
 
-def _positions(
-    schema: ModelColumns, piece: TableFile, names: list[str], has_names: bool
-) -> Positions:
+def _positions(schema: Layout, piece: TableFile, names: list[str], has_names: bool) -> Positions:
     """Where each of the model's columns is in the file."""
     expected = set(schema.table_names or ())
     for new, name in piece.repeats.items():

@@ -1,6 +1,5 @@
 """A pandas, polars or Arrow frame as a dense table, whatever its columns' types."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ _SMALL_FRAME_CELLS = 1 << 18
 _FEW_COLUMNS = 40
 _NUMBER_OBJECTS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
 _NULLABLE_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-ROW_INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1|row\.?names")
 
 
 def frame_table(frame: pd.DataFrame, named: bool = True) -> Table:
@@ -63,6 +61,11 @@ def frame_table(frame: pd.DataFrame, named: bool = True) -> Table:
     return table
 
 
+def is_arrow(data: object) -> bool:
+    """Whether `to_pandas` takes it."""
+    return isinstance(data, pa.Table | pa.RecordBatch) or is_instance(data, "polars", "DataFrame")
+
+
 def to_pandas(data: Any) -> pd.DataFrame:
     """Convert a polars frame or an Arrow table. A null does not turn long ids into floats."""
     if is_instance(data, "polars", "DataFrame"):
@@ -80,19 +83,6 @@ def column_array(frame: pd.DataFrame, position: int) -> Any:
     series = frame.iloc[:, position]
     is_numpy = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
     return series.to_numpy() if is_numpy else series.array
-
-
-def is_row_index(name: str, values: Any) -> bool:
-    """Whether a column is row numbers that pandas or R saved, under a name such as "Unnamed: 0".
-
-    In a table that is sorted by its label they would predict it perfectly, and nothing else.
-    """
-    if not ROW_INDEX_NAME.fullmatch(name):
-        return False
-    numbers = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").astype(float)
-    # The numbers start again in each of several tables that were concatenated.
-    counts_up = (numbers.diff() == 1).mean() > 0.5
-    return bool((numbers % 1 == 0).all() and (counts_up or numbers.nunique() > len(numbers) / 2))
 
 
 def _from_polars(data: Any) -> pd.DataFrame:

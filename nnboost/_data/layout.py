@@ -1,4 +1,4 @@
-"""One record for each of a model's columns, and the lists of positions that follow from them."""
+"""One record for each of a model's columns, and where those columns are in a table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,10 @@ import numpy as np
 
 from nnboost._data.categories import Category, Vocabulary
 from nnboost._data.conventions import Conventions
-from nnboost._data.notation import Notation
+from nnboost._data.names import find_by_name
+from nnboost._data.notation import AS_CATEGORIES, Notation, Typing
+from nnboost._data.tables import Positions, every_position
+from nnboost.errors import NNBoostError
 
 #: An empty column had no value in training. It counts as a number, and anything else is missing.
 ColumnKind = Literal["number", "date", "category", "ordered category", "text", "vector", "empty"]
@@ -66,9 +69,16 @@ class Layout:
     """
 
     def __init__(
-        self, names: list[str], columns: Mapping[int, Column], conventions: Conventions
+        self,
+        names: list[str],
+        table_names: list[str] | None,
+        columns: Mapping[int, Column],
+        conventions: Conventions,
     ) -> None:
         self.names, self.conventions = names, conventions
+        #: The training table's own names, which `feature_name` may have replaced.
+        self.table_names = table_names
+        self._last_match: tuple[list[str] | None, Positions | None] = None, None
         self.special = {i: columns[i] for i in sorted(columns) if columns[i] != Column(names[i])}
         special = self.special.items()
         #: The positions of the columns that `Columns.codes` gives, and their vocabularies' sizes.
@@ -97,3 +107,32 @@ class Layout:
     def of_kind(self, kind: ColumnKind) -> tuple[int, ...]:
         """The positions of the columns of any kind but "number"."""
         return tuple(i for i, column in self.special.items() if column.kind == kind)
+
+    def typings(self) -> dict[int, Typing]:
+        """How a later file's cells are to be read, in each column for which that is decided."""
+        typings: dict[int, Typing] = dict.fromkeys(self.numeric, ("numbers", Notation()))
+        for i, column in self.special.items():
+            typings[i] = "dates" if column.kind == "date" else "numbers", column.notation
+        for i in self.conventions.ignored.union(self.of_kind("empty")):
+            typings.pop(i, None)
+        return typings | dict.fromkeys(self.vocabularies, AS_CATEGORIES)
+
+    def positions(self, given: list[str] | None, width: int) -> Positions:
+        """Where each of the model's columns is, in a table with these names."""
+        if given is not None and (by_name := self.positions_by_name(given)) is not None:
+            return by_name
+        if width != len(self.names):
+            raise NNBoostError(
+                f"The number of features in data ({width}) is not the same as it was in "
+                f"training data ({len(self.names)})"
+            )
+        return every_position(width)
+
+    def positions_by_name(self, given: list[str]) -> Positions | None:
+        """Find the model's columns by name, or return None if either side has no real names."""
+        if given == (self.table_names or self.names):
+            return every_position(len(given))
+        if (last := self._last_match)[0] != given:  # A server is sent the same names each time.
+            found = find_by_name(given, self.names, self.table_names, self.conventions.ignored)
+            last = self._last_match = given, found
+        return last[1]

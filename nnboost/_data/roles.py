@@ -11,12 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nnboost._data.contents import DatasetContents
+from nnboost._data.layout import Layout
+from nnboost._data.names import default_names
 from nnboost._data.notation import Typing
 from nnboost._data.options import find_columns
 from nnboost._data.parsing import holds_codes
 from nnboost._data.readers import TableFile
 from nnboost._data.readers.text import find_encoding, open_text
-from nnboost._data.schema import Schema, default_names
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
@@ -76,13 +77,13 @@ def _one_column(
 
 
 def typings_like(
-    reference: DatasetContents | Schema | None, columns: list[Any], has_names: bool
+    reference: DatasetContents | Layout | None, columns: list[Any], has_names: bool
 ) -> dict[Any, Typing]:
     """How `reference` read each of these columns. Without names, their order decides."""
     if reference is None:
         return {}
     own = dict(enumerate(columns))
-    if has_names and isinstance(reference, Schema):
+    if has_names and isinstance(reference, Layout):
         positions = reference.positions_by_name([*map(str, columns)])
         own = {} if positions is None else {i: columns[p] for i, p in enumerate(positions)}
     elif has_names:
@@ -105,7 +106,7 @@ def training_frame(
     return file.typed({*as_text, *codes} - as_numbers, known).data
 
 
-def unused_index(file: TableFile, reference: DatasetContents | Schema | None) -> list[Any]:
+def unused_index(file: TableFile, reference: DatasetContents | Layout | None) -> list[Any]:
     """The file's row index, unless `reference` has read it as a feature."""
     index = file.index_columns
     if not (file.has_header or reference) and _counts_rows(file.data.iloc[:, 0]):

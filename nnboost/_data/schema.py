@@ -1,7 +1,6 @@
-"""A model's columns: their how they are learned and saved, and how a table is matched to them."""
+"""A model's columns: how they are learned from training rows, and saved."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from nnboost._data.categories import Category, composed, saved_categories, saved_names
+from nnboost._data.categories import Category, saved_categories
 from nnboost._data.column_types import infer_columns
 from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.conventions import Conventions
 from nnboost._data.layout import Column, ColumnKind, Layout
-from nnboost._data.notation import AS_CATEGORIES, Notation, Typing
+from nnboost._data.names import default_names, quoted, saved_names
 from nnboost._data.ranks import Gather, on_every_rank
 from nnboost._data.single_row import as_single_row
 from nnboost._data.sources import as_table, is_path
@@ -31,7 +30,6 @@ from nnboost._utils import logs
 from nnboost._utils.privacy import MIN_ROWS
 from nnboost.errors import NNBoostError
 
-_MOST_NAMES_IN_A_MESSAGE = 10
 _COLUMN = TypeAdapter(Column)
 _READ_AS: dict[ColumnKind, str] = {
     "number": "numbers",
@@ -45,24 +43,8 @@ _ONLY_BINS = "Only the bins of this data are left, without its rare categories a
 _KEEP_RAW = "For the exact values, use free_raw_data=False, a plain DMatrix or nnboost.Dataset."
 
 
-def default_names(n_columns: int) -> list[str]:
-    return [f"Column_{i}" for i in range(n_columns)]
-
-
 class Schema(Layout):
     """A model's columns, learned from its training rows. `read` turns any table into `Columns`."""
-
-    def __init__(
-        self,
-        names: list[str],
-        table_names: list[str] | None,
-        columns: Mapping[int, Column],
-        conventions: Conventions,
-    ) -> None:
-        super().__init__(names, columns, conventions)
-        # The training table's own names, which `feature_name` may have replaced.
-        self.table_names = table_names
-        self._last_match: tuple[list[str] | None, Positions | None] = None, None
 
     @classmethod
     def fit(
@@ -83,7 +65,7 @@ class Schema(Layout):
         names, listed, table_names, conventions = ranks[0]
         for rank, (their_names, their_listed, *_) in enumerate(ranks):
             if their_names != names:
-                odd = _listed(sorted(set(names) ^ set(their_names))) or "their order"
+                odd = quoted(sorted(set(names) ^ set(their_names))) or "their order"
                 raise NNBoostError(f"Ranks 0 and {rank} differ in their columns: {odd}")
             if their_listed != listed:
                 raise NNBoostError(
@@ -115,16 +97,7 @@ class Schema(Layout):
                 unused.append(name)
             else:
                 lines[f"Read as {_READ_AS.get(kind, 'numbers')}"].append(name)
-        return "\n".join(f"{start}: {_listed(names)}" for start, names in lines.items() if names)
-
-    def typings(self) -> dict[int, Typing]:
-        """How a later file's cells are to be read, in each column for which that is decided."""
-        typings: dict[int, Typing] = dict.fromkeys(self.numeric, ("numbers", Notation()))
-        for i, column in self.special.items():
-            typings[i] = "dates" if column.kind == "date" else "numbers", column.notation
-        for i in self.conventions.ignored.union(self.of_kind("empty")):
-            typings.pop(i, None)
-        return typings | dict.fromkeys(self.vocabularies, AS_CATEGORIES)
+        return "\n".join(f"{start}: {quoted(names)}" for start, names in lines.items() if names)
 
     def read(self, data: Any, header: bool | None = None) -> TableColumns:
         """Match a table, one row, a Dataset or a file to the model's columns."""
@@ -207,44 +180,6 @@ class Schema(Layout):
             positions = self.positions(table.names, table.n_columns)
         return TableColumns(self, table, positions)
 
-    def positions(self, given: list[str] | None, width: int) -> Positions:
-        """Where each of the model's columns is, in a table with these names."""
-        if given is not None and (by_name := self.positions_by_name(given)) is not None:
-            return by_name
-        if width != len(self.names):
-            raise NNBoostError(
-                f"The number of features in data ({width}) is not the same as it was in "
-                f"training data ({len(self.names)})"
-            )
-        return every_position(width)
-
-    def positions_by_name(self, given: list[str]) -> Positions | None:
-        """Find the model's columns by name, or return None if either side has no real names."""
-        expected = self.table_names or self.names
-        if given == expected:
-            return every_position(len(given))
-        if (last := self._last_match)[0] != given:  # A server is sent the same names each time.
-            last = self._last_match = given, self._matched(given, expected)
-        return last[1]
-
-    def _matched(self, given: list[str], expected: list[str]) -> Positions | None:
-        needed = [i for i in range(len(expected)) if i not in self.conventions.ignored]
-        for spell in (str, _loosely):
-            counts = Counter(map(spell, given))
-            for names in (expected, self.names):
-                wanted = [spell(names[i]) for i in needed]
-                if len(set(wanted)) == len(wanted) and all(name in counts for name in wanted):
-                    if repeated := [name for name in wanted if counts[name] > 1]:
-                        raise NNBoostError(f"The data has several columns {_listed(repeated)}")
-                    position = {spell(name): i for i, name in enumerate(given)}
-                    return np.array([position.get(spell(name), 0) for name in names], np.int64)
-        present = set(given)
-        has_no_names = self.table_names is None or are_numbered(expected) or are_numbered(given)
-        if has_no_names and present.isdisjoint(expected):
-            return None
-        missing = [expected[i] for i in needed if expected[i] not in present]
-        raise NNBoostError(f"The data lacks columns of the model: {_listed(missing)}")
-
 
 def _column_state(column: Column) -> dict[str, Any]:
     """The fields that differ from a plain number's."""
@@ -263,19 +198,3 @@ def _saved_column(name: str, state: dict[str, Any]) -> Column:
         raise ValueError("a vector has no length")
     declared = None if declared is None else saved_categories(declared)
     return replace(column, categories=categories, declared=declared)
-
-
-def _loosely(name: str) -> str:
-    """Return a name without case, and with the underscores that LightGBM puts for spaces."""
-    return composed(name).strip().replace(" ", "_").casefold()
-
-
-def are_numbered(names: list[str]) -> bool:
-    """Whether these are only the numbers that pandas gives to columns with no name."""
-    return all(name == str(i) for i, name in enumerate(names))
-
-
-def _listed(names: list[str]) -> str:
-    shown = ", ".join(map(repr, names[:_MOST_NAMES_IN_A_MESSAGE]))
-    more = len(names) - _MOST_NAMES_IN_A_MESSAGE
-    return f"{shown} and {more} more" if more > 0 else shown

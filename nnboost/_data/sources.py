@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +11,9 @@ import pyarrow as pa
 from scipy import sparse
 
 from nnboost._data.categories import to_category
-from nnboost._data.conventions import IGNORED, Bins, Conventions
-from nnboost._data.frames import ROW_INDEX_NAME, frame_table, is_row_index, to_pandas
+from nnboost._data.conventions import Bins, Conventions
+from nnboost._data.frames import frame_table, is_arrow, to_pandas
 from nnboost._data.tables import Kind, Sequence, StreamedTable, Table, matrix_table
-from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 from nnboost_adapters import lightgbm, xgboost
 from nnboost_adapters.rows import CodedMatrix, ForeignDataset, is_instance
@@ -56,24 +54,13 @@ def as_table(data: Any) -> Table:
             raise NNBoostError(f"A dict must hold columns of one length: {error}") from error
     if isinstance(data, CodedMatrix):
         return _from_coded(data)
-    if is_instance(data, "polars", "DataFrame") or isinstance(data, pa.Table | pa.RecordBatch):
+    if is_arrow(data):
         return frame_table(to_pandas(data))
     if xgboost.is_dmatrix(data) and (foreign := read_foreign(data)):
         return _from_coded(foreign.data)
     if hasattr(data, "__array__"):
         return _from_array(np.asarray(data))
     raise TypeError(f"Cannot initialize Dataset from {type(data).__name__}: it is not a table")
-
-
-def without_row_index(table: Table) -> Table:
-    """Mark saved row numbers as ignored. They keep their place, so that positions stay valid."""
-    for i, name in enumerate(table.names or ()):
-        is_candidate = table.kinds[i] is Kind.NUMBER and ROW_INDEX_NAME.fullmatch(name)
-        if is_candidate and is_row_index(name, table.numbers(slice(None), np.array([i]))[:, 0]):
-            logs.info(f"Column {name!r} is a saved row index, and is not used as a feature")
-            bins = table.conventions.bins | {i: IGNORED}
-            table.conventions = replace(table.conventions, bins=bins)
-    return table
 
 
 def read_foreign(data: Any) -> ForeignDataset | None:
@@ -150,16 +137,18 @@ def _exactly(convert: Any) -> Any:
 def _from_coded(coded: CodedMatrix) -> Table:
     n_rows, n_columns = coded.values.shape
     kinds = [Kind.NUMBER] * n_columns
-    for i in coded.labels:
+    for i in coded.categories:
         kinds[i] = Kind.ORDERED if i in coded.bins else Kind.CATEGORY
-    labels = {i: [to_category(label) for label in column] for i, column in coded.labels.items()}
+    categories = {
+        i: [to_category(each) for each in column] for i, column in coded.categories.items()
+    }
     stays_sparse = (
         coded.absent_is_missing
-        and not (coded.labels or coded.bins)
+        and not (coded.categories or coded.bins)
         and n_columns > _WIDE_COLUMNS
         and coded.values.nnz < _THIN_DENSITY * n_rows * n_columns
     )
-    table = matrix_table(coded.values, coded.names, kinds, labels)
+    table = matrix_table(coded.values, coded.names, kinds, categories)
     if absent_is_missing := coded.absent_is_missing and not stays_sparse:
         table = table.with_absent_as_missing()
     bins = {i: Bins(*column) for i, column in sorted(coded.bins.items())}

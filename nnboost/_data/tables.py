@@ -39,7 +39,7 @@ class Kind(StrEnum):
 
 #: Kinds whose type lists the categories, and kinds that hold categories at all.
 TYPED = (Kind.CATEGORY, Kind.ORDERED)
-LABELLED = (*TYPED, Kind.TEXT)
+CATEGORICAL = (*TYPED, Kind.TEXT)
 
 
 class Sequence(ABC):

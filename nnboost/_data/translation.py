@@ -9,8 +9,9 @@ from nnboost._data.categories import Category
 from nnboost._data.columns import Columns
 from nnboost._data.conventions import Conventions
 from nnboost._data.layout import Column
+from nnboost._data.names import match_columns
 from nnboost._data.notation import Notation
-from nnboost._data.schema import Schema, are_numbered, default_names
+from nnboost._data.schema import Schema
 from nnboost._data.tables import Kind, matrix_table
 from nnboost._data.views import TableColumns
 from nnboost.errors import NNBoostError
@@ -86,22 +87,6 @@ def _shared_column(ours: Column, theirs: Column) -> Column:
     categories = list(dict.fromkeys(ours.categories + theirs.categories))
     salt = ours.salt or theirs.salt
     return replace(ours, kind=kind, categories=categories, salt=salt, max_characters=None)
-
-
-def match_columns(names: list[str], wanted: list[str]) -> list[int]:
-    """Find each of `wanted` among `names`: by name, or in order if either side has none."""
-    position = {name.replace(" ", "_"): i for i, name in enumerate(names)}  # LightGBM's spelling
-    position |= {name: i for i, name in enumerate(names)}
-    found = [position.get(name, position.get(name.replace(" ", "_"))) for name in wanted]
-    if None not in found:
-        return [i for i in found if i is not None]
-    if len(names) != len(wanted):
-        cause = f"one has {len(wanted)} columns and another {len(names)}"
-    elif any(each == default_names(len(each)) or are_numbered(each) for each in (names, wanted)):
-        return list(range(len(names)))
-    else:
-        cause = f"{wanted[found.index(None)]!r} is missing"
-    raise NNBoostError(f"The models and the data do not have the same columns: {cause}")
 
 
 class Translation:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._data.conventions import Bins
+from nnboost._data.names import match_columns
 from nnboost._data.schema import Schema
-from nnboost._data.translation import match_columns
 from nnboost._encoding.block import FeatureBlock, TrainingTable
 from nnboost._encoding.blocks.text import Text
 from nnboost._encoding.cells import Cells

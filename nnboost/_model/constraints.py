@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from nnboost._data.names import match_columns
 from nnboost._data.schema import Schema
-from nnboost._data.translation import match_columns
 from nnboost._model.trees import Trees
 from nnboost._model.weighted_sum import Term
 from nnboost.errors import NNBoostError

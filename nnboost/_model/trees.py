@@ -10,8 +10,9 @@ from scipy.sparse import csr_matrix
 from nnboost._data.categories import Category, to_category
 from nnboost._data.columns import Columns
 from nnboost._data.conventions import Conventions
-from nnboost._data.schema import Schema, default_names
-from nnboost._data.translation import match_columns, plain_schema
+from nnboost._data.names import default_names, match_columns
+from nnboost._data.schema import Schema
+from nnboost._data.translation import plain_schema
 from nnboost._data.views import TableColumns
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.openmp_clash import warn_of_clash

@@ -9,7 +9,8 @@ from sklearn import metrics
 
 from nnboost._data.readers import open_table
 from nnboost._data.sources import is_path
-from nnboost._data.task import find_columns, make_task
+from nnboost._data.task import make_task
+from nnboost._data.task.named_columns import find_columns
 from nnboost._explain.shapley import Floats
 from nnboost._model.link import Link
 from nnboost._pages import formats

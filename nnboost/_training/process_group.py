@@ -79,7 +79,7 @@ class _Frame(NamedTuple):
 class ProcessGroup(Peers):
     """Several ranks. Each exchange begins with all saying what they will do, or that they failed.
 
-    So a failure reaches the others wherever they wait. That roll call goes over gloo, which
+    So a failure reaches the others wherever they wait. That status goes over gloo, which
     notices a dead process at once, where NCCL would wait for its timeout.
     """
 

@@ -1,4 +1,4 @@
-"""Where messages go: progress lines to a logger, doubts about the input to `warnings`."""
+"""Where messages go: progress lines to a logger, possible mistakes in the input to `warnings`."""
 
 import sys
 import warnings

@@ -13,7 +13,7 @@ from nnboost._data.file_rows import PIECE_CELLS, read_in_pieces
 from nnboost._data.readers import TableFile
 from nnboost._data.roles import read_side_file
 from nnboost._data.sources import from_libsvm
-from nnboost._data.task import find_columns, read_numbers
+from nnboost._data.task.named_columns import find_columns, read_numbers
 from nnboost._utils.arrays import chunks
 from nnboost.cli.reasons import contribution_table, reason_table
 from nnboost.errors import NNBoostError

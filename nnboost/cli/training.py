@@ -11,9 +11,12 @@ from scipy import sparse
 
 import nnboost
 from nnboost._data.frames import NOTATIONS
+from nnboost._data.names import default_names
 from nnboost._data.options import data_options
-from nnboost._data.schema import Schema, default_names
-from nnboost._data.task import Task, find_columns, read_task
+from nnboost._data.schema import Schema
+from nnboost._data.task import Task
+from nnboost._data.task.files import read_task
+from nnboost._data.task.named_columns import find_columns
 from nnboost._model.file import saved_params
 from nnboost._params import given, overridden, parse
 from nnboost._utils import logs

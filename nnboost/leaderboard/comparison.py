@@ -9,7 +9,8 @@ from typing import Any
 
 from joblib import cpu_count
 
-from nnboost._data.task import make_task, read_task
+from nnboost._data.task import make_task
+from nnboost._data.task.files import read_task
 from nnboost._params import Params, main_name, parse, warn_about_unused
 from nnboost._utils.files import write_atomically
 from nnboost.errors import NNBoostError, import_extra, nearest

@@ -16,14 +16,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from nnboost._data.frames import NOTATIONS, is_row_index, to_pandas
+from nnboost._data.frames import NOTATIONS, to_pandas
 from nnboost._data.notation import AS_CATEGORIES, Notation, Typing
 from nnboost._data.parsing import infer_file_typings, parse_frame
 from nnboost._data.readers import delimited
-from nnboost._data.readers.layout import Layout, Row, first_rows
+from nnboost._data.readers.layout import FileLayout, Row, first_rows
 from nnboost._data.readers.text import find_encoding, open_text
 from nnboost._data.readers.totals import refuse_totals
 from nnboost._data.readers.workbook import read_sheet
+from nnboost._data.row_index import index_columns
 from nnboost._data.tables import MOST_COLUMNS
 from nnboost.errors import NNBoostError
 
@@ -118,7 +119,7 @@ def open_pieces(
             yield from _read_parquet(file, n_cells)
         elif sample.startswith(b"PK\x03\x04"):
             rows = read_sheet(file)
-            layout = Layout.find(first_rows(rows), header)
+            layout = FileLayout.find(first_rows(rows), header)
             yield from _text_pieces(layout, rows, "", None)
         elif _is_libsvm(file, encoding := find_encoding(file)):
             yield _read_libsvm(file, encoding)
@@ -131,10 +132,6 @@ def open_pieces(
         ) from error
     except (OSError, OverflowError, ValueError, pa.ArrowException) as error:
         raise NNBoostError(f"Cannot read {file}: {error}") from error
-
-
-def index_columns(frame: pd.DataFrame) -> list[Any]:
-    return [name for name, cells in frame.items() if is_row_index(str(name), cells)]
 
 
 def used_columns(piece: TableFile) -> NDArray[np.bool_]:
@@ -158,7 +155,7 @@ def _read_delimited(
     mark = separator if isinstance(separator, str) else " "
     with open_text(file, encoding) as lines:
         rows = delimited.split(lines, separator)
-        pieces = _text_pieces(Layout.find(sample, header), rows, mark, n_cells)
+        pieces = _text_pieces(FileLayout.find(sample, header), rows, mark, n_cells)
         while True:
             with delimited.long_cells():  # but not while the caller works on a piece
                 if (piece := next(pieces, None)) is None:
@@ -167,7 +164,7 @@ def _read_delimited(
 
 
 def _text_pieces(
-    layout: Layout, rows: Iterable[Row], separator: str, n_cells: int | None
+    layout: FileLayout, rows: Iterable[Row], separator: str, n_cells: int | None
 ) -> Iterator[TableFile]:
     header = layout.header or [""] * layout.width
     names, repeats = _unique([name or f"Column_{i}" for i, name in enumerate(header)])

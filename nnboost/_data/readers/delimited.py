@@ -107,8 +107,8 @@ def _cut(line: str, places: tuple[int, ...]) -> Row:
 def _first_rows(sample: list[str], separator: Separator) -> list[Row]:
     rows = layout.first_rows(split(sample, separator, strict=False))
     # One name above two cells is as likely to be one column, of "1,5" or "12 kg".
-    is_doubtful = separator in (",", " ") and layout.usual_width(rows)[0] == 2
-    return rows if is_doubtful else layout.with_full_header(rows)
+    is_ambiguous = separator in (",", " ") and layout.usual_width(rows)[0] == 2
+    return rows if is_ambiguous else layout.with_full_header(rows)
 
 
 def _has_plain_tabs(sample: list[str], rest: Iterable[str]) -> bool:

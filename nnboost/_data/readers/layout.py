@@ -21,7 +21,7 @@ _BLOCK_CELLS = 1 << 20
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """Where the table lies. Rows are counted without the empty ones."""
 
     width: int
