@@ -272,3 +272,25 @@ def test_a_blend_of_trees_keeps_no_hashes_of_the_rows_that_weighed_it():
     X, y = customers()
     trees = [lightgbm.train({"verbosity": -1}, lightgbm.Dataset(X[["x"]], y), n) for n in (1, 2)]
     assert b"hash:" not in saved(nnboost.blend(trees, nnboost.Dataset(X, y)))
+
+
+def test_one_rows_value_is_not_the_scale_of_a_column_of_mostly_zeros():
+    amounts = np.sort(np.random.default_rng(0).uniform(1e4, 9e4, 120))
+    X = np.zeros((300, 2))
+    X[:9, 0], X[:120, 1] = amounts[-9:], amounts
+    content = saved(fit(X, X.sum(1), 1))
+    assert [each for each in amounts if each.tobytes() in content] == [amounts.max()]
+
+
+def test_the_rare_categories_of_trees_reach_neither_a_report_nor_a_compact_model(tmp_path):
+    lightgbm = pytest.importorskip("lightgbm")
+    X = customers()[0][["x", "owner"]].astype({"owner": "category"})
+    data = nnboost.Dataset(X, y := X["x"] + 3 * (X["owner"] == "a"))
+    trees = lightgbm.train({"verbosity": -1, "num_threads": 1}, lightgbm.Dataset(X, y), 30)
+    blend = nnboost.blend([trees], data)
+    assert b"zq" in saved(blend)
+    small, page = blend.compact(data, tolerance=50), blend.report(path=tmp_path / "r").read_bytes()
+    assert b">a <" in page
+    for rare in X["owner"][:30]:
+        assert rare.encode() not in page + saved(small)
+    assert (small.predict(X.assign(owner="a")) - small.predict(X.assign(owner="b"))).min() > 2

@@ -1,9 +1,12 @@
-"""The encoder of a compact model: feature blocks, and one small expansion."""
+"""How a compact model reads a table: its schema, feature blocks and one small expansion."""
 
 from dataclasses import replace
 from functools import partial
 
-from nnboost._data.columns import Columns
+import numpy as np
+
+from nnboost._data.categories import is_hashed
+from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.schema import Schema
 from nnboost._data.translation import is_same
 from nnboost._encoding.block import FeatureBlock, Style
@@ -15,9 +18,31 @@ from nnboost._encoding.target import EncodingTarget
 from nnboost._model.constraints import Constraints, require_ordered
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
+from nnboost._training.continuation import networks_schema
 from nnboost._utils.peers import Peers
+from nnboost._utils.privacy import MIN_ROWS
 
 _STYLE = Style(bins=32, max_ramps=144, thresholds=32, focus=0.4)
+
+
+def student_schema(predictor: Predictor, table: Columns, rows: RowIndex) -> Schema:
+    """That of the networks, if they read every column.
+
+    Otherwise it is the predictor's, which has every category that its trees were trained on. Only
+    those that `MIN_ROWS` of these rows share are kept.
+    """
+    shared, terms = predictor.schema, predictor.model.terms
+    schema = networks_schema(shared, terms)
+    if any(term.schema(shared) is schema for term in terms if isinstance(term.model, Ensemble)):
+        return schema
+    columns = dict(shared.special)
+    for i, codes in zip(shared.categorical, table.codes(rows).T, strict=True):
+        categories, declared = columns[i].categories, columns[i].declared
+        counts = zip(categories, np.bincount(codes + 1, None, len(categories) + 1)[1:], strict=True)
+        kept = dict.fromkeys(each for each, n in counts if n >= MIN_ROWS or is_hashed(each))
+        declared = declared and [each for each in declared if each in kept]
+        columns[i] = replace(columns[i], categories=[*kept], declared=declared)
+    return Schema(shared.names, shared.table_names, columns, shared.conventions)
 
 
 def student_encoder(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost._compaction.augmentation import MixedRows, neighbours
-from nnboost._compaction.encoding import student_encoder
+from nnboost._compaction.encoding import student_encoder, student_schema
 from nnboost._compaction.loss import LossEstimator, Positions
 from nnboost._compaction.student import DistillationSet
 from nnboost._encoding.features import read_all
@@ -17,7 +17,6 @@ from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
 from nnboost._model.weighted_sum import Scores
 from nnboost._objectives.base import Targets
-from nnboost._training.continuation import networks_schema
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.peers import Peers
@@ -43,11 +42,10 @@ class Teacher:
     ) -> None:
         self._model, self._hardware, self._rng = predictor.model, hardware, rng
         given = LabelledRows.read(dataset, predictor.schema, needs_label=False)
-        #: The student's. It is that of the networks, if they read every column.
-        self.schema = networks_schema(predictor.schema, predictor.model.terms)
         self._columns = given.columns
-        self.student_columns = self.schema.read(dataset)
         self._used, is_held = _split(given.targets, rng)
+        self.schema = student_schema(predictor, self._columns, self._used)
+        self.student_columns = self.schema.read(dataset)
         self._train, self._valid = np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
         rows, index = MixedRows.unmixed(self._columns, self._used), torch.from_numpy(self._used)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._utils.arrays import Array, namespace
+from nnboost._utils.privacy import without_rare_values
 
 #: Scaled values stop here, so that their squares are finite in float32.
 FARTHEST = 1e15
@@ -20,7 +21,8 @@ def standardised(numbers: Array, centre: Array, spread: Array) -> Array:
 @np.errstate(over="ignore", invalid="ignore")
 def centre_and_spread(numbers: NDArray[np.float64]) -> tuple[Array, Array]:
     """Each column's median and interquartile range, or another spread where that is zero."""
-    finite = np.where(np.isfinite(numbers), numbers, np.nan).T
+    # Beside a median of zero, the spread would be one row's own value.
+    finite = without_rare_values(np.sort(np.where(np.isfinite(numbers), numbers, np.nan).T))
     lower, centre, upper = np.nan_to_num(_quantiles(finite, [0.25, 0.5, 0.75]))
     distances = np.abs(finite - centre[:, None])
     # A mostly constant column is measured by its other values, whose outliers must not count.

@@ -23,6 +23,7 @@ from nnboost._pages import formats, render
 from nnboost._report import charts
 from nnboost._report.accuracy import Accuracy, Outcomes
 from nnboost._utils.hardware import Hardware
+from nnboost._utils.privacy import MIN_ROWS
 
 _MOST_OUTPUTS, _MOST_EFFECTS, _MOST_BARS, _MOST_LISTED = 4, 9, 12, 200
 _EXPLAINED_ROWS, _READ_TEXTS = 300, 5000
@@ -170,10 +171,10 @@ class Report:
     def _effect(self, column: int) -> Bars | str:
         schema, quantiles = self.schema, self.summary.quantiles(column)
         if column in schema.categorical:
-            shares, codes = (
-                self.summary.shares_of_categories(column),
-                readable_codes(schema, column),
-            )
+            shares = self.summary.shares_of_categories(column)
+            codes = readable_codes(schema, column)
+            if n_rows := self.summary.n_rows:  # trees bring their rare categories too
+                codes = codes[(shares[codes] * n_rows).round() >= MIN_ROWS]
             commonest = np.sort(codes[np.argsort(-shares[codes], kind="stable")[:_MOST_BARS]])
             effect = Effect.of(self._explainer, column, commonest.astype(np.float64))
             order = np.argsort(-effect.values[:, min(self.outputs)], kind="stable")
