@@ -82,10 +82,11 @@ def test_a_constraint_can_be_given_up_but_not_added(library, name):
 
 def test_constraints_that_xgboosts_file_omits_can_be_restored():
     trees, data = first_model("xgboost"), Dataset(*rows(1))
-    loaded, wanted = type(trees)(model_file=trees.save_raw()), {"monotone_constraints": (1, 0, 0)}
+    loaded = type(trees)(model_file=trees.save_raw())
     with pytest.raises(NNBoostError, match="set_param"):
-        nnboost.train(small(**wanted), data, 1, init_model=loaded)
-    loaded.set_param(wanted)
+        nnboost.train(small(**CONSTRAINTS), data, 1, init_model=loaded)
+    groups = str(CONSTRAINTS["interaction_constraints"])
+    loaded.set_param({"monotone_constraints": (1, 0, 0), "interaction_constraints": groups})
     later = nnboost.train(small(), data, 1, init_model=loaded)
     assert np.diff(later.predict(SWEEP)).min() >= -1e-6
 

@@ -188,3 +188,18 @@ def test_lightgbm_beside_torch_is_warned_of_on_macos(monkeypatch, recwarn):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     blended(model)
     assert not recwarn.list
+
+
+@pytest.mark.parametrize("directions", [(1, -1, 0), (0, 0, 0)])
+def test_the_monotone_constraints_that_an_xgboost_file_omits_are_kept(directions, tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3))
+    y = (X + 1.5 * np.sin(3 * X)) @ [1, -1, 1] + 0.3 * rng.normal(size=400)
+    params = {"monotone_constraints": directions, "nthread": 1}
+    xgboost.train(params, xgboost.DMatrix(X, y), 10).save_model(tmp_path / "trees.json")
+    loaded, data = xgboost.Booster(model_file=tmp_path / "trees.json"), nnboost.Dataset(X, y)
+    blend = pickle.loads(pickle.dumps(nnboost.blend([loaded], data)))
+    sweep = np.linspace(-3, 3, 200)[:, None] * [1, -1, 0]
+    assert (np.diff(blend.predict(sweep)).min() >= 0) == any(directions)
+    compacted = blend.compact(data, tolerance=50)
+    assert (np.diff(compacted.predict(sweep)).min() >= -1e-6) == any(directions)

@@ -17,6 +17,8 @@ from nnboost_adapters.rows import is_instance
 from nnboost_adapters.xgboost import read_categories
 
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+#: Fewer splits on a column may all be in order by chance.
+_MIN_SPLITS = 10
 
 
 class TreeModel(ABC):
@@ -27,11 +29,11 @@ class TreeModel(ABC):
     n_columns: int
     #: None for a model that was trained without column names.
     names: list[str] | None
-    #: For each column that was trained on labels, those labels in the order of their codes.
-    labels: list[list[Any]]
+    #: For each column of a categorical type, its categories in the order of their codes.
+    categories: list[list[Any]]
     #: Which columns those are. LightGBM does not record it.
-    labelled_columns: list[int] | None = None
-    #: Columns of categories whose labels are lost, as in a slice of an XGBoost booster.
+    category_columns: list[int] | None = None
+    #: Columns whose categories are lost, as in a slice of an XGBoost booster.
     coded_columns: Sequence[int] = ()
     #: Whether an entry that a sparse matrix lacks is missing, and not zero.
     absent_is_missing: bool
@@ -47,8 +49,8 @@ class TreeModel(ABC):
         self.saved, self.settings = saved, settings
         #: The user's own object's predictions for a dense matrix, raw or not. Only on a fresh copy.
         self.ask_original: Callable[[Any, bool], Any] | None = None
-        #: What is left of the labels that XGBoost cut short, by column. See `read_categories`.
-        self.cut_labels: dict[int, bytes] = {}
+        #: What is left of the categories that XGBoost cut short, by column. See `read_categories`.
+        self.cut_categories: dict[int, bytes] = {}
 
     @cached_property
     def n_outputs(self) -> int:
@@ -93,9 +95,9 @@ def _copy_of_xgboost(model: Any, all_rounds: bool) -> TreeModel:
     if is_estimator := hasattr(model, "get_booster"):
         booster, missing = model.get_booster(), np.nan if model.missing is None else model.missing
     settings = {} if np.isnan(missing) else {"missing": repr(float(missing))}
-    settings |= _xgboost_constraints(booster)
-    copy = _XGBoost(bytes(booster.save_raw("ubj")), settings)
-    # A bare booster's predict ignores the best round. Slicing would lose the categories' labels.
+    saved = bytes(booster.save_raw("ubj"))
+    copy = _XGBoost(saved, settings | _xgboost_constraints(booster, saved))
+    # A bare booster's predict ignores the best round. Slicing would lose the categories.
     if is_estimator and not all_rounds and hasattr(booster, "best_iteration"):
         copy.n_rounds = booster.best_iteration + 1
     rounds = (0, copy.n_rounds)
@@ -115,11 +117,46 @@ def _copy_of_xgboost(model: Any, all_rounds: bool) -> TreeModel:
     return copy
 
 
-def _xgboost_constraints(booster: Any) -> dict[str, str]:
-    """The constraints that are set, as XGBoost spells them: "(1,0)" and "[[0], [1]]"."""
-    config = json.loads(booster.save_config())["learner"]["gradient_booster"]
-    params = config.get("gbtree", config).get("tree_train_param", {})  # dart wraps a gbtree
+def _xgboost_constraints(booster: Any, saved: bytes) -> dict[str, str]:
+    """The constraints as XGBoost spells them: "(1,0)" and "[[0], [1]]".
+
+    Its files omit all tree parameters. If the booster may come from one, its trees are examined.
+    """
+    params = _tree_params(booster)
+    if params == _tree_params(import_module("xgboost").Booster(model_file=bytearray(saved))):
+        directions = _monotone_directions(booster)
+        return {"monotone_constraints": str(directions)} if any(directions) else {}
     return {name: params[name] for name in _CONSTRAINTS if params.get(name, "").strip("()[] ")}
+
+
+def _tree_params(booster: Any) -> dict[str, str]:
+    config = json.loads(booster.save_config())["learner"]["gradient_booster"]
+    return dict(config.get("gbtree", config).get("tree_train_param", {}))  # dart wraps a gbtree
+
+
+def _monotone_directions(booster: Any) -> list[int]:
+    """1 where each split on a column has no left leaf above a right one, −1 for the reverse, or 0.
+
+    That is how XGBoost enforces a monotone constraint.
+    """
+    model = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    n_splits, n_rising, n_falling = np.zeros((3, booster.num_features()), int)
+
+    def leaf_range(tree: dict[str, Any], node: int) -> tuple[float, float]:
+        if tree["left_children"][node] < 0:
+            return (tree["split_conditions"][node],) * 2  # where a leaf keeps its value
+        left, right = (leaf_range(tree, tree[f"{s}_children"][node]) for s in ("left", "right"))
+        column, is_number = tree["split_indices"][node], tree["split_type"][node] == 0
+        n_splits[column] += 1
+        n_rising[column] += is_number and left[1] <= right[0]
+        n_falling[column] += is_number and left[0] >= right[1]
+        return min(left[0], right[0]), max(left[1], right[1])
+
+    for tree in model.get("gbtree", model)["model"].get("trees", ()):
+        if int(tree["tree_param"]["size_leaf_vector"]) <= 1:  # others cannot be constrained
+            leaf_range(tree, 0)
+    directions = 1 * (n_rising == n_splits) - (n_falling == n_splits)
+    return [*map(int, directions * (n_splits >= _MIN_SPLITS))]
 
 
 def _predictor(model: Any, raw: bool) -> Any:
@@ -143,7 +180,7 @@ class _LightGBM(TreeModel):
         names = self._booster.feature_name()
         self.n_rounds, self.n_columns = self._booster.current_iteration(), len(names)
         self.names = None if names == [f"Column_{i}" for i in range(len(names))] else names
-        self.labels = self._booster.pandas_categorical or []
+        self.categories = self._booster.pandas_categorical or []
         # Such as "binary sigmoid:1" or "regression sqrt".
         name, *options = about.get("objective", "custom").split()
         self.objective = {"objective": name, "num_class": about["num_class"]}
@@ -178,12 +215,12 @@ class _XGBoost(TreeModel):
             raise ValueError("a gblinear model has no trees")
         self.n_rounds, self.n_columns = booster.num_boosted_rounds(), booster.num_features()
         self.names = booster.feature_names
-        labels: dict[int, list[Any]] = {}
+        categories: dict[int, list[Any]] = {}
         categorical = [i for i, kind in enumerate(booster.feature_types or ()) if kind == "c"]
         if categorical:
-            labels, self.cut_labels = read_categories(booster)
-        self.coded_columns = [i for i in categorical if i not in labels]
-        self.labelled_columns, self.labels = list(labels), list(labels.values())
+            categories, self.cut_categories = read_categories(booster)
+        self.coded_columns = [i for i in categorical if i not in categories]
+        self.category_columns, self.categories = list(categories), list(categories.values())
         self.objective = {
             "objective": learner["objective"]["name"],
             "num_class": max(int(learner["learner_model_param"]["num_class"]), 1),

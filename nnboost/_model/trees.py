@@ -77,17 +77,19 @@ def schema_of(model: TreeModel, data: TableColumns) -> Schema:
     data_schema = data.layout
     positions = match_columns(data_schema.names, model.names or default_names(model.n_columns))
     names = [data_schema.names[position] for position in positions]
-    labelled = model.labelled_columns
-    if labelled is None:
-        labelled = _find_labelled(model, data, positions)
+    columns = model.category_columns
+    if columns is None:
+        columns = _find_category_columns(model, data, positions)
     categories = {
-        column: [to_category(label) for label in labels]
-        for column, labels in zip(labelled, model.labels, strict=False)
+        column: [*map(to_category, own)]
+        for column, own in zip(columns, model.categories, strict=False)
         # Where the data has plain numbers, both libraries take them for codes.
         if positions[column] in data_schema.vocabularies
     }
-    for column in model.cut_labels.keys() & categories.keys():
-        categories[column] = _whole_labels(model.cut_labels[column], data, positions[column])
+    for column in model.cut_categories.keys() & categories.keys():
+        categories[column] = _whole_categories(
+            model.cut_categories[column], data, positions[column]
+        )
     for column in model.coded_columns:  # XGBoost then takes the codes of the data's own type.
         if declared := data.declared(positions[column]):
             categories[column] = declared
@@ -96,28 +98,28 @@ def schema_of(model: TreeModel, data: TableColumns) -> Schema:
     return plain_schema(names, categories, Conventions(missing=0.0 if zero_is_missing else None))
 
 
-def _find_labelled(model: TreeModel, data: TableColumns, positions: list[int]) -> list[int]:
-    """LightGBM lists labels for the columns of a categorical type, which text must have had."""
-    by_label = {i for i, column in data.layout.special.items() if column.declared is not None}
+def _find_category_columns(model: TreeModel, data: TableColumns, positions: list[int]) -> list[int]:
+    """LightGBM lists categories for the columns of a categorical type, which text must have had."""
+    by_value = {i for i, column in data.layout.special.items() if column.declared is not None}
     coded = data.layout.vocabularies.keys() - data.layout.vectors.keys()
-    by_label |= {i for i in coded if str in map(type, data.distinct(i))}
-    labelled = [column for column, position in enumerate(positions) if position in by_label]
-    if labelled and model.labels and len(labelled) != len(model.labels):
+    by_value |= {i for i in coded if str in map(type, data.distinct(i))}
+    columns = [column for column, position in enumerate(positions) if position in by_value]
+    if columns and model.categories and len(columns) != len(model.categories):
         raise NNBoostError(
-            f"The {model.library} model was trained on {len(model.labels)} columns of a "
-            f"categorical type, but the data has {len(labelled)}"
+            f"The {model.library} model was trained on {len(model.categories)} columns of a "
+            f"categorical type, but the data has {len(columns)}"
         )
-    return labelled
+    return columns
 
 
-def _whole_labels(start: bytes, data: TableColumns, position: int) -> list[Category]:
+def _whole_categories(start: bytes, data: TableColumns, position: int) -> list[Category]:
     """The data's own categories, if they are those of which XGBoost kept the start."""
-    labels = data.declared(position) or data.distinct(position)
-    text = "".join(map(str, labels))
+    categories = data.declared(position) or data.distinct(position)
+    text = "".join(map(str, categories))
     if start not in (text.encode(), text.encode()[: len(text)]):
         name = data.layout.names[position]
         raise NNBoostError(
-            f"XGBoost does not keep the non-ASCII labels of column {name!r} "
+            f"XGBoost does not keep the non-ASCII categories of column {name!r} "
             "whole. Give the column the categorical type that it had when XGBoost was trained"
         )
-    return labels
+    return categories
