@@ -520,3 +520,14 @@ def test_a_graph_past_the_limit_is_refused_and_the_earlier_file_kept(
 def test_an_unknown_option_is_named(booster, option, tmp_path):
     with pytest.raises(NNBoostError, match=f"{option} must be .*, not 'frame'"):
         serve(booster, tmp_path / "model.onnx", **{option: "frame"})
+
+
+def test_a_module_with_lookup_tables_is_not_narrowed_to_float32():
+    rng = np.random.default_rng(0)
+    X = rng.random((3000, 2))
+    y = rng.normal(size=(12, 12))[*(12 * X).astype(int).T]
+    params = {"num_members": 2, "hidden_size": 16, "max_tables": 16, "epochs_per_round": 1}
+    params |= {"encoding": "plain", "verbosity": -1, "num_threads": 1}
+    module = nnboost.train(params, nnboost.Dataset(X, y), 12).to_torch().float()
+    with pytest.raises(NNBoostError, match="lookup tables need float64"):
+        module(torch.tensor(X).float())

@@ -14,7 +14,7 @@ from nnboost._encoding.block import FeatureBlock, TrainingTable
 from nnboost._encoding.blocks.text import Text
 from nnboost._encoding.cells import Cells
 from nnboost._export.bisection import bisect
-from nnboost._export.precision import float64_columns
+from nnboost._export.precision import float64_columns, lookup_tables
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.link import Link
 from nnboost._model.predictor import Predictor
@@ -136,6 +136,8 @@ class ExportedFunction(Record):
     n_outputs: int
     #: The names of the columns for which a narrower type is refused.
     needs_float64: tuple[str, ...] = ()
+    #: Their hashes are exact only in float64, whatever the input's type.
+    has_lookup_tables: bool = False
 
     @classmethod
     def of(cls, predictor: Predictor, raw_score: bool) -> Self:
@@ -144,7 +146,8 @@ class ExportedFunction(Record):
         weights = tuple(float(term.weight) for term in model.terms)
         link = None if raw_score else predictor.without_data().link
         sizes = matrix_width(schema), model.n_outputs
-        return cls(_reader_of(schema), terms, weights, link, *sizes, float64_columns(predictor))
+        precision = float64_columns(predictor), any(map(lookup_tables, model.terms))
+        return cls(_reader_of(schema), terms, weights, link, *sizes, *precision)
 
     def __call__(self, features: Array) -> Array:
         if features.ndim != 2 or features.shape[1] != self.n_columns:
@@ -157,6 +160,11 @@ class ExportedFunction(Record):
             raise NNBoostError(
                 f"Column {self.needs_float64[0]!r} needs float64: the model tells apart values "
                 "that float32 would round. Use that type for the input, and for a torch module"
+            )
+        if self.has_lookup_tables and dtype.itemsize < 8:
+            raise NNBoostError(
+                "This model's lookup tables need float64, which the module loses by .float() or on "
+                "an Apple GPU. Export it again and leave its type, or train with max_tables=0"
             )
         matrix = _apply_steps(self.reader, xp.astype(features, dtype))
         scores = xp.zeros(shape, dtype=dtype, device=features.device)

@@ -10,7 +10,9 @@ from nnboost._encoding.blocks.crosses import Crosses
 from nnboost._encoding.blocks.scaled import Scaled
 from nnboost._encoding.blocks.vectors import Vectors
 from nnboost._model.ensemble import Ensemble
+from nnboost._model.lookup import LookupTables
 from nnboost._model.predictor import Predictor
+from nnboost._model.weighted_sum import Term
 
 #: float32 holds every integer up to this, and rounds a number by up to its size over this.
 _EXACT = 2**24
@@ -28,7 +30,14 @@ def float64_columns(predictor: Predictor) -> tuple[str, ...]:
         if isinstance(term.model, Ensemble) and term.model.encoder:
             own, blocks = term.schema(schema).names, term.model.encoder.blocks
             names += [own[i] for block in blocks for i in _read_finely(block, blocks)]
+            for ranks in filter(None, (each.coordinates.numbers for each in lookup_tables(term))):
+                names += [own[i] for i in ranks.columns[~ranks.is_rounded]]
     return tuple(dict.fromkeys(names))
+
+
+def lookup_tables(term: Term) -> list[LookupTables]:
+    corrections = term.model.mixture.corrections if isinstance(term.model, Ensemble) else ()
+    return [each for each in corrections if isinstance(each, LookupTables)]
 
 
 def _is_finer_than_float32(quantiles: NDArray[np.float64]) -> bool:
