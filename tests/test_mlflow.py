@@ -106,7 +106,7 @@ def awkward():
         {
             "zoned": moments.tz_localize("UTC").tz_convert("Europe/Zurich"),
             "naive": moments,
-            "tenure": pd.to_timedelta(rng.integers(900, size=n_rows), "h"),
+            "tenure": pd.to_timedelta(rng.integers(-900, 900, n_rows) * 3600.5, "s"),
             "rooms": steps.astype("Int64").mask(steps.index % 4 == 1),
             "floor": steps[::-1].to_numpy(),
             "is_new": (steps > 3).astype("boolean").mask(steps.index % 5 == 2),
@@ -155,6 +155,10 @@ def test_requests_as_pandas_writes_them_are_served(awkward):
     records = rows.to_json(orient="records", date_format="iso")
     found = served(model, f'{{"dataframe_records": {records}}}')
     np.testing.assert_allclose(found, booster.predict(rows), atol=1e-5)
+    in_milliseconds = rows.assign(tenure=rows["tenure"] // pd.Timedelta("1ms"))
+    records = in_milliseconds.to_json(orient="records", date_format="iso")
+    with pytest.raises(nnboost.NNBoostError, match="'tenure' holds durations"):
+        model.predict(pd.DataFrame(json.loads(records)))
 
 
 def test_long_ids_that_mlflow_has_rounded_are_refused(awkward):

@@ -30,7 +30,7 @@ def is_released(fingerprint: str) -> bool:
 def holdout_hashes(
     rows: "LabelledRows", fingerprint: str, peers: Peers
 ) -> row_hashes.Hashes | None:
-    """What the holdouts of a released checkpoint were dealt by, or None for the rows' order."""
+    """What the holdouts of a released checkpoint were assigned by, or None for the rows' order."""
     if not peers.is_group:
         return None
     hashes = row_hashes.of_queries(hashes_of(rows), rows.query)

@@ -19,7 +19,7 @@ import nnboost_adapters
 from nnboost._model.trees import Trees
 from nnboost.booster import Booster
 from nnboost.errors import NNBoostError
-from nnboost.mlflow._signatures import restored, signature_of, storable
+from nnboost.mlflow._signatures import check_request, signature_of, storable
 
 FLAVOR_NAME = "nnboost"
 #: All that loading a model and predicting import. docs/serving.md gives the same list.
@@ -131,7 +131,7 @@ class PyfuncModel:
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
         if isinstance(model_input, pd.DataFrame):
             booster = getattr(self.model, "booster_", self.model)
-            model_input = restored(model_input, booster._predictor.schema)
+            check_request(model_input, booster._predictor.schema)
         return self.model.predict(model_input, **params or {})
 
     def get_raw_model(self) -> Any:

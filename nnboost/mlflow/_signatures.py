@@ -1,7 +1,6 @@
 """Input examples, signatures and requests: rows must reach `predict` as they were sent."""
 
 import datetime
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +12,8 @@ from scipy.sparse import issparse
 
 from nnboost._data.categories import to_category
 from nnboost._data.schema import Schema as ModelSchema
+from nnboost._data.spelling import CLOCK
 from nnboost.errors import NNBoostError
-
-_ISO_DURATION = re.compile(r"-?PT?-?\d[\d.DTHMS]*[DHMS]")
 
 
 def signature_of(model: Any, example: Any) -> ModelSignature:
@@ -35,24 +33,24 @@ def storable(example: Any) -> Any:
     return rows if params is None else (rows, params)
 
 
-def restored(request: pd.DataFrame, schema: ModelSchema) -> pd.DataFrame:
-    """A request with its durations, which JSON holds as text. Ids that it lost are refused."""
-    categorical = {(schema.table_names or schema.names)[i] for i in schema.categorical}
-    request = request.copy(deep=False)
-    for name, dtype in request.dtypes.items():
-        if str(name) in categorical:
-            if dtype == np.float64 and request[name].hasnans and request[name].abs().max() >= 2**53:
-                raise NNBoostError(
-                    f"Column {name!r} has a missing value, so MLflow has rounded its long ids to "
-                    "floats. Send them as strings"
-                )
-        elif dtype.kind == "O" and _holds_durations(request[name].dropna()):
-            request[name] = pd.to_timedelta(request[name].astype(object))
-    return request
-
-
-def _holds_durations(cells: pd.Series) -> bool:
-    return len(cells) > 0 and all(isinstance(c, str) and _ISO_DURATION.fullmatch(c) for c in cells)
+def check_request(request: pd.DataFrame, schema: ModelSchema) -> None:
+    """Refuse ids that MLflow has rounded, and durations whose unit JSON has lost."""
+    names = schema.table_names or schema.names
+    columns = {names[i]: column for i, column in schema.special.items()}
+    for name, cells in request.items():
+        if (column := columns.get(str(name))) is None:
+            continue
+        if column.notation.unit == CLOCK and any(map(pd.api.types.is_number, cells.dropna())):
+            raise NNBoostError(
+                f"Column {name!r} holds durations, and a bare number could be seconds or "
+                "milliseconds. Send them in ISO 8601, as to_json(date_format='iso') does"
+            )
+        is_widened = column.is_categorical and cells.dtype == np.float64 and cells.hasnans
+        if is_widened and cells.abs().max() >= 2**53:
+            raise NNBoostError(
+                f"Column {name!r} has a missing value, so MLflow has rounded its long ids to "
+                "floats. Send them as strings"
+            )
 
 
 def _split(example: Any) -> tuple[Any, dict[str, Any] | None]:
@@ -97,7 +95,7 @@ def _json_cell(cell: Any) -> Any:
     if pd.isna(cell):
         return None
     if isinstance(cell, datetime.timedelta):
-        return cell.total_seconds()
+        return pd.Timedelta(cell).isoformat()
     if isinstance(cell, pd.Period):
         return cell.start_time
     return cell if isinstance(cell, float | datetime.date) else to_category(cell)
