@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import log_loss, root_mean_squared_error
+from test_devices import simulate
+from test_process_group import on_ranks
 
 import nnboost
 from nnboost._encoding.cells import MatrixCells
@@ -197,3 +199,41 @@ def test_a_table_along_one_number_holds_nothing_for_a_rare_value():
     )
     (table,), _ = booster.fit(torch.zeros(1, 9, dtype=torch.float64), [(grid, 1.0)])
     assert np.flatnonzero(table.values).tolist() == [0]
+
+
+def test_later_rows_that_only_tables_can_learn_are_learned():
+    rng = np.random.default_rng(0)
+    products, levels = pd.DataFrame(rng.normal(size=(200, 3))), rng.normal(size=200)
+    old, new = rng.integers(100, size=1500), 100 + rng.integers(100, size=1500)
+    first = fit(products.iloc[old], levels[old])
+    later = nnboost.Dataset(products.iloc[new], levels[new])
+    both = nnboost.train(QUICK, later, 12, init_model=first)
+    assert root_mean_squared_error(levels, both.predict(products)) < 0.3
+
+
+def test_uneven_ranks_agree_on_tables_that_help():
+    order = X["east"][:N_ROWS].argsort().to_numpy()
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(len(X)) % 90, "D")
+    dated, y = (
+        X.assign(day=days),
+        Y + np.random.default_rng(0).normal(size=90)[np.arange(len(X)) % 90],
+    )
+
+    def train(_, rows):
+        return fit(dated.iloc[rows], y[rows], distributed=True, max_tables=8)
+
+    first, second = on_ranks(train, [order[:2200], order[2200:]])
+    assert first.model_to_string() == second.model_to_string()
+    assert tables_of(first) is not None
+    assert root_mean_squared_error(y[N_ROWS:], first.predict(dated[N_ROWS:])) < 0.6 * y.std()
+
+
+@pytest.mark.parametrize("device", ["cuda:0", "mps"])
+def test_they_are_fitted_on_a_device(device, monkeypatch):
+    products, ids = np.random.default_rng(0).normal(size=(70, 2)), np.arange(700) % 70
+    on_cpu = fit(products[ids], np.sin(ids), 1)
+    with simulate(device, monkeypatch):
+        on_device = fit(products[ids], np.sin(ids), 1, device=device)
+    np.testing.assert_allclose(
+        *(tables_of(b)(MatrixCells(products)) for b in (on_device, on_cpu)), atol=0.02
+    )

@@ -80,7 +80,8 @@ def significant_change(
     greatest = -(step * (after.gradient + after.curvature * step / 2)).sum(1).min()
     gain = peers.total(loss - new_loss) - max(peers.gather(float(greatest)))
     # Twice the gain over the noise gain is a likelihood-ratio statistic.
-    if 2 * gain > _CHI_SQUARED * noise_gain(after, peers):
+    is_confirmed = 2 * gain > _CHI_SQUARED * noise_gain(after, peers)
+    if is_confirmed or trainer.model.mixture.corrections:  # Tables have passed their own test.
         return SignificantChange(constant.shift, _as_one_round(trainer.model))
     return constant
 

@@ -16,7 +16,7 @@ from nnboost._data.layout import Layout
 
 Positions = NDArray[np.int64]
 
-#: Rows are dealt into pools of this size, and each is mixed with some of the nearest in its pool.
+#: Rows are split into pools of this size, and each is mixed with some of the nearest in its pool.
 _POOL_ROWS, _N_NEIGHBOURS = 2048, 64
 
 
