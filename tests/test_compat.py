@@ -44,6 +44,15 @@ def test_an_old_module_is_made_only_when_it_is_asked_for():
         import_module("nnboost.features.absent")
 
 
+def test_the_package_can_be_imported_afresh():
+    program = (
+        "import sys, nnboost\n"
+        "[sys.modules.pop(name) for name in [*sys.modules] if name.startswith('nnboost')]\n"
+        "import nnboost.features.tables"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_records_are_renamed_at_any_depth(monkeypatch):
     monkeypatch.setitem(format_2._RECORDS, "Leaf", renamed("Tip", size="length", colour=None))
     old = {"kind": "Twig", "size": 1, "leaves": [{"kind": "Leaf", "size": 2, "colour": "red"}]}

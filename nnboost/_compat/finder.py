@@ -26,7 +26,8 @@ class OldNameFinder:
     ) -> ModuleSpec | None:
         if name not in _MODULES and name not in _PACKAGES:
             return None
-        others = (each for each in sys.meta_path if not isinstance(each, OldNameFinder))
+        # By name, since importing the package afresh makes a second class.
+        others = (each for each in sys.meta_path if type(each).__name__ != type(self).__name__)
         found = (each.find_spec(name, path, target) for each in others)
         spec = next(filter(None, found), ModuleSpec(name, None))
         spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
