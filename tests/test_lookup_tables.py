@@ -126,6 +126,12 @@ def test_every_saved_form_and_the_validation_scores_have_them(booster):
     assert history["valid_0"]["l2"][-1] == pytest.approx(np.mean((expected - NEW_Y) ** 2), rel=1e-5)
 
 
+def test_the_holdout_loss_that_compact_relies_on_counts_them(booster):
+    held_loss = booster._predictor.model.terms[-1].model.mixture.held_loss
+    on_new_rows = root_mean_squared_error(NEW_Y, booster.predict(NEW))
+    assert (2 * held_loss) ** 0.5 == pytest.approx(on_new_rows, rel=0.2)
+
+
 def test_a_resumed_run_fits_the_same_tables(booster, tmp_path):
     for n_rounds in (2, 12):
         resumed = fit(n_rounds=n_rounds, callbacks=[nnboost.checkpoint(tmp_path / "run.nnb")])

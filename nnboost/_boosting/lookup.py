@@ -12,7 +12,7 @@ from nnboost._boosting.intercept import best_intercept
 from nnboost._boosting.newton import Derivatives
 from nnboost._boosting.round import Round
 from nnboost._data.columns import Columns
-from nnboost._learners.lookup.booster import Fold, Table, TableBooster, as_model
+from nnboost._learners.lookup.booster import Fold, Plan, Table, TableBooster, as_model
 from nnboost._learners.lookup.coordinates import Placement, fit_coordinates
 from nnboost._learners.lookup.grids import GridSampler
 from nnboost._model.mixture import Mixture
@@ -90,6 +90,7 @@ class LookupStage:
             folds = [Fold(held, own.T.contiguous()) for held, own in pairs]
             sampler = self._sampler(scores, booster, n_rows, this_round)
             plan = booster.search(scores, folds, sampler, most_tables, most_slots)
+            mixture = _with_gain(mixture, plan, folds, base, this_round)
             tables, scores = booster.fit(scores, plan.grids)
             tables = [replace(each, unit=each.unit * plan.factor) for each in tables]
             mixture, scores = (
@@ -104,6 +105,7 @@ class LookupStage:
             sampler = self._sampler(scores, booster, n_rows, this_round, anchors)
             most_tables = most_tables if fold_scores else min(most_tables, _N_EARLY_TABLES)
             plan = booster.search(scores, folds, sampler, most_tables, most_slots // 2)
+            mixture = _with_gain(mixture, plan, folds, base, this_round)
             remembering, scores = booster.fit(scores, plan.grids)
             tables += remembering
 
@@ -133,6 +135,18 @@ class LookupStage:
         interactions = this_round.rows.inputs.encoder.interactions
         rng = this_round.stream("grids", len(anchors))
         return GridSampler(self._placement, relevance, interactions, n_rows, rng, anchors)
+
+
+def _with_gain(
+    mixture: Mixture, plan: Plan, folds: Sequence[Fold], base: Tensor, this_round: Round
+) -> Mixture:
+    """Lower the holdout loss by the share of these folds' loss that the tables removed."""
+    if not (mixture.held_loss and plan.gain):
+        return mixture
+    loss, targets = this_round.objective.loss, this_round.rows.targets
+    own = torch.stack([loss(base + each.scores.T, targets) * each.is_held for each in folds])
+    share = plan.gain / float(this_round.peers.total(own.sum()))
+    return replace(mixture, held_loss=mixture.held_loss * max(1 - share, 0))
 
 
 def has_hidden_groups(this_round: Round) -> bool:

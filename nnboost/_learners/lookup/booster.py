@@ -56,6 +56,8 @@ class Plan:
     grids: tuple[tuple[Grid, float], ...] = ()
     #: What the scores, with the tables, are to be multiplied by.
     factor: float = 1.0
+    #: How far the held-out rows' total loss fell.
+    gain: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,7 @@ class TableBooster:
         runs = [_Run(each.scores, self.is_counted & ~each.is_held, self) for each in folds]
         found: list[tuple[Grid, float]] = []
         gains, (first_factor, first_gains) = 0.0, self._rescaling(runs, folds)
-        highest, n_at_highest, best, plan = 0.0, 0, 0.0, Plan()
+        highest, n_at_highest, plan = 0.0, 0, Plan()
         while (
             len(found) < min(most_tables, 1.25 * n_at_highest + _PATIENCE * _TABLES_PER_BLOCK)
             and sum(grid.size for grid, _ in found) < most_slots
@@ -111,8 +113,8 @@ class TableBooster:
             gain, variance = self.peers.total(torch.stack([by_row.sum(), by_row @ by_row])).tolist()
             if gain > highest:
                 highest, n_at_highest = gain, len(found)
-            if gain > max(best, _LEAST_EVIDENCE * variance**0.5):
-                best, plan = gain, Plan(tuple(found), min(factor / first_factor, 1))
+            if gain > max(plan.gain, _LEAST_EVIDENCE * variance**0.5):
+                plan = Plan(tuple(found), min(factor / first_factor, 1), gain)
         return plan
 
     def _rescaling(self, runs: Sequence["_Run"], folds: Sequence[Fold]) -> tuple[float, Tensor]:
