@@ -10,7 +10,7 @@ from nnboost._data.categories import Category, Vocabulary
 from nnboost._data.conventions import Conventions
 from nnboost._data.names import find_by_name
 from nnboost._data.notation import AS_CATEGORIES, Notation, Typing
-from nnboost._data.tables import Positions, every_position
+from nnboost._data.tables import Kind, Positions, every_position
 from nnboost.errors import NNBoostError
 
 #: An empty column had no value in training. It counts as a number, and anything else is missing.
@@ -92,6 +92,11 @@ class Layout:
             self.numeric = tuple(self.numeric_positions.tolist())
         #: The places, among the numeric columns, of those that hold seconds since 1970.
         self.dates = tuple(self.numeric_positions.searchsorted(self.of_kind("date")).tolist())
+        #: The kind of a table's column that needs no conversion, if that is not `Kind.NUMBER`.
+        #: An order or a time zone is the model's own, so there every kind needs one.
+        self.direct_kinds: dict[int, Kind | None] = dict.fromkeys(self.of_kind("ordered category"))
+        for i in self.of_kind("date"):
+            self.direct_kinds[i] = None if self[i].notation.zone else Kind.DATE
         self.text = self.of_kind("text")
         #: By position: each vector's length, each vocabulary, and the same ready to be looked up.
         self.vectors = {i: self[i].length for i in self.of_kind("vector")}

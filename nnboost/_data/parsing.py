@@ -5,6 +5,7 @@ differ in an ambiguous column: a file's is an error, and a table's stays categor
 """
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import product
@@ -26,7 +27,7 @@ from nnboost._data.notation import (
     would_merge,
 )
 from nnboost._data.spelling import MISSING, Cell, Form, is_missing, parse_cell, parse_vector
-from nnboost._data.tables import Kind, RowIndex, Table
+from nnboost._data.tables import RowIndex, Table
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
@@ -76,21 +77,22 @@ def parse_column(table: Table, rows: RowIndex, position: int, typing: Typing, na
     All of the column is converted at the first call, so that its stray words are named once.
     """
     form, notation = typing
-    if form == "vectors" and table.kinds[position] is Kind.VECTOR:
+    if table.kinds[position] == form == "vectors":
         return table.vectors(rows, position)
     if table.kinds[position] == form:
         values = table.numbers(rows, np.array([position]))[:, 0]
         return values if table.time_zone(position) else notation.to_utc(values, name)
-    if (position, typing) not in table.parsed:
+    if (parsed := table.parsed.get((position, typing))) is None:
         index, cells = table.whole.factorize(slice(None), position)
         if form == "vectors":
             values = _parse_vectors(index, cells, name)
         else:
             values = _parse_values(index, cells, typing, name, bool(table.time_zone(position)))
-            _check(index, cells, values, typing, name)
-        table.parsed[position, typing] = index, values
-    index, values = table.parsed[position, typing]
-    return np.take(values, index[table.rows_of_whole(rows)], axis=0)
+            if any(map(_is_suspect, cells, values.tolist())):  # Most columns need no counting.
+                _check(_counted(index, cells, name), typing)
+        parsed = table.parsed[position, typing] = index, values
+    index, values = parsed
+    return values[index[table.rows_of_whole(rows)]]
 
 
 def infer_file_typings(
@@ -147,7 +149,8 @@ def _parse_values(
     index: NDArray[np.int64], cells: list[Cell], typing: Typing, name: str, is_utc: bool = False
 ) -> Floats:
     """The value of each distinct cell, and then NaN for the index −1."""
-    (form, notation), values = typing, np.full(len(cells) + 1, np.nan)
+    (form, notation), values = typing, np.empty(len(cells) + 1)
+    values[-1] = np.nan
     for i, cell in enumerate(cells):
         try:
             values[i] = notation.read(cell, form)
@@ -159,18 +162,17 @@ def _parse_values(
     return values
 
 
-def _check(
-    index: NDArray[np.int64], cells: list[Cell], values: Floats, typing: Typing, name: str
-) -> None:
-    """Name stray words, or refuse them. Most columns have none, and need not be counted."""
-    unread = (str(cells[i]).strip() for i in np.flatnonzero(np.isnan(values[:-1])))
-    if all(map(is_missing, unread)) and not any("%" in c for c in cells if isinstance(c, str)):
-        return
-    counts = _counted(index, cells, name)
+def _is_suspect(cell: Cell, value: float) -> bool:
+    """Whether it is a stray word, or a percentage that may stand beside a bare number."""
+    return not is_missing(str(cell).strip()) if math.isnan(value) else "%" in str(cell)
+
+
+def _check(counts: FormatCounts, typing: Typing) -> None:
+    """Name stray words, or refuse them."""
     try:
         counts.check(*typing)
     except AmbiguousFormatError as error:
-        raise _unlike_training(name, typing, error.row, error.cell) from None
+        raise _unlike_training(counts.name, typing, error.row, error.cell) from None
     counts.warn_of_strays(typing[0])
 
 

@@ -11,10 +11,10 @@ from scipy.sparse import csr_array, vstack
 from nnboost._data.categories import Texts, as_texts
 from nnboost._data.columns import Columns, RowIndex
 from nnboost._data.layout import Layout
+from nnboost._data.tables import Positions
 from nnboost._utils.arrays import chunks
 
 Floats = NDArray[np.float64]
-Positions = NDArray[np.int64]
 
 #: Cells that are made dense at a time.
 BLOCK_CELLS = 2**22

@@ -13,7 +13,8 @@ from nnboost._data.tables import DenseTable, Kind, Table
 
 _MISSING = {type(None), type(pd.NA), type(pd.NaT)}
 _FLOATS = {float, np.float16, np.float32, np.float64}
-_INTEGERS = {bool, int, *(np.dtype(code).type for code in "?bBhHiIlLqQ")}
+_BOOLEANS = {bool, np.bool_}
+_INTEGERS = {*_BOOLEANS, int, *(np.dtype(code).type for code in "bBhHiIlLqQ")}
 # A date goes as its string in ISO 8601.
 _STRINGS = {str, np.str_, bytes, pd.Timestamp, datetime.datetime, datetime.date}
 
@@ -39,15 +40,16 @@ def as_single_row(data: Any) -> Table | None:
 def _from_cells(names: list[Any], cells: list[Any]) -> Table | None:
     """Return None if a cell has one of the rarer types, or a time zone."""
     kinds, numbers, columns = [Kind.NUMBER] * len(cells), list(cells), {}
-    for i, cell in [(i, cell) for i, cell in enumerate(cells) if type(cell) not in _FLOATS]:
-        if type(cell) in _INTEGERS:
-            if isinstance(cell, bool | np.bool_) or abs(int(cell)) >= 2**53:
-                columns[i] = np.array([cell])  # As a float it would be another category.
-        elif type(cell) in _MISSING:
-            numbers[i] = np.nan
-        elif type(cell) in _STRINGS and not getattr(cell, "tzinfo", None):
+    for i, cell in enumerate(cells):
+        if (cell_type := type(cell)) in _FLOATS:
+            continue
+        if cell_type in _STRINGS and not getattr(cell, "tzinfo", None):
             kinds[i], numbers[i], columns[i] = Kind.TEXT, 0, np.array([to_category(cell)], object)
-        else:
+        elif cell_type in _MISSING:
+            numbers[i] = np.nan
+        elif cell_type not in _INTEGERS:
             return None
+        elif cell_type in _BOOLEANS or abs(int(cell)) >= 2**53:
+            columns[i] = np.array([cell])  # As a float it would be another category.
     matrix = np.array([numbers], np.float64)
     return DenseTable(matrix, (1, len(cells)), [str(name) for name in names], kinds, None, columns)

@@ -137,12 +137,15 @@ class Table(ABC):
 
     def numbers(self, rows: RowIndex, positions: Positions) -> NDArray[np.float64]:
         """A new array of shape (rows, positions). Dates are seconds since 1970."""
-        rows, wanted = self.rows_of_whole(rows), positions.tolist() if self._columns else []
+        rows = self.rows_of_whole(rows)
+        wanted = positions.tolist() if self._columns else []
+        if self._values is not None and self._columns.keys().isdisjoint(wanted):
+            return self._block(rows, positions)
         apart = [i for i, position in enumerate(wanted) if position in self._columns]
-        if len(apart) < len(positions):
+        if len(apart) < len(wanted):
             block = self._block(rows, positions)
         else:
-            block = np.empty((_count(rows, self._n_stored_rows), len(positions)))
+            block = np.empty((_count(rows, self._n_stored_rows), len(wanted)))
         for i in apart:
             values, is_date = self._columns[wanted[i]][rows], self.kinds[wanted[i]] is Kind.DATE
             block[:, i] = self._converted(wanted[i], to_numbers, values, is_date)
@@ -250,7 +253,12 @@ class Table(ABC):
         """A column in its own type, in which long ids are exact."""
         if position in self._columns:
             return self._columns[position][rows]
-        return self._block(rows, np.array([position]))[:, 0]
+        if not _holds_integers(self._values):
+            return self._block(rows, np.array([position]))[:, 0]
+        values = self._values[rows, position]
+        if position in self._categories or not np.ma.isMA(values):
+            return np.asarray(values)
+        return pd.arrays.IntegerArray(values.data, np.ma.getmaskarray(values))
 
     def _converted(self, position: int, convert: Any, *arguments: Any) -> Any:
         try:
@@ -286,14 +294,6 @@ class DenseTable(Table):
         if isinstance(block, np.ma.MaskedArray):
             block = np.ma.filled(block.astype(np.float64), np.nan)
         return np.array(block, np.float64, order="C")
-
-    def _column(self, rows: RowIndex, position: int) -> Any:
-        if position in self._columns or not _holds_integers(self._values):
-            return super()._column(rows, position)
-        values = self._values[rows, position]
-        if position in self._categories or not np.ma.isMA(values):
-            return np.asarray(values)
-        return pd.arrays.IntegerArray(values.data, np.ma.getmaskarray(values))
 
 
 class SparseTable(Table):
@@ -378,8 +378,7 @@ def join(left: Table, right: Table, names: list[str] | None) -> Table:
     every, is_sparse = slice(None), left.is_sparse or right.is_sparse
     matrices, columns, start = [], {}, left.n_columns
     for side, first in ((left, 0), (right, start)):
-        is_exact = isinstance(side, DenseTable) and _holds_integers(side._values)
-        for i in range(side.n_columns) if is_exact else side._columns:
+        for i in range(side.n_columns) if _holds_integers(side._values) else side._columns:
             columns[first + i] = side._column(side.rows_of_whole(every), i)
         # Only numbers go into the matrix. Other columns get a column of zeros as a placeholder.
         odd = [i for i in side._columns if side.kinds[i] not in (Kind.NUMBER, Kind.DATE)]
@@ -422,4 +421,4 @@ def _count(rows: RowIndex, n_rows: int) -> int:
 
 
 def _holds_integers(matrix: Any) -> bool:
-    return matrix is not None and matrix.dtype.kind in "iu"
+    return isinstance(matrix, np.ndarray) and matrix.dtype.kind in "iu"

@@ -34,36 +34,28 @@ class TableColumns:
         self._numeric = positions[layout.numeric_positions] if layout.categorical else positions
         if table.conventions.notations:
             self._check_units()
-        # Numeric columns that the table cannot hand over as they are: they go through their cells.
+        # The places of the numeric columns that the table cannot hand over as they are.
         self._indirect: list[int] = []
-        kinds, ordered = table.kinds, frozenset(layout.of_kind("ordered category"))
-        wanted = dict.fromkeys(layout.of_kind("date"), Kind.DATE)
-        if not is_coded and (wanted or ordered or kinds.count(Kind.NUMBER) < len(kinds)):
+        kinds, wanted, number = table.kinds, layout.direct_kinds, Kind.NUMBER
+        if not is_coded and (wanted or kinds.count(number) < len(kinds)):
+            pairs = enumerate(zip(layout.numeric, self._numeric.tolist(), strict=True))
             self._indirect = [
-                column
-                for column, position in zip(layout.numeric, self._numeric.tolist(), strict=True)
-                if kinds[position] is not wanted.get(column, Kind.NUMBER)
-                or column in ordered
-                or (
-                    column in wanted
-                    and layout[column].notation.zone
-                    and not table.time_zone(position)
-                )
+                i for i, (own, at) in pairs if kinds[at] is not wanted.get(own, number)
             ]
 
     def numbers(
         self, rows: RowIndex, which: NDArray[np.int64] | None = None
     ) -> NDArray[np.float64]:
-        columns, positions = self.layout.numeric_positions, self._numeric
+        columns, positions, indirect = self.layout.numeric_positions, self._numeric, self._indirect
         if which is not None:
             columns, positions = columns[which], positions[which]
-        if self._indirect:
-            is_indirect = np.zeros(len(self.positions), bool)
-            is_indirect[self._indirect] = True
-            is_direct = ~is_indirect[columns]
+            indirect = indirect and np.flatnonzero(np.isin(which, indirect)).tolist()
+        if indirect:
+            is_direct = np.ones(len(columns), bool)
+            is_direct[indirect] = False
             block = np.empty((self.table.count(rows), len(columns)))
             block[:, is_direct] = self.table.numbers(rows, positions[is_direct])
-            for i in np.flatnonzero(~is_direct).tolist():
+            for i in indirect:
                 block[:, i] = self._numbers_from_cells(rows, int(columns[i]))
         else:
             block = self.table.numbers(rows, positions)
@@ -133,9 +125,10 @@ class TableColumns:
         position = int(self.positions[column])
         if position in self.table.conventions.ignored:  # its zeros are not categories
             return np.full(self.table.count(rows), -1), []
-        (index, cells), record = self.table.factorize(rows, position), self.layout[column]
-        if record.kind != "text":
+        index, cells = self.table.factorize(rows, position)
+        if column not in self.layout.text:
             return index, cells
+        record = self.layout[column]
         cells = record.cut(cells)
         if (longest := max(map(len, map(str, cells)), default=0)) > MAX_TEXT_LENGTH:
             raise NNBoostError(
@@ -154,8 +147,7 @@ class TableColumns:
             is_known = (coded >= 0) & (coded < len(vocabulary.categories))
             return np.where(is_known, coded, -1).astype(np.int64)
         index, cells = self._cells(rows, column)
-        holds_numbers = self.table.kinds[position] is Kind.NUMBER and cells
-        if holds_numbers and vocabulary.has_only_words:
+        if cells and self.table.kinds[position] is Kind.NUMBER and vocabulary.has_only_words:
             raise NNBoostError(
                 f"Column {self.layout.names[column]!r} holds numbers, but the model was trained on "
                 f"categories such as {vocabulary.readable[0]!r}: pass those, not their codes"
