@@ -99,5 +99,5 @@ class Conventions:
         if any(len(values) != len(edges) + 1 for _, edges, values, _ in saved):
             raise ValueError("a column's bins do not match their edges")
         bins = {i: Bins(np.array(edges), np.array(values), nan) for i, edges, values, nan in saved}
-        notations = dict(_NOTATIONS.validate_python(state.get("notations", [])))
+        notations = dict(_NOTATIONS.validate_python(state["notations"]))
         return cls(missing, absent_is_missing, missing_is_zero, bins, label_position, notations)

@@ -23,7 +23,6 @@ from nnboost._data.tables import (
     Positions,
     Table,
     every_position,
-    matrix_table,
 )
 from nnboost._data.views import TableColumns
 from nnboost._utils import logs
@@ -131,9 +130,10 @@ class Schema(Layout):
         """The inverse of `to_matrix`. A code outside its vocabulary is missing."""
         if matrix.ndim != 2 or matrix.shape[1] != len(self.names):
             raise NNBoostError(f"Expected {len(self.names)} columns, got shape {matrix.shape}")
-        return TableColumns(
-            self, matrix_table(matrix), every_position(len(self.names)), is_coded=True
-        )
+        vectors = {
+            i: np.full((matrix.shape[0], length), np.nan) for i, length in self.vectors.items()
+        }
+        return TableColumns.of_matrix(self, matrix, self.vocabularies, vectors)
 
     def state(self) -> dict[str, Any]:
         """Return plain JSON. A list that equals another is stored once, as it may be very long."""

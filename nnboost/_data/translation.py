@@ -10,15 +10,12 @@ from nnboost._data.columns import Columns
 from nnboost._data.conventions import Conventions
 from nnboost._data.layout import Column
 from nnboost._data.names import match_columns
-from nnboost._data.notation import Notation
 from nnboost._data.schema import Schema
-from nnboost._data.tables import Kind, matrix_table
 from nnboost._data.views import TableColumns
 from nnboost.errors import NNBoostError
 
 _BLOCK_CELLS = 1 << 22
 _SPARSE_BLOCK_ROWS = 1 << 16
-_TABLE_KINDS = {"number": Kind.NUMBER, "date": Kind.DATE, "vector": Kind.VECTOR}
 
 
 def plain_schema(
@@ -96,10 +93,6 @@ class Translation:
         self._shared, self.target = shared, target
         self._positions = match_columns(shared.names, target.names)
         self._categories: dict[int, list[Category]] = {}
-        self._kinds = [Kind.NUMBER] * len(target)
-        # The shared schema has already turned local times into UTC.
-        in_utc = dict.fromkeys(target.of_kind("date"), Notation(zone="UTC"))
-        self._conventions = Conventions(notations=in_utc)
         #: The columns that were empty for the target, and have got categories since.
         self._retyped: list[int] = []
         for i, position in enumerate(self._positions):
@@ -111,7 +104,6 @@ class Translation:
                 continue
             if wanted.length != given.length or given.has_vocabulary > wanted.has_vocabulary:
                 raise NNBoostError(f"The models differ on column {given.name!r}")
-            self._kinds[i] = _TABLE_KINDS.get(wanted.kind, Kind.TEXT)
             if given.has_vocabulary:
                 self._categories[i] = given.categories
 
@@ -132,6 +124,4 @@ class Translation:
                     matrix[:, i], strings = columns.texts(rows, self._positions[i])
                     categories[i] = list(strings)
             vectors = {i: columns.vectors(rows, self._positions[i]) for i in self.target.vectors}
-            table = matrix_table(matrix, None, self._kinds, categories, vectors=vectors)
-            table.conventions = self._conventions
-            yield rows, TableColumns(self.target, table, np.arange(table.n_columns))
+            yield rows, TableColumns.of_matrix(self.target, matrix, categories, vectors)

@@ -1,34 +1,48 @@
 """A table's columns as a schema reads them: numbers and category codes."""
 
+from collections.abc import Mapping
+from typing import Any, Self
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nnboost._data.categories import Category, Texts, as_texts, decoded, in_order
+from nnboost._data.categories import Category, Texts, as_texts, in_order
 from nnboost._data.columns import RowIndex
+from nnboost._data.conventions import Conventions
 from nnboost._data.layout import Layout
-from nnboost._data.notation import AS_VECTORS, Typing
+from nnboost._data.notation import AS_VECTORS, Notation, Typing
 from nnboost._data.parsing import parse_column
-from nnboost._data.tables import TYPED, Factorized, Kind, Positions, Table
+from nnboost._data.tables import (
+    TYPED,
+    Factorized,
+    Kind,
+    Positions,
+    Table,
+    every_position,
+    matrix_table,
+)
 from nnboost.errors import NNBoostError
 
 #: The most characters of a text. That is a long book.
 MAX_TEXT_LENGTH = 1_000_000
+_IN_UTC = Notation(zone="UTC")
+_KIND_IN_A_MATRIX = {
+    "number": Kind.NUMBER,
+    "empty": Kind.NUMBER,
+    "date": Kind.DATE,
+    "vector": Kind.VECTOR,
+}
 
 
 class TableColumns:
-    """The `Columns` of a table. The model's column i is the table's column `positions[i]`.
+    """The `Columns` of a table. The model's column i is the table's column `positions[i]`."""
 
-    With `is_coded`, the table is a matrix that already holds codes and seconds.
-    """
-
-    def __init__(
-        self, layout: Layout, table: Table, positions: Positions, is_coded: bool = False
-    ) -> None:
+    def __init__(self, layout: Layout, table: Table, positions: Positions) -> None:
         self.layout = layout
         self.n_rows = table.n_rows
         self.is_sparse, self.is_mapped = table.is_sparse, table.is_mapped
-        self.table, self.positions, self._is_coded = table, positions, is_coded
+        self.table, self.positions = table, positions
         #: The rows' weights, if they come from a Dataset that has any.
         self.weight: NDArray[np.floating] | None = None
         self._numeric = positions[layout.numeric_positions] if layout.categorical else positions
@@ -37,11 +51,27 @@ class TableColumns:
         # The places of the numeric columns that the table cannot hand over as they are.
         self._indirect: list[int] = []
         kinds, wanted, number = table.kinds, layout.direct_kinds, Kind.NUMBER
-        if not is_coded and (wanted or kinds.count(number) < len(kinds)):
+        if wanted or kinds.count(number) < len(kinds):
             pairs = enumerate(zip(layout.numeric, self._numeric.tolist(), strict=True))
             self._indirect = [
                 i for i, (own, at) in pairs if kinds[at] is not wanted.get(own, number)
             ]
+
+    @classmethod
+    def of_matrix(
+        cls,
+        layout: Layout,
+        matrix: Any,
+        categories: Mapping[int, list[Category]],
+        vectors: Mapping[int, NDArray[np.float64]],
+    ) -> Self:
+        """Read a matrix of the layout's columns, with dates in UTC and codes into `categories`."""
+        kinds = [Kind.NUMBER] * len(layout)
+        for i, column in layout.special.items():
+            kinds[i] = _KIND_IN_A_MATRIX.get(column.kind, Kind.TEXT)
+        table = matrix_table(matrix, None, kinds, categories, vectors)
+        table.conventions = Conventions(notations=dict.fromkeys(layout.of_kind("date"), _IN_UTC))
+        return cls(layout, table, every_position(len(layout)))
 
     def numbers(
         self, rows: RowIndex, which: NDArray[np.int64] | None = None
@@ -76,15 +106,12 @@ class TableColumns:
         return codes
 
     def texts(self, rows: RowIndex, column: int) -> Texts:
-        if self._is_coded:
-            coded = self.table.numbers(rows, np.array([column]))[:, 0]
-            return as_texts(*decoded(coded, self.layout.vocabularies[column]))
         return as_texts(*self._cells(rows, column))
 
     def vectors(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
         position, length = int(self.positions[column]), self.layout.vectors[column]
         name = self.layout.names[column]
-        if not (self._is_coded or position in self.table.conventions.ignored):
+        if position not in self.table.conventions.ignored:
             block = parse_column(self.table, rows, position, AS_VECTORS, name)
             if block.shape[1] == length:
                 return block
@@ -142,10 +169,6 @@ class TableColumns:
         position, vocabulary = int(self.positions[column]), self.layout.lookups[column]
         if column in self.layout.vectors:
             return np.full(self.table.count(rows), -1)
-        if self._is_coded:
-            coded = self.table.numbers(rows, np.array([column]))[:, 0]
-            is_known = (coded >= 0) & (coded < len(vocabulary.categories))
-            return np.where(is_known, coded, -1).astype(np.int64)
         index, cells = self._cells(rows, column)
         if cells and self.table.kinds[position] is Kind.NUMBER and vocabulary.has_only_words:
             raise NNBoostError(

@@ -10,7 +10,7 @@ from sklearn import metrics
 from nnboost._data.readers import open_table
 from nnboost._data.sources import is_path
 from nnboost._data.task import make_task
-from nnboost._data.task.named_columns import find_columns
+from nnboost._data.task.named_columns import find_names
 from nnboost._explain.shapley import Floats
 from nnboost._model.link import Link
 from nnboost._pages import formats
@@ -37,7 +37,7 @@ def read_outcomes(data: Any, label: Any, n_rows: int, classes: Sequence[Any]) ->
     if isinstance(label, str):
         if is_path(data):
             file = open_table(data)
-            others = set(getattr(file.data, "columns", ())) - {*find_columns(file.data, [label])}
+            others = set(getattr(file.data, "columns", ())) - {*find_names(file.data, [label])}
             data = file.typed(others).data
         task = "multiclass" if classes else "regression"
         label = make_task(data, label, task=task, classes=classes).label

@@ -13,7 +13,7 @@ from nnboost._data.file_rows import PIECE_CELLS, read_in_pieces
 from nnboost._data.readers import TableFile
 from nnboost._data.roles import read_side_file
 from nnboost._data.sources import from_libsvm
-from nnboost._data.task.named_columns import find_columns, read_numbers
+from nnboost._data.task.named_columns import find_names, read_numbers
 from nnboost._utils.arrays import chunks
 from nnboost.cli.reasons import contribution_table, reason_table
 from nnboost.errors import NNBoostError
@@ -30,7 +30,7 @@ def predict_file(booster: Any, args: Namespace) -> Iterator[pd.DataFrame]:
         if offset is not None and len(offset) < rows.n_rows:
             break
         table = _predicted(booster, rows, offset, args)
-        for position, kept in enumerate(find_columns(piece.data, args.keep)):
+        for position, kept in enumerate(find_names(piece.data, args.keep)):
             if kept in table:
                 raise NNBoostError(f"Cannot keep {kept!r}: the output already has such a column")
             table.insert(position, kept, _kept(piece, kept))
@@ -77,7 +77,7 @@ def _initial_scores(booster: Any, args: Namespace) -> pd.DataFrame | None:
 
 def _offset_column(piece: TableFile, name: str) -> pd.DataFrame:
     try:
-        column = replace(piece, data=piece.data[find_columns(piece.data, [name])])
+        column = replace(piece, data=piece.data[find_names(piece.data, [name])])
     except NNBoostError as error:
         raise NNBoostError(
             f"{error}. It is the offset: name another, or give --no-offset"

@@ -16,7 +16,7 @@ from nnboost._data.options import data_options
 from nnboost._data.schema import Schema
 from nnboost._data.task import Task
 from nnboost._data.task.files import read_task
-from nnboost._data.task.named_columns import find_columns
+from nnboost._data.task.named_columns import find_names
 from nnboost._model.file import saved_params
 from nnboost._params import given, overridden, parse
 from nnboost._utils import logs
@@ -63,7 +63,7 @@ class Training:
             implied["num_class"] = len(task.classes)
         if args.text:
             params = overridden(
-                params, {"text_feature": find_columns(task.features, named_texts(args))}
+                params, {"text_feature": find_names(task.features, named_texts(args))}
             )
         train_set, valid_sets = as_dataset(task), []
         if args.valid:

@@ -12,7 +12,7 @@ from nnboost._data.frames import frame_table, is_arrow, to_pandas
 from nnboost._data.row_index import index_columns
 from nnboost._data.tables import Kind
 from nnboost._data.task.named_columns import (
-    find_columns,
+    find_names,
     is_name,
     read_numbers,
     refuse_rows,
@@ -98,14 +98,14 @@ def make_task(
         raise NNBoostError("Choose grouped or time-ordered splits: both at once are not supported")
 
     values = role_values(table, target, "target")
-    if is_name(target) and values.name in find_columns(table, drop):
+    if is_name(target) and values.name in find_names(table, drop):
         raise NNBoostError(f"{values.name!r} is the target, so it cannot be dropped")
     task = task or infer_task(values)
     label, classes = read_label(values, task, classes)
     unused = [role for role in (target, group, weight, offset) if is_name(role)]
     if index is None:
         index = [] if sparse.issparse(table) else index_columns(table)
-    unused += [column for column in index if column not in find_columns(table, categorical)]
+    unused += [column for column in index if column not in find_names(table, categorical)]
     named = {"query": query, "weight": weight, "offset": offset}
     return Task(
         _features(table, [*unused, *drop], categorical),
@@ -123,9 +123,7 @@ def make_task(
         if offset is None
         else read_numbers(role_values(table, offset, "offset"), "offset"),
         role_columns={
-            role: str(find_columns(table, [name])[0])
-            for role, name in named.items()
-            if is_name(name)
+            role: str(find_names(table, [name])[0]) for role, name in named.items() if is_name(name)
         },
     )
 
@@ -156,7 +154,7 @@ def _times(values: pd.Series) -> np.ndarray:
 
 
 def _features(table: Any, unused: Sequence[Any], categorical: Sequence[str]) -> Any:
-    unused, categorical = find_columns(table, unused), find_columns(table, categorical)
+    unused, categorical = find_names(table, unused), find_names(table, categorical)
     if sparse.issparse(table):
         return table
     features = table.astype(dict.fromkeys(categorical, "category")).drop(columns=unused)

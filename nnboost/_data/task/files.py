@@ -21,7 +21,7 @@ from nnboost._data.roles import (
 from nnboost._data.schema import Schema
 from nnboost._data.task import Task, make_task
 from nnboost._data.task.named_columns import (
-    find_columns,
+    find_names,
     is_name,
 )
 from nnboost.errors import NNBoostError
@@ -92,7 +92,7 @@ def _typed_table(
     roles: dict[str, Any],
 ) -> tuple[pd.DataFrame, Any, dict[str, Any]]:
     """The file's values, its target, and `roles` with what `options` and `schema` add."""
-    label = find_columns(file.data, [target])[0] if is_name(target) else None
+    label = find_names(file.data, [target])[0] if is_name(target) else None
     if target is not None:
         options = {name: value for name, value in options.items() if name != "label_column"}
     found = find_roles(file, options, label)
@@ -109,8 +109,8 @@ def _typed_table(
     if known and schema:  # A model reads only its own columns.
         own = schema.positions_by_name([*map(str, file.data.columns)])
         as_typed += [*file.data.columns.delete(own)]
-    parsed = {found.label, *find_columns(file.data, numbers)}
-    table = training_frame(file, find_columns(file.data, as_typed), parsed, known)
+    parsed = {found.label, *find_names(file.data, numbers)}
+    table = training_frame(file, find_names(file.data, as_typed), parsed, known)
     if found.label is None:
         return table, target, roles
     # Digits with leading zeros are a code only among the features.

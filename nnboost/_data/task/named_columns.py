@@ -11,7 +11,7 @@ from scipy import sparse
 from nnboost.errors import NNBoostError
 
 
-def find_columns(table: Any, names: Sequence[Any]) -> list[Any]:
+def find_names(table: Any, names: Sequence[Any]) -> list[Any]:
     """The table's own spelling of each name. Letter case counts only where it tells two apart."""
     known = [] if sparse.issparse(table) else list(table.columns)
     folded = [str(each).casefold() for each in known]
@@ -45,7 +45,7 @@ def role_values(table: Any, given: Any, role: str) -> pd.Series:
     if given is None:
         raise NNBoostError(f"Name the {role} column{_choices(table)}")
     if is_name(given):
-        given = table[find_columns(table, [given])[0]]
+        given = table[find_names(table, [given])[0]]
     if np.shape(given) != (table.shape[0],):
         raise NNBoostError(f"The {role} has shape {np.shape(given)} for {table.shape[0]} rows")
     values = pd.Series(given).infer_objects()
