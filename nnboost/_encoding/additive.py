@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nnboost._utils.arrays import Array
+
 Matrix = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
@@ -60,7 +62,7 @@ class BinnedColumn:
         """Each bin's rows, each rank less its bin's mean, and each bin's sum of their squares."""
         sizes = np.bincount(self.bins).clip(min=1e-9)
         offsets = self.ranks - (np.bincount(self.bins, self.ranks) / sizes)[self.bins]
-        return sizes, offsets, np.bincount(self.bins, offsets**2) + 1e-9
+        return sizes, offsets, np.bincount(self.bins, offsets**2).clip(min=1e-9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,7 @@ def out_of_fold_gain(
         return 0.0, 0.0
     n_folds, n_cells = int(folds.max()) + 1, int(cells.max()) + 1
 
-    def by_fold(amounts: Matrix | None) -> Matrix:
+    def by_fold(amounts: Matrix | None) -> Array:
         sums = np.bincount(folds * n_cells + cells, amounts, n_folds * n_cells)
         return sums.reshape(n_folds, n_cells)
 

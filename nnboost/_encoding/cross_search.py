@@ -17,7 +17,7 @@ _FEWEST_ROWS, _FEWEST_VALUES = 1500, 16
 #: Pairs are made of the most important numbers, and of numbers whose ranks correlate this much.
 _N_IMPORTANT, _CORRELATED = 9, 0.7
 #: All crosses are ranked on so many rows, and the best of them tested on all.
-_RANKED_ROWS, _MOST_PAIRS, _N_TESTED, _N_BINS = 4096, 128, 12, 16
+_RANKED_ROWS, _MOST_PAIRS, _N_BINS, _N_TESTED, _N_TESTED_BINS = 4096, 128, 16, 12, 24
 #: A cross must remove this share of the residual variance, by so many standard errors.
 _MIN_GAIN, _MIN_Z_SCORE, _MOST_CROSSES = 0.003, 4.5, 6
 #: Without a member's holdout, fewer rows must show it.
@@ -121,5 +121,5 @@ def _promising(crosses: list[Cross], numbers: Matrix, residual: Matrix) -> list[
 
 def _bins(cross: Cross, numbers: Matrix) -> Codes:
     values = crossed(cross.operation, numbers[cross.first], numbers[cross.second])
-    quantiles = np.sort(values)[len(values) * np.arange(1, 24) // 24]
-    return np.searchsorted(np.unique(quantiles), values)
+    quantiles = np.sort(values)[len(values) * np.arange(1, _N_TESTED_BINS) // _N_TESTED_BINS]
+    return np.asarray(np.unique(quantiles).searchsorted(values))

@@ -46,7 +46,7 @@ def search_columns(
     peers: Peers,
 ) -> Findings:
     """Search some of these `rows`, in the categorical columns and the `direct` numbers."""
-    n_rows, n_given = np.sum(peers.gather((np.count_nonzero(target.weight), len(rows))), 0)
+    n_rows, n_given = peers.total(np.array([np.count_nonzero(target.weight), len(rows)]))
     if n_given < _FEWEST_ROWS:
         return Findings()
     share = max(_SEARCHED_ROWS, _SEARCHED_SHARE * n_rows) / n_given
@@ -77,7 +77,7 @@ def _shuffled_sample(
     table: Columns, target: EncodingTarget, rows: Positions, direct: Positions, peers: Peers
 ) -> tuple[NDArray[np.float64], EncodingTarget]:
     """All ranks' numbers and then codes, of shape (columns, rows), and their target."""
-    own = np.hstack([TableCells(table, rows).numbers(direct), table.codes(rows)])
+    own = np.hstack([TableCells(table, rows).numbers(direct), table.codes(rows)], dtype=float)
     order = random_stream(0, "ties").permutation(sum(peers.gather(len(rows))))
     sample = EncodingTarget.joined(peers.gather(target.take(rows)))
     return np.concatenate(peers.gather(own))[order].T.copy(), sample.take(order)

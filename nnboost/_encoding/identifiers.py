@@ -1,5 +1,6 @@
 """Numbers that are identifiers: each value has its own effect, unlike its neighbours'."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -88,7 +89,7 @@ def _gain(column: BinnedColumn, folds: Codes, residual: Matrix, fewest_rows: int
     return gain if z_score > _MIN_Z_SCORE and own > _OVER_NEIGHBOURS * gain_in(rest, True)[0] else 0
 
 
-def merged_counts(parts: list[tuple[Array, Array]]) -> tuple[Array, NDArray[np.int64]]:
+def merged_counts(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, NDArray[np.int64]]:
     """One pair of distinct values and their counts, from several."""
     none = np.zeros(0, np.int64)
     values, counts = map(np.concatenate, zip((none, none), *parts, strict=True))
