@@ -226,7 +226,7 @@ def test_uneven_ranks_agree_on_tables_that_help():
     )
 
     def train(_, rows):
-        return fit(dated.iloc[rows], y[rows], distributed=True, max_tables=8)
+        return fit(dated.iloc[rows], y[rows], distributed=True, max_tables=32)
 
     first, second = on_ranks(train, [order[:2200], order[2200:]])
     assert first.model_to_string() == second.model_to_string()
