@@ -252,6 +252,32 @@ class Booster:
         refitted.train_set = dataset
         return refitted
 
+    def recalibrate(
+        self, data: Any, label: Any, weight: Any = None, init_score: Any = None
+    ) -> Self:
+        """Refit the intercepts to recent rows, so that intervals cover as they should again.
+
+        Each quantile moves until its share of these labels lies below it, as in split conformal
+        prediction. A normal model's mean moves, and its deviation is scaled. Any other model loses
+        its bias on these rows.
+
+        Args:
+            data: At least 30 rows that the model was not trained on, as a `Dataset` takes them.
+            label: Their labels.
+            weight: As in `Dataset`.
+            init_score: As in `Dataset`.
+
+        Returns:
+            A new booster, with the rounds up to `best_iteration`. This one stays as it is.
+        """
+        from nnboost._training.recalibration import recalibrated
+
+        dataset = Dataset(data, label, weight=weight, init_score=init_score)
+        old = replace(self._rounds(None).without_data(), notes=self._notes)
+        new = self._of(recalibrated(old, dataset, self._hardware), self._hardware)
+        new.params, new.best_iteration = dict(self.params), self.best_iteration
+        return new
+
     def add_valid(self, data: Any, name: str) -> Self:
         """Add a set for `eval_valid` to measure.
 

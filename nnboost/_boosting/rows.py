@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nnboost._data.columns import Columns
 from nnboost._encoding.features import BaseFeatures
+from nnboost._model.summary import Summary
 from nnboost._objectives.base import Targets
 from nnboost._utils.arrays import soft_clip
 from nnboost._utils.peers import Peers
@@ -35,6 +36,8 @@ class TrainingRows:
     fingerprint: str = ""
     #: In a process group, a hash of each row or query, by which folds are assigned.
     hashes: NDArray[np.uint64] | None = None
+    #: Its ranges are those of all ranks, and of any rows that the offset's model was fitted to.
+    summary: Summary | None = None
 
 
 def ranks_are_alike(features: BaseFeatures, gradient: Tensor, peers: Peers) -> bool:

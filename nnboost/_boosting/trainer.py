@@ -15,6 +15,7 @@ from nnboost._boosting.holdouts import Holdouts
 from nnboost._boosting.intercept import best_intercept
 from nnboost._boosting.line_search import LineSearchResult
 from nnboost._boosting.newton import Derivatives
+from nnboost._boosting.offsets import fit_offsets
 from nnboost._boosting.round import PreparedRows, Round
 from nnboost._boosting.rows import TrainingRows, ranks_are_alike
 from nnboost._boosting.schedule import Outcome
@@ -28,9 +29,10 @@ from nnboost._encoding.target import EncodingTarget
 from nnboost._learners.backend import Backend
 from nnboost._learners.inputs import EncodedRows
 from nnboost._model.chain import Chain
-from nnboost._model.correction import total
+from nnboost._model.correction import Correction, total
 from nnboost._model.ensemble import Ensemble, Member
 from nnboost._model.mixture import Mixture
+from nnboost._model.offsets import Slopes
 from nnboost._model.progress import Progress
 from nnboost._objectives.base import Objective, Targets
 from nnboost._params import Params, details
@@ -111,7 +113,7 @@ class Trainer(ABC):
             params, model, rows = _without_other_methods(given), self.model, self._rows
             settings = resolve(params, self._n_rows, model.n_outputs, rows.offset_is_fitted)
             if model.encoder:
-                _refuse_changes(model.encoder, params)
+                _refuse_changes(model.encoder, model.offsets, params)
             self._check(params, settings)
             self._require_room(settings, 0)
             self._resolved = given, params, settings, config_hash(rows.fingerprint, params)
@@ -234,6 +236,10 @@ class Trainer(ABC):
             members = (self._new_member(encoder, first, params),) * encoder.n_members
             mixture = Mixture.even(settings.n_initial_groups, len(settings.groups), model.n_outputs)
             model = replace(model, encoder=encoder, members=members, mixtures=(mixture,))
+            if offsets := fit_offsets(rows, base, encoder, features, params, objective, peers):
+                model = replace(model, offsets=offsets)
+                base = self._base(model)
+                first = Derivatives.at(base, rows.targets, objective)
 
         extra = self._require_room(settings, encoder.width)
         inputs = EncodedRows(encoder, group_size, features, self._backend, extra)
@@ -271,7 +277,7 @@ def _without_other_methods(params: Params) -> Params:
     return params.model_copy(update=defaults)
 
 
-def _refuse_changes(encoder: Encoder, params: Params) -> None:
+def _refuse_changes(encoder: Encoder, offsets: tuple[Correction, ...], params: Params) -> None:
     """Raise if the parameters contradict what a model's first round settled."""
     if params.num_members not in (None, encoder.n_members):
         raise NNBoostError(
@@ -279,3 +285,5 @@ def _refuse_changes(encoder: Encoder, params: Params) -> None:
         )
     if params.encoding == "plain" and not encoder.is_plain:
         raise NNBoostError("encoding cannot change once a model has rounds: it has the full one")
+    if params.linear_tree and not any(isinstance(each, Slopes) for each in offsets):
+        logs.warn("linear_tree has no effect: the model's first round gave no column a slope")

@@ -92,7 +92,7 @@ def _candidates(
             teacher.augment(n_lacking)
         n_steps = round(budget.n_steps * (n_rows / _USUAL_ROWS) ** _STEPS_POWER)
         student.fit(teacher.examples, widths, n_steps)
-        model = student.model(original.n_rounds)
+        model = replace(student.model(original.n_rounds), offsets=teacher.offsets)
         added_loss = teacher.evaluate(model)
         yield Candidate(_as_predictor(original, teacher, model), widths, added_loss)
         if added_loss <= tolerance:

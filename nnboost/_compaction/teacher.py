@@ -11,8 +11,10 @@ from nnboost._compaction.augmentation import MixedRows, neighbours
 from nnboost._compaction.encoding import student_encoder, student_schema
 from nnboost._compaction.loss import LossEstimator, Positions
 from nnboost._compaction.student import DistillationSet
+from nnboost._data.translation import is_same
 from nnboost._encoding.features import read_all
 from nnboost._encoding.target import EncodingTarget
+from nnboost._model.correction import total
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
 from nnboost._model.weighted_sum import Scores
@@ -56,6 +58,15 @@ class Teacher:
 
         scores = sum(parts[1:], parts[0])[self._train]
         weight, table = self._weight(self._train, scores), self._real(self._train)
+        #: The student keeps these, since no rows show it what lies beyond their range.
+        self.offsets = tuple(
+            each.times(term.weight)
+            for term in self._model.terms
+            if isinstance(term.model, Ensemble)
+            and is_same(term.schema(predictor.schema), self.schema)
+            for each in term.model.offsets
+        )
+        scores = self._without_offsets(scores, table)
         self.encoder = student_encoder(
             predictor, self.schema, table, _target(scores, weight.mean(1))
         )
@@ -70,13 +81,17 @@ class Teacher:
         parents = self._train[first], self._train[self._neighbours[first, place]]
         rows = MixedRows.of(self._columns, self._used[parents[0]], self._used[parents[1]], rng)
         scores = self._model.scores(rows, self._hardware)
-        features = read_all(self.encoder.blocks, replace(rows, table=self.student_columns))[1]
-        self.examples += DistillationSet(features[:], scores, self._weight(parents[0], scores))
+        weight, table = self._weight(parents[0], scores), replace(rows, table=self.student_columns)
+        features = read_all(self.encoder.blocks, table)[1]
+        self.examples += DistillationSet(features[:], self._without_offsets(scores, table), weight)
 
     def evaluate(self, student: Ensemble) -> float:
         """The share of loss that a student adds, on the held-out rows."""
         scores = student.scores(self._real(self._valid), self._hardware)
         return self.loss.added(self._valid, scores)
+
+    def _without_offsets(self, scores: Scores, table: MixedRows) -> Scores:
+        return scores - total(self.offsets, table) if self.offsets else scores
 
     def _real(self, rows: Positions) -> MixedRows:
         return MixedRows.unmixed(self.student_columns, self._used[rows])

@@ -14,6 +14,7 @@ from nnboost._encoding.cells import CHUNK_ROWS, MatrixCells, TableCells
 from nnboost._encoding.encoder import Encoder, read_features
 from nnboost._model.correction import Correction
 from nnboost._model.mixture import Mixture
+from nnboost._model.offsets import Offset
 from nnboost._model.progress import Progress
 from nnboost._utils.arrays import (
     FEW_ROWS,
@@ -107,7 +108,7 @@ class Ensemble(Record):
     mixtures: tuple[Mixture, ...] = ()
     progress: tuple[Progress, ...] = ()
     #: Corrections that are fitted before the members, which learn what these leave.
-    offsets: tuple[Correction, ...] = ()
+    offsets: tuple[Offset, ...] = ()
 
     @property
     def corrections(self) -> tuple[Correction, ...]:

@@ -46,7 +46,11 @@ def parse(params: Mapping[str, Any], feature_names: Sequence[str] | None = None)
     if isinstance(values.get("monotone_constraints"), Mapping):
         values["monotone_constraints"] = _by_position(values["monotone_constraints"], feature_names)
     if isinstance(groups := values.get("interaction_constraints"), list):
-        values["interaction_constraints"] = [_positions(each, feature_names) for each in groups]
+        values["interaction_constraints"] = [
+            _positions("interaction_constraints", each, feature_names) for each in groups
+        ]
+    if "linear_tree" in values:
+        values["linear_tree"] = _positions("linear_tree", values["linear_tree"], feature_names)
     if str(values.get("objective")).strip().lower() == "reg:pseudohubererror":
         values.setdefault("alpha", 1.0)  # XGBoost's default for huber_slope
     try:
@@ -59,11 +63,15 @@ def parse(params: Mapping[str, Any], feature_names: Sequence[str] | None = None)
         raise NNBoostError(
             f"monotone_constraints has {len(directions)} entries for {len(feature_names)} columns"
         )
-    last = max((max(group) for group in parsed.interaction_constraints), default=-1)
-    if feature_names is not None and last >= len(feature_names):
-        raise NNBoostError(
-            f"interaction_constraints names column {last}, but there are only {len(feature_names)}"
-        )
+    named = {
+        "interaction_constraints": sum(parsed.interaction_constraints, ()),
+        "linear_tree": () if isinstance(parsed.linear_tree, bool) else parsed.linear_tree,
+    }
+    for name, columns in named.items():
+        if feature_names is not None and (last := max(columns, default=-1)) >= len(feature_names):
+            raise NNBoostError(
+                f"{name} names column {last}, but there are only {len(feature_names)}"
+            )
     return parsed.model_copy(
         update={
             "monotone_constraints": directions if any(directions) else (),
@@ -185,12 +193,12 @@ def _by_position(directions: Mapping[str, Any], names: Sequence[str] | None) -> 
     return [_plain(directions.get(name, 0)) for name in names]
 
 
-def _positions(group: Any, names: Sequence[str] | None) -> Any:
+def _positions(parameter: str, group: Any, names: Sequence[str] | None) -> Any:
     """A group of columns by position. Until the names are known, a name stands for the first."""
     if not isinstance(group, list | set | frozenset):
         return group
     if names is not None:
-        _require_columns("interaction_constraints", [c for c in group if isinstance(c, str)], names)
+        _require_columns(parameter, [c for c in group if isinstance(c, str)], names)
     return [(names.index(c) if names else 0) if isinstance(c, str) else c for c in group]
 
 

@@ -7,7 +7,7 @@ TREE_ONLY = frozenset(
     min_sum_hessian_in_leaf min_sum_hessian_per_leaf min_sum_hessian min_hessian min_child_weight
     min_gain_to_split min_split_gain gamma min_split_loss path_smooth
     feature_fraction_bynode sub_feature_bynode colsample_bynode colsample_bylevel
-    extra_trees extra_tree extra_seed linear_tree linear_trees linear_lambda
+    extra_trees extra_tree extra_seed linear_lambda
     max_bin max_bins max_bin_by_feature min_data_in_bin bin_construct_sample_cnt subsample_for_bin
     feature_pre_filter enable_bundle is_enable_bundle bundle forcedbins_filename
     force_col_wise force_row_wise histogram_pool_size hist_pool_size max_cached_hist_node

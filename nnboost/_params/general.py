@@ -70,6 +70,12 @@ class GeneralParams(Section):
         "Lists of columns, by position or name. The raw score is a sum of one function of each "
         "list, and a column that is in none is not used. Only `gbnn` honours them.",
     )
+    linear_tree: bool | tuple[NonNegativeInt, ...] = row(
+        False,
+        "Beyond its training range, a number's effect goes on with its slope near that end. A "
+        "list of columns, by position or name, limits it to those.",
+        aliases="linear_trees",
+    )
     distributed: bool = row(
         False, "Train one model on the rows of every rank of the `torch.distributed` group."
     )

@@ -28,7 +28,7 @@ class ResFGBParams(Section):
     head_l2: float | None = _row(None, "λ, the L2 penalty on the head.", gt=0)
     sample_splits: int = _row(
         0,
-        "If above zero, the rows are dealt into this many shares, each round uses one, and the "
+        "If above zero, the rows are split into this many shares, each round uses one, and the "
         "learning ends when they run out.",
         ge=0,
     )

@@ -371,6 +371,9 @@ class TrainingState:
         self._base = whole.with_terms(terms[:-1]) if old else whole
         # A method follows itself when the rows have changed, and then holdouts are unbiased.
         follows_a_fit = any(term.method != self.params.boosting for term in self._base.terms[-1:])
+        own = continuation.with_ranges_of(
+            self._summary, self._earlier[1] if self._earlier else None
+        )
         self._rows = TrainingRows(
             self._own_schema.read(rows.dataset),
             self._targets,
@@ -380,6 +383,7 @@ class TrainingState:
             holdout_group=rows.dataset.holdout_group,
             fingerprint=self._fingerprint,
             hashes=self._hashes,
+            summary=own,
         )
         kind = _TRAINERS[self.params.boosting]
         model = old.model if old and isinstance(old.model, Ensemble) else None
@@ -392,7 +396,6 @@ class TrainingState:
         self._summaries = self._summary, self._summary
         if self._earlier:
             schema, earlier = self._earlier
-            own = continuation.with_ranges_of(self._summary, earlier)
             kept = continuation.with_ranges_of(earlier, own) if schema is self._schema else own
             self._summaries = kept, own
         notes = {file_roles.NOTE: self._file_roles} if self._file_roles else {}

@@ -1,5 +1,6 @@
 """The regressor, the classifier and the ranker."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from sklearn.utils import Tags
 from nnboost._params import aliases_of
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
+from nnboost.sklearn.inputs import checked_table
 from nnboost.sklearn.learning_tasks import Classification, LearningTask, MultiLabel
 from nnboost.sklearn.model import Function, LGBMModel, Metrics
 from nnboost.sklearn.signatures import documented_like, like
@@ -46,10 +48,28 @@ class LGBMRegressor(RegressorMixin, LGBMModel):
         """
         return super().fit(**arguments)
 
+    def recalibrate(
+        self, X: Any, y: Any, sample_weight: Any = None, init_score: Any = None
+    ) -> Self:
+        """Refit the intercepts to recent rows, as `Booster.recalibrate` does.
+
+        Args:
+            X: At least 30 rows that the model was not trained on.
+            y: Their targets.
+            sample_weight: A weight for each row.
+            init_score: Raw scores that are added to the model's, as in `fit`.
+
+        Returns:
+            A fitted copy. This estimator stays as it is.
+        """
+        twin = copy.copy(self)
+        twin._Booster = self.booster_.recalibrate(checked_table(X), y, sample_weight, init_score)
+        return twin
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Measure R², averaged over the targets and skipping their missing entries.
 
-        Of a distribution it judges the mean, and of several quantiles the most central.
+        Of a distribution it scores the mean, and of several quantiles the most central.
 
         Args:
             X: The rows to predict.

@@ -1,0 +1,100 @@
+"""The parts of a score that are fitted before the networks, and go on beyond the training rows."""
+
+import math
+from dataclasses import replace
+from typing import ClassVar, Self
+
+from nnboost._encoding.blocks.calendar import YEAR
+from nnboost._encoding.blocks.codes import Codes
+from nnboost._encoding.cells import Cells
+from nnboost._model.correction import Correction
+from nnboost._utils.arrays import Array, Doubles, Indices, namespace
+
+#: Larger numbers count as this, so that infinity has a finite score.
+_LARGEST = 1e100
+
+
+class Offset(Correction):
+    #: The fields in which the score is linear.
+    coefficients: ClassVar[tuple[str, ...]]
+
+    def times(self, factor: float) -> Self:
+        return replace(self, **{name: getattr(self, name) * factor for name in self.coefficients})
+
+
+class Level(Offset):
+    """A score for each date, which is straight between the knots and flat outside them.
+
+    The last knots lie in the future, and hold a forecast. A missing date scores zero.
+    """
+
+    coefficients = ("paths",)
+
+    column: Indices  # (1,)
+    knots: Doubles  # (knots,), rising
+    paths: Doubles  # (paths × knots, outputs)
+    #: One column. Each of its categories has a path of its own, after one for all the others.
+    categories: Codes | None = None
+
+    def __call__(self, cells: Cells) -> Array:
+        dates, is_known = _known(cells.numbers(self.column))
+        xp, n_knots = namespace(dates), len(self.knots)
+        knot = xp.searchsorted(self.knots, dates[:, 0]).clip(1, n_knots - 1) - 1
+        start, end = self.knots[knot][:, None], self.knots[knot + 1][:, None]
+        share = ((dates - start) / (end - start)).clip(0, 1)
+        if self.categories is not None:
+            knot = knot + (self.categories.read(cells)[:, 0] + 1) * n_knots
+        scores = (1 - share) * self.paths[knot] + share * self.paths[knot + 1]
+        return xp.where(is_known, scores, 0.0)
+
+    def is_sound(self) -> bool:
+        n_paths = 1 if self.categories is None else 1 + int(self.categories.n_categories[0])
+        is_rising = len(self.knots) > 1 and bool((self.knots[1:] > self.knots[:-1]).all())
+        return is_rising and len(self.paths) == n_paths * len(self.knots)
+
+
+class Season(Offset):
+    """harmonics(date) @ amplitudes, which repeats every year. It is zero without a date."""
+
+    coefficients = ("amplitudes",)
+
+    column: Indices  # (1,)
+    amplitudes: Doubles  # (2 × harmonics, outputs)
+
+    def __call__(self, cells: Cells) -> Array:
+        return (
+            harmonics(cells.numbers(self.column), YEAR, len(self.amplitudes) // 2) @ self.amplitudes
+        )
+
+
+class Slopes(Offset):
+    """score = min(x − low, 0) @ below + max(x − high, 0) @ above, which is zero in the range."""
+
+    coefficients = ("below", "above")
+
+    columns: Indices
+    low: Doubles  # (columns,)
+    high: Doubles
+    below: Doubles  # (columns, outputs)
+    above: Doubles
+
+    def __call__(self, cells: Cells) -> Array:
+        numbers = cells.numbers(self.columns)
+        xp = namespace(numbers)
+        under = xp.where(numbers < self.low, numbers - self.low, 0.0).clip(min=-_LARGEST)
+        over = xp.where(numbers > self.high, numbers - self.high, 0.0).clip(max=_LARGEST)
+        return under @ self.below + over @ self.above
+
+
+def harmonics(dates: Array, cycle: float, count: int) -> Array:
+    """Map dates (rows, 1) to the cosines and then the sines of a cycle's first harmonics."""
+    xp, (dates, is_known) = namespace(dates), _known(dates)
+    angle = (dates / cycle - xp.floor(dates / cycle)) * (2 * math.pi)
+    angles = xp.concat([angle * k for k in range(1, count + 1)], axis=1)
+    return xp.where(is_known, xp.concat([xp.cos(angles), xp.sin(angles)], axis=1), 0.0)
+
+
+def _known(dates: Array) -> tuple[Array, Array]:
+    """The dates with zeros for the missing ones, and which are not missing."""
+    is_known = abs(dates) < _LARGEST
+    return namespace(dates).where(is_known, dates, 0.0), is_known

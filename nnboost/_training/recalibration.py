@@ -1,0 +1,45 @@
+"""Refitting a finished model's intercepts to recent rows."""
+
+from dataclasses import replace
+
+import torch
+
+from nnboost._boosting.intercept import best_intercept
+from nnboost._learners.backend import Backend
+from nnboost._model.ensemble import Ensemble
+from nnboost._model.predictor import Predictor
+from nnboost._objectives import restore_objective
+from nnboost._training.labelled_rows import LabelledRows
+from nnboost._utils.hardware import Hardware
+from nnboost._utils.peers import Peers
+from nnboost.dataset import Dataset
+from nnboost.errors import NNBoostError
+
+#: With fewer rows, an 80% interval has under three outside each end.
+_FEWEST_ROWS = 30
+
+
+def recalibrated(old: Predictor, dataset: Dataset, hardware: Hardware) -> Predictor:
+    """The model plus the constant, one for each output, that gives these rows the least loss."""
+    if old.params.objective_name == "custom":
+        raise NNBoostError("recalibrate needs a built-in objective")
+    objective = restore_objective(old.params, old.objective)
+    if objective.default_metric == "ndcg":
+        raise NNBoostError("A constant does not change a ranking, so it cannot be recalibrated")
+    rows = LabelledRows.read(dataset._construct(old.schema), old.schema)
+    objective.check(rows.targets)
+    if (n_rows := int(rows.targets.weight.count_nonzero())) < _FEWEST_ROWS:
+        raise NNBoostError(f"recalibrate needs at least {_FEWEST_ROWS} rows, and has {n_rows}")
+    scores = torch.from_numpy(old.model.scores(rows.columns, hardware))
+    if (init_score := rows.offset(old.model.n_outputs)) is not None:
+        scores += init_score
+    with Backend.named("cpu", hardware.n_threads).active():
+        shift = best_intercept(scores, rows.targets, objective, Peers()).numpy()
+    terms = list(old.model.terms)
+    for place, term in reversed(list(enumerate(terms))):
+        if isinstance(model := term.model, Ensemble):
+            terms[place] = replace(
+                term, model=replace(model, start=model.start + shift / term.weight)
+            )
+            return replace(old, model=old.model.with_terms(terms), earlier={})
+    raise NNBoostError("recalibrate needs a model that has networks")
