@@ -199,6 +199,22 @@ def test_durations_are_not_taken_for_a_number_of_days(column):
         read(fitted(column(["3 days", "4 days"])), {"x": pd.Timedelta(days=3)})
 
 
+@pytest.mark.parametrize(
+    ("codes", "number"), [(["1.1", "1.10"], 1.1), (["07", "7"], 7), ([2**60, 2**60 + 1], 2.0**60)]
+)
+def test_a_number_that_could_be_several_categories_is_refused(tmp_path, codes, number):
+    frame = pd.DataFrame({"x": np.repeat(codes, 5)})
+    train_set, schema = Dataset(frame, np.ones(10)), fitted(frame)
+    for rows in ({"x": number}, pd.DataFrame({"x": [number] * 2}), np.array([[number]])):
+        with pytest.raises(NNBoostError, match=r"'x'.*Read the column as strings"):
+            read(schema, rows)
+    (tmp_path / "valid.csv").write_text(f"y,x\n1,{codes[1]}\n")
+    train_set.save_binary(tmp_path / "train.bin")
+    assert_array_equal(read(schema, Dataset(tmp_path / "train.bin"))[:, 0], np.repeat([0, 1], 5))
+    assert_array_equal(read(schema, {"x": codes[1]}), [[1]])
+    assert_array_equal(read(schema, Dataset(tmp_path / "valid.csv")._construct(schema)), [[1]])
+
+
 def test_nanoseconds_in_a_file_stay_numbers(tmp_path):
     pd.DataFrame({"y": 1, "at": 17 * 10**17 + 999_983 * np.arange(50)}).to_csv(tmp_path / "log")
     assert fitted(tmp_path / "log").categorical == ()

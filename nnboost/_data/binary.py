@@ -10,6 +10,7 @@ from scipy import sparse
 
 from nnboost._compat import datasets
 from nnboost._data.categories import Category, Vocabulary, in_order, saved_categories
+from nnboost._data.column_types import merging_ids
 from nnboost._data.contents import DatasetContents
 from nnboost._data.conventions import Conventions
 from nnboost._data.fields import FIELDS
@@ -19,16 +20,6 @@ from nnboost._utils import files
 from nnboost.errors import NNBoostError
 
 _KIND = "Dataset"
-_WHOLE_NUMBER = r"(0|-?[1-9][0-9]{0,14})(\.0*)?|-?[0-9]\.[0-9]{18}e\+\d\d"
-_COLUMN_PARAMS = (
-    "weight_column",
-    "group_column",
-    "ignore_column",
-    "categorical_feature",
-    "text_feature",
-)
-
-_KIND = "Dataset"
 
 
 def save(path: str | os.PathLike[str], contents: DatasetContents) -> None:
@@ -36,11 +27,12 @@ def save(path: str | os.PathLike[str], contents: DatasetContents) -> None:
     categories: dict[int, list[Category]] = {}
     codes = {}
     arrays = {name: values for name, values in contents.fields.items() if values is not None}
+    ids = merging_ids(table).difference(contents.categorical or ())  # The matrix has only floats.
     for i, kind in enumerate(table.kinds):
         if kind is Kind.VECTOR:
             arrays[f"vectors/{i}"] = table.vectors(everything, i)
             codes[i] = np.zeros((table.n_rows, 1))
-        elif kind in CATEGORICAL or (contents.categorical and i in contents.categorical):
+        elif kind in CATEGORICAL or i in ids or i in (contents.categorical or ()):
             index, seen = table.factorize(everything, i)
             categories[i] = table.declared(i) if kind in TYPED else in_order(seen)
             coded = Vocabulary(categories[i]).codes(seen, index)
@@ -56,7 +48,7 @@ def save(path: str | os.PathLike[str], contents: DatasetContents) -> None:
     header = {
         "names": contents.names,
         "table_names": table.names,
-        "kinds": table.kinds,
+        "kinds": [Kind.CATEGORY if i in ids else kind for i, kind in enumerate(table.kinds)],
         "labels": list(categories.items()),
         "categorical": None if contents.categorical is None else contents.categorical_positions(),
         "text": None if contents.text is None else sorted(contents.text),

@@ -6,6 +6,7 @@ import datetime
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import cached_property
@@ -138,6 +139,23 @@ class Vocabulary:
         """Whether numbers in this column must be codes, given in place of the categories."""
         are_words = [type(each) is str and _to_number(each) is None for each in self.readable]
         return bool(are_words) and all(are_words)
+
+    @cached_property
+    def _ambiguous_numbers(self) -> set[Category]:
+        """The numbers that several categories spell, as "1.1" and "1.10" do."""
+        texts = {canonical(each) for each in self.readable if isinstance(each, str)}
+        counts = Counter(_narrowed(n) for n in map(_to_number, texts) if n is not None)
+        return {number for number, count in counts.items() if count > 1} - {*self.categories}
+
+    @cached_property
+    def has_long_ids(self) -> bool:
+        """Whether a category has more than the 53 significant bits of a float."""
+        numbers = (_to_number(each) if isinstance(each, str) else each for each in self.readable)
+        return any(isinstance(n, int) and len(f"{abs(n):b}".rstrip("0")) > 53 for n in numbers)
+
+    def first_ambiguous(self, numbers: list[Category]) -> Category | None:
+        found = (each for each in numbers if _narrowed(each) in self._ambiguous_numbers)
+        return next(found, None) if self._ambiguous_numbers else None
 
     def _respelled(self, category: Category) -> int:
         if not isinstance(category, str):

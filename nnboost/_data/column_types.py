@@ -66,7 +66,7 @@ def infer_columns(
         if is_free_text(notation.unit) and _count_amounts(contents, i, notation, gather) < MIN_ROWS:
             listed.add(i)
             del notations[i]
-    listed |= set.union(*on_every_rank(gather, lambda: _merging_ids(table.whole, only)))
+    listed |= set.union(*on_every_rank(gather, lambda: merging_ids(table.whole, only)))
     listed -= ignored
     lengths = _agreed_lengths(table, kind_of, names, gather)
     for i in lengths.keys() & (contents.text or ()):
@@ -122,12 +122,13 @@ def _count_amounts(
         table, weight = contents.table, contents.fields.get("weight")
         name = (contents.names or [])[position]
         values = parse_column(table, slice(None), position, ("numbers", notation), name)
-        return np.count_nonzero(np.nan_to_num(values if weight is None else values[weight > 0]))
+        stated = np.nan_to_num(values if weight is None else values[weight > 0])
+        return int(np.count_nonzero(stated))
 
     return sum(on_every_rank(gather, own))
 
 
-def _merging_ids(table: Table, only: Set[int] | None) -> set[int]:
+def merging_ids(table: Table, only: Set[int] | None = None) -> set[int]:
     """Find the columns of long integers, some of which would be the same float."""
     if not isinstance(table, DenseTable) or not len(numeric := _numeric(table, only)):
         return set()

@@ -38,6 +38,9 @@ class DatasetContents:
         }
         return written | {i: AS_CATEGORIES for i, kind in enumerate(kinds) if kind in CATEGORICAL}
 
+    def holds_strings(self, position: int) -> bool:
+        return position < self.table.n_columns and self.table.kinds[position] is Kind.TEXT
+
     def categorical_positions(self, kinds: list[Kind] | None = None) -> list[int]:
         """List the columns that are declared to be categorical, by LightGBM's rule."""
         if self.categorical is not None:

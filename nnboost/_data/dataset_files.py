@@ -19,6 +19,7 @@ from nnboost._data.options import find_columns, find_text_columns
 from nnboost._data.readers import TableFile, open_table
 from nnboost._data.roles import (
     SIDE_FILES,
+    columns_like,
     find_roles,
     read_side_file,
     training_frame,
@@ -110,6 +111,10 @@ def _load_columns(
         fields["group"] = sizes_of_runs(pd.factorize(fields["group"])[0])
 
     frame = whole[features].copy(deep=False)
+    if reference is not None:  # Where it has "07", the cell "7" is no mere number.
+        own = columns_like(reference, features, file.has_header)
+        strings = {column for i, column in own.items() if reference.holds_strings(i)}
+        listed = [column for column in listed if column not in strings]
     for column in listed:
         frame[column] = _as_integers_if_lossless(frame[column])
     bins = {i: IGNORED for i, column in enumerate(features) if column in unread or column in index}

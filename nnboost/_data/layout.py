@@ -122,6 +122,9 @@ class Layout:
             typings.pop(i, None)
         return typings | dict.fromkeys(self.vocabularies, AS_CATEGORIES)
 
+    def holds_strings(self, position: int) -> bool:
+        return position in self.lookups and str in map(type, self.lookups[position].readable)
+
     def positions(self, given: list[str] | None, width: int) -> Positions:
         """Where each of the model's columns is, in a table with these names."""
         if given is not None and (by_name := self.positions_by_name(given)) is not None:

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnboost._data.categories import composed
-from nnboost._data.tables import (
-    Positions,
-)
+from nnboost._data.tables import Positions
 from nnboost.errors import NNBoostError
 
 _MOST_NAMES_IN_A_MESSAGE = 10

@@ -79,18 +79,25 @@ def _one_column(
 def typings_like(
     reference: DatasetContents | Layout | None, columns: list[Any], has_names: bool
 ) -> dict[Any, Typing]:
-    """How `reference` read each of these columns. Without names, their order decides."""
+    """How `reference` read each of these columns."""
     if reference is None:
         return {}
-    own = dict(enumerate(columns))
-    if has_names and isinstance(reference, Layout):
-        positions = reference.positions_by_name([*map(str, columns)])
-        own = {} if positions is None else {i: columns[p] for i, p in enumerate(positions)}
-    elif has_names:
-        by_name = {str(column): column for column in columns}
-        theirs = reference.table_names or reference.names or []
-        own = {i: by_name[name] for i, name in enumerate(theirs) if name in by_name}
+    own = columns_like(reference, columns, has_names)
     return {own[i]: typing for i, typing in reference.typings().items() if i in own}
+
+
+def columns_like(
+    reference: DatasetContents | Layout, columns: list[Any], has_names: bool
+) -> dict[int, Any]:
+    """The file's column for each position of `reference`. Without names, their order decides."""
+    if not has_names:
+        return dict(enumerate(columns))
+    if isinstance(reference, Layout):
+        positions = reference.positions_by_name([*map(str, columns)])
+        return {} if positions is None else {i: columns[p] for i, p in enumerate(positions)}
+    by_name = {str(column): column for column in columns}
+    theirs = reference.table_names or reference.names or []
+    return {i: by_name[name] for i, name in enumerate(theirs) if name in by_name}
 
 
 def training_frame(

@@ -18,12 +18,7 @@ from nnboost._data.names import default_names, quoted, saved_names
 from nnboost._data.ranks import Gather, on_every_rank
 from nnboost._data.single_row import as_single_row
 from nnboost._data.sources import as_table, is_path
-from nnboost._data.tables import (
-    MOST_COLUMNS,
-    Positions,
-    Table,
-    every_position,
-)
+from nnboost._data.tables import MOST_COLUMNS, Positions, Table, every_position
 from nnboost._data.views import TableColumns
 from nnboost._utils import logs
 from nnboost._utils.privacy import MIN_ROWS

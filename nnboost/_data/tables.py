@@ -177,6 +177,11 @@ class Table(ABC):
         notation = self.conventions.notations.get(position)
         return notation.zone if notation else ""
 
+    def holds_floats(self, position: int) -> bool:
+        return (
+            position not in self._categories and self._column(slice(0), position).dtype.kind == "f"
+        )
+
     def has_values(self, position: int) -> bool:
         """Whether any cell of a column is not missing."""
         is_vector = self.kinds[position] is Kind.VECTOR

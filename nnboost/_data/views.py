@@ -170,12 +170,30 @@ class TableColumns:
         if column in self.layout.vectors:
             return np.full(self.table.count(rows), -1)
         index, cells = self._cells(rows, column)
-        if cells and self.table.kinds[position] is Kind.NUMBER and vocabulary.has_only_words:
-            raise NNBoostError(
-                f"Column {self.layout.names[column]!r} holds numbers, but the model was trained on "
-                f"categories such as {vocabulary.readable[0]!r}: pass those, not their codes"
-            )
+        if cells and self.table.kinds[position] is Kind.NUMBER:
+            self._check_numbers_as_categories(column, cells)
         return vocabulary.codes(cells, index)
+
+    def _check_numbers_as_categories(self, column: int, numbers: list[Category]) -> None:
+        name, vocabulary = self.layout.names[column], self.layout.lookups[column]
+        if vocabulary.has_only_words:
+            raise NNBoostError(
+                f"Column {name!r} holds numbers, but the model was trained on categories such as "
+                f"{vocabulary.readable[0]!r}: pass those, not their codes"
+            )
+        if (number := vocabulary.first_ambiguous(numbers)) is not None:
+            raise NNBoostError(
+                f"Column {name!r} has the number {number}, which several of its categories spell. "
+                "Read the column as strings"
+            )
+        is_rounded = vocabulary.has_long_ids and self.table.holds_floats(
+            int(self.positions[column])
+        )
+        if is_rounded and any(isinstance(each, int) and abs(each) >= 2**53 for each in numbers):
+            raise NNBoostError(
+                f"Column {name!r} has floats, which lack the last digits of its long ids. Read the "
+                "column as strings or integers"
+            )
 
     def _numbers_from_cells(self, rows: RowIndex, column: int) -> NDArray[np.float64]:
         record = self.layout[column]

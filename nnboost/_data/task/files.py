@@ -20,10 +20,7 @@ from nnboost._data.roles import (
 )
 from nnboost._data.schema import Schema
 from nnboost._data.task import Task, make_task
-from nnboost._data.task.named_columns import (
-    find_names,
-    is_name,
-)
+from nnboost._data.task.named_columns import find_names, is_name
 from nnboost.errors import NNBoostError
 
 
