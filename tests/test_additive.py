@@ -185,14 +185,17 @@ def test_constraints_cannot_be_added_to_a_trained_model():
 
 
 def test_an_overfitted_interval_still_covers_new_rows():
-    rng = np.random.default_rng(0)
-    table = rng.normal(size=(3000, 10))
-    label = np.sin(2 * table[:, :5]).sum(1) + 0.3 * rng.normal(size=3000)
-    params = {"objective": "quantile", "alpha": [0.1, 0.9], "hidden_size": 32, "num_members": 2}
-    params |= {"verbosity": -1, "num_threads": 1}
-    booster = nnboost.train(params, nnboost.Dataset(table[:800], label[:800]), 12)
-    low, high = booster.predict(table[800:]).T
-    assert np.mean((low <= label[800:]) & (label[800:] <= high)) == pytest.approx(0.8, abs=0.05)
+    def coverage(rng):
+        table = rng.normal(size=(3000, 10))
+        label = np.sin(2 * table[:, :5]).sum(1) + 0.3 * rng.normal(size=3000)
+        params = small(objective="quantile", alpha=[0.1, 0.9], hidden_size=32)
+        booster = nnboost.train(params, nnboost.Dataset(table[:800], label[:800]), 12)
+        low, high = booster.predict(table[800:]).T
+        return np.mean((low <= label[800:]) & (label[800:] <= high))
+
+    # 200 held-out rows set the width, so one table's coverage varies by about 0.04.
+    coverages = [coverage(np.random.default_rng(seed)) for seed in range(3)]
+    assert np.mean(coverages) == pytest.approx(0.8, abs=0.04)
 
 
 def test_a_parameter_of_another_method_has_no_effect():

@@ -62,7 +62,9 @@ class LookupStage:
             random_stream(this_round.params.seed, "coordinates", peers.rank),
             peers,
         )
-        return coordinates and cls(Placement.of(coordinates, table, peers), this_round)
+        if coordinates is None:
+            return None
+        return cls(Placement.of(coordinates, table, peers), this_round)
 
     def fit(
         self, mixture: Mixture, fold_scores: Sequence[Tensor], scores: Tensor, this_round: Round

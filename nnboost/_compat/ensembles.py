@@ -22,7 +22,9 @@ def _ensemble(old: Plain) -> Plain:
             {"kind": "Progress", "step_multipliers": effort, "rounds_without_gain": stalls}
             | {"grace_rounds": grace, "underfit": _UNDERFIT, "added": mixture["added"]}
         )
-    mixtures = [renamed(effort=None, stalls=None)(m) | {"corrections": []} for m in old["mixtures"]]
+    mixtures: list[Plain] = [
+        renamed(effort=None, stalls=None)(m) | {"corrections": []} for m in old["mixtures"]
+    ]
     new = renamed(course="config_hash", course_start="config_start")(old)
     return new | {"mixtures": mixtures, "progress": progress, "offsets": []}
 

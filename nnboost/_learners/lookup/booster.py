@@ -93,7 +93,8 @@ class TableBooster:
         searched = _Run(scores, is_searched, self)
         runs = [_Run(each.scores, self.is_counted & ~each.is_held, self) for each in folds]
         found: list[tuple[Grid, float]] = []
-        gains, (first_factor, first_gains) = 0.0, self._rescaling(runs, folds)
+        first_factor, first_gains = self._rescaling(runs, folds)
+        gains = torch.zeros_like(first_gains)
         highest, n_at_highest, plan = 0.0, 0, Plan()
         while (
             len(found) < min(most_tables, 1.25 * n_at_highest + _PATIENCE * _TABLES_PER_BLOCK)

@@ -93,7 +93,7 @@ def fit_coordinates(
     )
 
     def along(columns: Positions) -> Coordinates:
-        own = {i: knots[i] for i in columns.tolist() if knots.get(i) is not None}
+        own = {i: found for i in columns.tolist() if (found := knots.get(i))}
         coded = np.intersect1d(categorical, columns)
         dates = layout.numeric_positions[list(layout.dates)]
         sizes = np.array([n_categories[i] for i in coded.tolist()], np.int64)
