@@ -20,6 +20,7 @@ from nnboost._data.views import TableColumns
 from nnboost._explain.drift import FEWEST_CHECKED, drift, drifted_columns
 from nnboost._explain.effects import effects_table
 from nnboost._explain.explainer import Explainer
+from nnboost._explain.parts import part_scores
 from nnboost._export.function import ExportedFunction, input_matrix, refuse_unclear_codes
 from nnboost._model.file import (
     describe,
@@ -590,7 +591,7 @@ class Booster:
         predictor = self._rounds(None)
         schema, explainer = predictor.schema, self._explainer(predictor.model, self._hardware)
         if background is not None:
-            explainer = Explainer(explainer.score, predictor.summary, schema.read(background))
+            explainer = explainer.against(schema.read(background))
         return explanation(explainer, schema, schema.read(data), bool(interactions))
 
     def shape_functions(self, columns: Sequence[str] | str | None = None) -> pd.DataFrame:
@@ -929,7 +930,8 @@ class Booster:
         """The last one is kept, since its first row costs as much as hundreds of later ones."""
         last, summary = self._explained, self._predictor.summary
         if not (last and last[0] is model and last[1] == hardware and last[2].summary is summary):
-            explainer = Explainer(partial(model.scores, hardware=hardware), summary)
+            score = partial(model.scores, hardware=hardware)
+            explainer = Explainer(score, summary, parts=part_scores(model, hardware))
             last = self._explained = model, hardware, explainer
         return last[2]
 

@@ -1,5 +1,6 @@
 """The attribution method, on formulas whose Shapley values are known."""
 
+from functools import partial
 from itertools import combinations, product
 from math import comb
 
@@ -25,14 +26,15 @@ def table_of(cells, categorical=()):
     return Schema(default_names(cells.shape[1]), None, types, Conventions()).from_matrix(cells)
 
 
-def explainer_of(formula, table, background=None):
-    def score(columns):
+def explainer_of(formula, table, background=None, parts=()):
+    def score(formula, columns):
         cells = table.layout.to_matrix(columns)
         if columns.is_sparse:
             cells[:, table.layout.numeric] = columns.sparse_numbers(slice(None)).toarray()
         return formula(cells).reshape(len(cells), -1)
 
-    return Explainer(score, Summary.of(table, Peers()), background)
+    whole, *parts = (partial(score, each) for each in (formula, *parts))
+    return Explainer(whole, Summary.of(table, Peers()), background, parts)
 
 
 def by_definition(formula, rows, background):
@@ -102,6 +104,63 @@ def test_without_a_background_the_training_columns_are_taken_as_independent(rng)
     np.testing.assert_allclose(found[:, :3], values, atol=0.05)
 
 
+def products(rng, n_terms):
+    """Σ Π (1 + slope · x) over ten columns: a formula with interactions of every order."""
+    slopes = rng.normal(size=(n_terms, 10)) / 6
+    return slopes, lambda x: (1 + slopes * x[:, None]).prod(axis=2).sum(axis=1)
+
+
+def values_of_products(slopes, rows, means):
+    """Owen's (1972) integral along the diagonal, which five Gauss points give exactly."""
+    start, change = 1 + slopes * means, slopes * (rows[:, None] - means)
+    points, weights = np.polynomial.legendre.leggauss(5)
+    factors = start + change * (points[:, None, None, None] + 1) / 2
+    others = factors.prod(axis=3, keepdims=True) / factors
+    return np.einsum("p,prtc->rc", weights / 2, others * change)
+
+
+def test_ten_columns_are_within_two_percent_and_have_the_right_top_reason(rng):
+    (slopes, formula), cells = products(rng, 3), rng.uniform(-2, 2, size=(256, 10))
+    table = table_of(cells.repeat(8, axis=0))
+    explainer = explainer_of(formula, table, parts=[lambda x: formula(x) / 2] * 2)
+    found = explainer.contributions(table_of(cells[:100]))
+    exact = values_of_products(slopes, cells[:100], cells.mean(axis=0))
+    assert abs(found[:, :-1] - exact).mean() < 0.02 * abs(exact).mean()
+    assert np.mean(abs(found[:, :-1]).argmax(axis=1) != abs(exact).argmax(axis=1)) <= 0.02
+    np.testing.assert_allclose(found.sum(axis=1), formula(cells[:100]))
+
+
+def test_only_a_row_with_close_values_costs_more_and_it_still_ignores_its_batch(rng):
+    n_scored = []
+
+    def formula(x):
+        n_scored.append(len(x))
+        return x[:, 0] + x[:, 1] + np.tanh(x.prod(axis=1)) / 30
+
+    cells = np.repeat(np.linspace(-2, 2, 256), 8)[:, None] * np.ones(4)
+    explainer, rows = explainer_of(formula, table_of(cells)), np.ones((2, 4))
+    rows[1, 0] = 2
+    together, costs = explainer.contributions(table_of(rows)), []
+    for row, expected in zip(rows, together, strict=True):
+        n_scored.clear()
+        np.testing.assert_allclose(explainer.contributions(table_of(row[None]))[0], expected)
+        costs.append(sum(n_scored))
+    assert costs[0] > 2 * costs[1]
+    np.testing.assert_allclose(together.sum(axis=1), formula(rows))
+
+
+def test_the_dependence_between_a_backgrounds_columns_is_kept(rng):
+    def formula(x):
+        return x[:, 0] * x[:, 1] * x[:, 2]
+
+    cells = rng.normal(size=(200, 5))
+    cells[:, 1] = cells[:, 0]
+    explainer = explainer_of(formula, table_of(cells), table_of(cells))
+    values, _ = by_definition(formula, cells[:20], cells)
+    found = explainer.contributions(table_of(cells[:20]))
+    assert abs(found[:, :5] - values).mean() < 0.1 * abs(values).mean()
+
+
 @pytest.mark.parametrize("n_columns", [3, 30, 128])
 def test_an_additive_formula_gets_its_centred_terms(rng, n_columns):
     weights, cells = rng.normal(size=n_columns), rng.exponential(size=(12, n_columns))
@@ -134,10 +193,11 @@ def test_after_the_first_call_a_row_of_interactions_costs_few_scores(rng):
 
     cells = rng.normal(size=(60, 20))
     explainer = explainer_of(formula, table_of(cells))
-    matrices_of(explainer, table_of(cells[:1]))
+    [(_, rows, values)] = explainer.blocks(table_of(cells[:5]))
+    Interactions.of(explainer).spread(rows.take(slice(1)), values[:1])
     n_scored.clear()
-    matrices_of(explainer, table_of(cells[:5]))
-    assert sum(n_scored) <= 5 * 350
+    Interactions.of(explainer).spread(rows, values)
+    assert sum(n_scored) <= 5 * 200
 
 
 @pytest.mark.parametrize("n_columns", [1, 7, 64, 65, 128, 700])

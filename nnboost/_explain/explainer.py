@@ -1,14 +1,14 @@
 """Shapley values against a distribution, for any model that can score rows.
 
-A row can afford only a few background rows, its *references*, so these are stratified: each column
-takes its evenly spaced quantiles. What they miss of a column's own effect is the same for all rows.
-It is measured once, as the column's mean attribution over the background, and moved into the bias.
+A small case is computed by the definition (`mixtures`), a narrow table by `sampling`, and a wide one
+from a single reference row (`shapley`). What that row misses of a column's own effect is measured
+once, as the column's mean attribution over the background, and moved into the bias.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,8 @@ from tqdm import tqdm
 
 from nnboost._data.columns import Columns
 from nnboost._data.patched_rows import PatchedRows
-from nnboost._explain.mixtures import Plan, all_walks, walks
+from nnboost._explain.mixtures import Plan, all_walks
+from nnboost._explain.sampling import Sampler
 from nnboost._explain.shapley import Floats, Integers, Score, shapley_values
 from nnboost._model.summary import Summary
 from nnboost._utils import logs
@@ -25,8 +26,10 @@ from nnboost._utils.arrays import chunks
 from nnboost._utils.streams import random_stream
 from nnboost.errors import NNBoostError
 
-#: The scores that one row's values may cost, and the most that exact ones may.
-_BUDGET, _EXACT_BUDGET = 192, 4096
+#: The most scores that a row's exact values may cost.
+_EXACT_BUDGET = 4096
+#: The references of interactions and rare cells hold about this many cells.
+_REFERENCE_CELLS = 96
 _MOST_REFERENCES, MOST_BACKGROUND = 16, 512
 _BLOCK_ROWS, _QUIET_SECONDS = 64, 2
 #: Fewer rows take another path through a model, which differs in the last digits.
@@ -36,12 +39,21 @@ _SPLIT_TOTAL = 10_000
 
 
 class Explainer:
-    """Attributions of `score`, measured from `background` or else from the training columns."""
+    """Attributions of `score`, measured from `background` or else from the training columns.
 
-    def __init__(self, score: Score, summary: Summary, background: Columns | None = None) -> None:
-        self._score, self.summary = score, summary
+    Any `parts` add up to `score`, but for a constant.
+    """
+
+    def __init__(
+        self,
+        score: Score,
+        summary: Summary,
+        background: Columns | None = None,
+        parts: Sequence[Score] = (),
+    ) -> None:
+        self._score, self._parts, self.summary = score, parts or [score], summary
         self.n_columns = len(summary.baseline)
-        self.n_references = min(_BUDGET // (2 * self.n_columns), _MOST_REFERENCES)
+        self.n_references = min(_REFERENCE_CELLS // self.n_columns, _MOST_REFERENCES)
         #: With more columns there is one reference, and the walks from it adapt to each row.
         self.is_narrow = self.n_references > 1
         self.is_given = background is not None
@@ -58,16 +70,20 @@ class Explainer:
         #: Costly results of other modules, which last as long as this explainer.
         self.cache: dict[type, Any] = {}
         self.is_exact = self.is_given and n_mixtures <= _EXACT_BUDGET
+        self._is_sampled = self.is_narrow and not self.is_exact
+
+    def against(self, background: Columns) -> Self:
+        return type(self)(self._score, self.summary, background, self._parts)
 
     def score(self, rows: PatchedRows) -> Floats:
         """Raw scores, which are the same for a row whatever comes with it."""
-        if rows.n_rows >= _FEWEST_ROWS:
-            return self._score(rows)
-        return self._score(rows.take(np.arange(_FEWEST_ROWS) % rows.n_rows))[: rows.n_rows]
+        return _padded_scores(self._score, rows)
 
     @cached_property
     def bias(self) -> Floats:
         """(outputs,): what a row's values start from."""
+        if self._is_sampled:
+            return self.score(self._sampler.origin).mean(axis=0)
         return self.score(self.references).mean(axis=0) + self._offsets.sum(axis=0)
 
     def blocks(self, columns: Columns) -> Iterator[tuple[slice, PatchedRows, Floats]]:
@@ -76,10 +92,7 @@ class Explainer:
         with tqdm(total=columns.n_rows, unit="row", delay=_QUIET_SECONDS, disable=is_quiet) as bar:
             for part in chunks(columns.n_rows, _BLOCK_ROWS):
                 rows = self.references.read(columns, np.arange(part.start, part.stop))
-                values = np.zeros((rows.n_rows, *self._offsets.shape))
-                row, column, shares = self._shares(rows)
-                values[row, column] = shares
-                yield part, rows, values - self._offsets
+                yield part, rows, self._values(rows)
                 bar.update(rows.n_rows)
 
     def contributions(self, columns: Columns, like: Any = None) -> Any:
@@ -141,13 +154,26 @@ class Explainer:
 
     @cached_property
     def _plan(self) -> Plan:
-        steps = (all_walks if self.is_exact else walks)(self.references.n_rows, self.n_columns)
+        steps = all_walks(self.references.n_rows, self.n_columns)
         return Plan(self.score, self.references, steps, self.n_columns)
 
+    @cached_property
+    def _sampler(self) -> Sampler:
+        parts = [partial(_padded_scores, part) for part in self._parts]
+        return Sampler(parts, self.background, self.blank, self.is_given)
+
+    def _values(self, rows: PatchedRows) -> Floats:
+        if self._is_sampled:
+            return self._sampler.values(rows, self.bias)
+        values = np.zeros((rows.n_rows, *self._offsets.shape))
+        row, column, shares = self._shares(rows)
+        values[row, column] = shares
+        return values - self._offsets
+
     def _shares(self, rows: PatchedRows) -> tuple[Integers, Integers, Floats]:
-        """Values measured from the references: some cells' rows, columns and (cells, outputs)."""
+        """Values that still hold their offsets: some cells' rows, columns and (cells, outputs)."""
         if self.is_narrow:
-            values = self._plan.run(rows)
+            values = self._plan.run(rows) if self.is_exact else self._sampler.rough_values(rows)
             row, column = np.indices(values.shape[:2]).reshape(2, -1)
             return row, column, values[row, column]
         shares, _ = shapley_values(self.score, rows, self.summary.varies)
@@ -205,6 +231,12 @@ class Explainer:
             last = sparse.csr_array(np.full((rows.n_rows, 1), constant))
             matrices.append(matrix_type(sparse.hstack([body, last])))
         return matrices[0] if len(matrices) == 1 else matrices
+
+
+def _padded_scores(score: Score, rows: PatchedRows) -> Floats:
+    if rows.n_rows >= _FEWEST_ROWS:
+        return score(rows)
+    return score(rows.take(np.arange(_FEWEST_ROWS) % rows.n_rows))[: rows.n_rows]
 
 
 def sample_of_rows(n_rows: int, most: int) -> Integers:

@@ -14,7 +14,6 @@ from scipy.sparse import csr_array
 from nnboost._data.patched_rows import BLOCK_CELLS, PatchedRows
 from nnboost._explain.shapley import Floats, Score
 from nnboost._utils.arrays import chunks
-from nnboost._utils.streams import random_stream
 
 #: (target, weight, reference, taken, column): result `target` gains `weight` times the change
 #: in score as `column` joins `taken`, the columns, as bits, that do not come from `reference`.
@@ -58,18 +57,6 @@ class Plan:
         scores = self._score(rows.with_cells(mixed[distinct]))[index]
         scores = scores.reshape(rows.n_rows, -1, self.n_outputs)
         return np.stack([self._weights @ (own[self._after] - own[self._before]) for own in scores])
-
-
-def walks(n_references: int, n_columns: int) -> Iterator[Step]:
-    """From each reference, the columns in an order and its reverse: exact for pairwise effects."""
-    stream = random_stream(0, "orders of the columns")
-    for reference in range(n_references):
-        order = stream.permutation(n_columns).tolist()
-        for columns in (order, order[::-1]):
-            taken = 0
-            for column in columns:
-                yield column, 0.5 / n_references, reference, taken, column
-                taken |= 1 << column
 
 
 def all_walks(n_references: int, n_columns: int) -> Iterator[Step]:
