@@ -10,6 +10,7 @@ from small_tasks import flats
 
 import nnboost
 from nnboost._explain import explainer, explanation
+from nnboost._explain.parts import part_scores
 from nnboost._utils import logs
 
 SMALL = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
@@ -42,6 +43,14 @@ def test_contributions_add_up_to_the_raw_score(booster, table, rounds):
     np.testing.assert_allclose(found[:, 3], 0, atol=1e-6)
     alone = booster.predict(rows[5:6], pred_contrib=True, **rounds)
     np.testing.assert_allclose(alone[0], found[5], atol=1e-6)
+
+
+def test_the_parts_of_a_model_add_up_to_it_but_for_a_constant(booster, table):
+    model, hardware = booster._predictor.model, booster._hardware
+    rows = booster._predictor.schema.read(table[0])
+    parts = [score(rows) for score in part_scores(model, hardware)]
+    assert len(parts) > 1
+    assert np.ptp(sum(parts) - model.scores(rows, hardware)) < 1e-6
 
 
 def test_contributions_follow_the_true_effects(booster, table):

@@ -151,14 +151,15 @@ def test_only_a_row_with_close_values_costs_more_and_it_still_ignores_its_batch(
 
 def test_the_dependence_between_a_backgrounds_columns_is_kept(rng):
     def formula(x):
-        return x[:, 0] * x[:, 1] * x[:, 2]
+        return (x[:, 0] == x[:, 1]) * (2 + x[:, 2])
 
-    cells = rng.normal(size=(200, 5))
+    cells = rng.uniform(-1, 1, size=(200, 5))
     cells[:, 1] = cells[:, 0]
     explainer = explainer_of(formula, table_of(cells), table_of(cells))
     values, _ = by_definition(formula, cells[:20], cells)
     found = explainer.contributions(table_of(cells[:20]))
-    assert abs(found[:, :5] - values).mean() < 0.1 * abs(values).mean()
+    if_independent, _ = by_definition(formula, cells[:20], rng.permuted(cells, axis=0))
+    assert abs(found[:, :5] - values).mean() < abs(if_independent - values).mean() / 5
 
 
 @pytest.mark.parametrize("n_columns", [3, 30, 128])
