@@ -1,8 +1,8 @@
 """Shapley values against a distribution, for any model that can score rows.
 
-A small case is computed by the definition (`mixtures`), a narrow table by `sampling`, and a wide one
-from a single reference row (`shapley`). What that row misses of a column's own effect is measured
-once, as the column's mean attribution over the background, and moved into the bias.
+A small case is computed by the definition (`mixtures`), a narrow table by `sampling`, and a wide
+one from a single reference row (`shapley`). What that row misses of a column's own effect is
+measured once, as the column's mean attribution over the background, and moved into the bias.
 """
 
 from collections.abc import Iterator, Sequence

@@ -29,7 +29,7 @@ from nnboost._utils.arrays import chunks
 _TOLERANCE = 0.018
 #: The most scores that a row may cost, unless its largest values are close.
 _BUDGET = 1152
-#: What twice the references leave of the error: 0.5 to 0.67 on three models.
+#: What twice the references leave of the error: about this, or less, on three models.
 _DOUBLING = 0.66
 _FEWEST_REFERENCES, _MOST_REFERENCES, _PILOT_ROWS = 4, 64, 16
 #: Values are close within this many standard errors, and then take this many times the references.
@@ -122,7 +122,7 @@ class Sampler:
         """The rows that values are measured from. Their mean score is the bias."""
         cells = self._cells
         if not self._is_given:
-            cells = quantile_rows(cells, sobol_points(*cells.shape, seed=1))
+            cells = quantile_rows(cells, sobol_points(len(cells), cells.shape[1], seed=1))
         return self._background.with_cells(cells)
 
     def values(self, rows: PatchedRows, bias: Floats) -> Floats:
