@@ -45,6 +45,7 @@ nav:
       - data.md
       - objectives.md
       - beyond-trees.md
+      - forecasting.md
       - examining.md
       - tuning.md
       - leaderboard.md

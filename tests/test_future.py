@@ -1,10 +1,15 @@
 """Predicting beyond the training rows: later dates, and numbers outside their range."""
 
+import re
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy.stats import multivariate_normal, norm
+from test_process_group import on_ranks
 
 import nnboost
 from nnboost._boosting.offsets.forecast import _log_likelihoods
@@ -13,7 +18,8 @@ from nnboost._boosting.offsets.slopes import end_slope
 from nnboost._utils.privacy import MIN_ROWS
 
 pytestmark = pytest.mark.filterwarnings("ignore:In most of these rows")
-FAST = {"preset": "fast", "num_threads": 1, "verbosity": -1}
+ROOT = Path(__file__).parents[1]
+FAST = {"preset": "fast", "max_tables": 0, "num_threads": 1, "verbosity": -1}
 
 
 @pytest.fixture
@@ -183,6 +189,12 @@ def test_the_slope_is_that_of_the_end(rng, knee, expected):
     assert end_slope(x, effects[:, None], np.ones(5000)) == pytest.approx(expected, abs=0.15)
 
 
+def test_a_bump_near_the_end_is_no_new_slope(rng):
+    x = rng.random(20_000)
+    effects = 3 * x + rng.normal(0, 0.15, 100)[(100 * x).astype(int)] - 0.3 * (x > 0.97)
+    assert end_slope(x, effects[:, None], np.ones(len(x))) == pytest.approx(3, abs=0.5)
+
+
 def test_linear_tree_is_never_dropped_silently(rng):
     x = pd.DataFrame({"x": rng.normal(size=100), "town": rng.choice([*"ab"], 100)})
     with pytest.raises(nnboost.NNBoostError, match="linear_tree names 'y'"):
@@ -266,3 +278,33 @@ def test_validation_scores_include_the_offsets_under_any_task(rng, params):
     assert booster._predictor.model.terms[0].model.offsets
     assert np.isfinite(seen[0]).all()
     assert seen[0] == pytest.approx(booster.predict(x), abs=1e-4)
+
+
+def test_ranks_that_each_hold_a_part_of_the_time_find_one_level(rng):
+    x, day = daily(rng, 430, 3)
+    x["shop"] = pd.Categorical(np.tile([*"abc"], 430))
+    mean = x.x + 2 * (day > 350)
+    y, params = mean + 0.3 * rng.normal(size=len(x)), {"distributed": True, "linear_tree": ["x"]}
+    shards = [day < 300, (day >= 300) & (day < 400)]
+    first, second = on_ranks(lambda _, own: fit(x[own], y[own], 2, **params), shards)
+    assert first.model_to_string() == second.model_to_string()
+    assert rmse(first.predict(x[day >= 400]), mean[day >= 400]) < 0.3
+
+
+def test_the_code_of_the_manual_runs():
+    pytest.importorskip("mapie")
+    page, found = (ROOT / "docs" / "forecasting.md").read_text(encoding="utf-8"), {}
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    exec(code.replace("verbosity=-1", "n_estimators=4, **FAST"), {"FAST": FAST}, found)
+    assert max(found["errors"].values()) < 1.5
+    assert found["rise"] == pytest.approx(8, abs=1)
+    for low, high in ((found["low"], found["high"]), found["intervals"][..., 0].T):
+        assert 0.65 < found["y"][700:].between(low, high).mean() < 0.95
+
+
+def test_the_example_for_mlforecast_and_skforecast():
+    """They need an older pandas than the extra `dev` installs, so they are not part of it."""
+    pytest.importorskip("mlforecast")
+    pytest.importorskip("skforecast")
+    found = runpy.run_path(str(ROOT / "examples" / "forecast_libraries.py"))
+    assert max(found["mlforecast_error"], found["skforecast_error"]) < 1.5

@@ -105,7 +105,7 @@ def _covariances(dates: Matrix, series: Matrix) -> Matrix:
     line = times.clip(max=1) - 0.5 - _TREND_LIFE * np.expm1((1 - times).clip(max=0) / _TREND_LIFE)
     # The jump is where the three periods after differ most from the three before.
     padded = np.pad(series, ((3, 3), (0, 0)), "edge")
-    change = sum(padded[3 + k :][:n] - padded[3 - k :][:n] for k in (1, 2, 3))
+    change = np.sum([padded[3 + k :][:n] - padded[3 - k :][:n] for k in (1, 2, 3)], 0)
     step = np.sign(np.arange(len(dates)) - np.square(change).sum(1).argmax()) / 2
     waves = harmonics(dates[:, None], YEAR, _SPECTRA.shape[1] // 2)
     return np.array(

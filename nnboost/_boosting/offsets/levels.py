@@ -53,8 +53,8 @@ def _category_levels(baseline: Baseline, encoder: Encoder) -> Iterator[tuple[Lev
         if is_kept.sum() < 2:
             continue
         amounts = np.column_stack([np.ones(len(codes)), residuals / fit.noise])
-        sums = [[np.bincount(codes, w * each, size) for each in amounts.T] for w in weights.T]
-        sums = peers.total(np.array(sums))[:, :, is_kept]  # (periods, 1 + outputs, categories)
+        own = [[np.bincount(codes, w * each, size) for each in amounts.T] for w in weights.T]
+        sums = peers.total(np.array(own))[:, :, is_kept]  # (periods, 1 + outputs, categories)
         # A mean of fewer rows than usual is drawn towards zero, so none is noisier than usual.
         usual = sums[:, 0].mean()
         series = (sums[:, 1:] / sums[:, :1].clip(min=usual)).reshape(len(periods), -1)
@@ -63,7 +63,9 @@ def _category_levels(baseline: Baseline, encoder: Encoder) -> Iterator[tuple[Lev
         if np.sqrt(np.mean(forecast.path[-1] ** 2)) > _LEAST_MOVE:
             paths = np.zeros((size, len(periods.knots), len(fit.noise)))
             paths[is_kept] = forecast.path.reshape(*paths.shape[1:], -1).transpose(2, 0, 1)
-            level = Level(baseline.time, periods.knots, np.vstack(paths * fit.noise), categories)
+            level = Level(
+                baseline.time, periods.knots, np.concatenate(paths * fit.noise), categories
+            )
             residuals = residuals - level(baseline.cells)
             yield level, forecast.variance
 
