@@ -17,7 +17,7 @@ offer_effects = pd.Series(rng.normal(0, 5, 20)).add_prefix("offer ")
 
 sales = pd.MultiIndex.from_product([range(3), days], names=["shop", "day"]).to_frame(index=False)
 sales["offer"] = pd.Categorical(rng.choice(offer_effects.index, len(sales)))
-sales["units"] = 50 + 20 * sales["shop"] + 8 * (sales["day"].dt.dayofweek > 4)
+sales["units"] = 50 + 20 * sales["shop"] + 8 * (sales["day"].dt.day_of_week > 4)
 sales["units"] += offer_effects[sales["offer"]].to_numpy() + rng.normal(size=len(sales))
 is_past = sales["day"] < days[-HORIZON]
 past, future = sales[is_past], sales[~is_past]
@@ -33,7 +33,7 @@ print(f"mlforecast's mean error: {mlforecast_error:.2f}")
 
 # skforecast passes the categories as integer codes. nnboost finds that they are categories.
 shop = sales[sales["shop"] == 0].set_index("day").asfreq("D")
-known = shop[["offer"]].assign(weekday=days.dayofweek)
+known = shop[["offer"]].assign(weekday=days.day_of_week)
 forecaster = ForecasterRecursive(lgb.LGBMRegressor(verbosity=-1), lags=7)
 forecaster.fit(shop["units"][:-HORIZON], exog=known[:-HORIZON])
 predicted = forecaster.predict(HORIZON, exog=known[-HORIZON:])

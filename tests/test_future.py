@@ -295,7 +295,7 @@ def test_the_code_of_the_manual_runs():
     pytest.importorskip("mapie")
     page, found = (ROOT / "docs" / "forecasting.md").read_text(encoding="utf-8"), {}
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    exec(code.replace("verbosity=-1", "n_estimators=4, **FAST"), {"FAST": FAST}, found)
+    exec(code.replace("verbosity=-1", "n_estimators=3, **FAST"), {"FAST": FAST}, found)
     assert max(found["errors"].values()) < 1.5
     assert found["rise"] == pytest.approx(8, abs=1)
     for low, high in ((found["low"], found["high"]), found["intervals"][..., 0].T):

@@ -95,7 +95,10 @@ class Forecast:
         between = np.square((gains - np.tensordot(weights, gains, 1)) @ series).mean(2)
         path = means[:SMOOTH].sum(0) + means[CONSTANT]
         trend = means[TREND, n:] - means[TREND, n - 1]
-        return cls(path, trend, season, (even @ (within + between)).clip(min=0))
+        # The trend may also go on in full.
+        lives = (dates[n:] - dates[n - 1]) / (dates[n - 1] - dates[0]) / _TREND_LIFE
+        missed = np.square(trend).mean(1) * (lives / np.expm1(-lives) + 1) ** 2
+        return cls(path, trend, season, (even @ (within + between)).clip(min=0) + missed)
 
 
 def _covariances(dates: Matrix, series: Matrix) -> Matrix:
@@ -125,6 +128,6 @@ def _log_likelihoods(covariances: Matrix, series: Matrix) -> Matrix:
     """For each covariance, the mean over the series. numpy has no batched triangular solver."""
     factors = torch.linalg.cholesky(torch.from_numpy(covariances))
     # Any columns with the same products give the same sum, so no more than the periods are needed.
-    columns = torch.from_numpy(np.linalg.qr(series.T, "r").T)
+    columns = torch.from_numpy(np.linalg.qr(series.T).R.T)
     surprises = torch.linalg.solve_triangular(factors, columns, upper=False).square().sum((1, 2))
     return (-surprises / (2 * series.shape[1]) - factors.diagonal(0, 1, 2).log().sum(1)).numpy()
