@@ -1,5 +1,6 @@
 """The default method: its Newton target, and what each parameter does."""
 
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +17,7 @@ from nnboost._params.learning import LearningParams
 from nnboost._utils.peers import Peers
 
 
+@cache
 def predictions(n_rounds=3, **params):
     return nnboost.train(small(**params), dataset(), n_rounds).predict(table(seed=1)[0])
 
@@ -53,16 +55,19 @@ def test_no_target_is_further_than_the_longest_step():
     np.testing.assert_allclose(pull / weight * unit, np.minimum(-g / h, 10), rtol=1e-5)
 
 
-def test_the_learning_ends_and_further_rounds_store_nothing():
-    short, long = (nnboost.train(small(), dataset(), n_rounds) for n_rounds in (100, 3000))
-    frame, _ = table(seed=1)
+@pytest.fixture(scope="module")
+def ended():
+    return nnboost.train(small(), dataset(), 100)
+
+
+def test_the_learning_ends_and_further_rounds_store_nothing(ended):
+    long, (frame, _) = nnboost.train(small(), dataset(), 3000), table(seed=1)
     assert long.current_iteration() == 3000
-    np.testing.assert_array_equal(short.predict(frame), long.predict(frame))
-    assert len(long.model_to_string()) < len(short.model_to_string()) + 100
+    np.testing.assert_array_equal(ended.predict(frame), long.predict(frame))
+    assert len(long.model_to_string()) < len(ended.model_to_string()) + 100
 
 
-def test_new_data_starts_the_learning_again():
-    ended = nnboost.train(small(), dataset(), 100)
+def test_new_data_starts_the_learning_again(ended):
     frame, label = table(seed=1)
     same = nnboost.train(small(), dataset(), 5, init_model=ended)
     moved = nnboost.train(small(), nnboost.Dataset(frame, label + 10), 12, init_model=ended)
@@ -144,10 +149,11 @@ def test_a_labels_origin_and_unit_do_not_matter(scale, shift):
 
 
 def test_bfloat16_fits_as_well_as_float32(monkeypatch):
-    errors = []
+    errors, (frame, label) = [], table(seed=1)
     for has_bfloat16 in (False, True):
         monkeypatch.setattr(Backend, "has_fast_bfloat16", has_bfloat16)
-        errors.append(np.std(predictions(8) - table(seed=1)[1]))
+        booster = nnboost.train(small(), dataset(), 8)
+        errors.append(np.std(booster.predict(frame) - label))
     assert errors[0] != errors[1]
     assert errors[1] == pytest.approx(errors[0], rel=0.05)
 

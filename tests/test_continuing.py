@@ -1,5 +1,7 @@
 """A model keeps its constraints and its file's roles, and a refused call changes nothing."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,11 +22,16 @@ def rows(seed, n_rows=400):
     return X, X["a"] + 2 * np.sin(3 * X["a"]) + X["b"] + 2 * X["b"] * X["c"]
 
 
+@cache
+def first_networks(*names):
+    return nnboost.train(small(**{n: CONSTRAINTS[n] for n in names}), Dataset(*rows(0)), 2)
+
+
 def first_model(library, constraints=CONSTRAINTS, columns="abc"):
+    if library == "nnboost":
+        return first_networks(*constraints)
     X, y = rows(0)
     X = X[list(columns)]
-    if library == "nnboost":
-        return nnboost.train(small(**constraints), Dataset(X, y), 2)
     module = pytest.importorskip(library)
     if library == "lightgbm":
         params = {"verbose": -1, "num_threads": 1} | constraints
@@ -166,16 +173,26 @@ REFUSED_CALLS = {
 }
 
 
+def after_one_round():
+    booster = Booster(small(), dataset()).add_valid(dataset(seed=1), "valid")
+    booster.update()
+    return booster
+
+
+@pytest.fixture(scope="module")
+def twin():
+    booster = after_one_round()
+    booster.update()
+    return booster
+
+
 @pytest.mark.parametrize("call", REFUSED_CALLS)
-def test_a_refused_call_leaves_the_booster_as_it_was(call):
-    refused, twin = (Booster(small(), dataset()).add_valid(dataset(seed=1), "valid") for _ in "ab")
-    for booster in (refused, twin):
-        booster.update()
+def test_a_refused_call_leaves_the_booster_as_it_was(call, twin):
+    refused = after_one_round()
     with pytest.raises((NNBoostError, TypeError)):
         REFUSED_CALLS[call](refused)
     assert refused.params == twin.params
-    for booster in (refused, twin):
-        booster.update()
+    refused.update()
     assert refused.model_to_string() == twin.model_to_string()
     assert refused.eval_valid() == twin.eval_valid()
 

@@ -179,8 +179,7 @@ SETTINGS = {
 
 
 @every_method
-@pytest.mark.parametrize("setting", SETTINGS)
-def test_the_callers_torch_settings_neither_matter_nor_change(boosting, setting):
+def test_the_callers_torch_settings_neither_matter_nor_change(boosting):
     def run():
         params = small(boosting=boosting, feature_fraction=0.8, epochs_per_round=4)
         booster = nnboost.train(params, dataset(), 2, valid_sets=[dataset(40, seed=1)])
@@ -188,7 +187,9 @@ def test_the_callers_torch_settings_neither_matter_nor_change(boosting, setting)
         loaded = nnboost.Booster(model_str=saved)
         return saved, booster.best_score, loaded.predict(FRAME, num_threads=1).tolist()
 
-    with SETTINGS[setting]():
-        before, result = global_state(), run()
-        assert global_state() == before
-    assert result == run()
+    expected = run()
+    for name, setting in SETTINGS.items():
+        with setting():
+            before, result = global_state(), run()
+            assert global_state() == before, name
+        assert result == expected, name

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import softmax
 from sklearn.datasets import make_blobs
 from sklearn.metrics import log_loss, r2_score, root_mean_squared_error
+from small_tasks import small
 
 import nnboost
 
@@ -61,16 +62,15 @@ def test_a_small_or_empty_table_is_no_worse_than_the_constant(rng, objective, n_
     assert loss(y[n_rows:], predicted) < 1.05 * loss(y[n_rows:], np.full(2000, y[:n_rows].mean()))
 
 
-@pytest.mark.parametrize("jitter", [0, 0.01])
-def test_repeated_rows_do_not_cause_overfitting(rng, jitter):
+def test_repeated_rows_do_not_cause_overfitting(rng):
     x, y = noisy_classes(rng, 4800)
     rows = rng.permutation(np.repeat(np.arange(800), 3))
-    copies = x[rows] + jitter * rng.normal(size=(len(rows), 8))
-    once, repeated = (
+    jittered = x[rows] + 0.01 * rng.normal(size=(len(rows), 8))
+    once, *repeated = (
         log_loss(y[800:], fit(*table, objective="binary").predict(x[800:]))
-        for table in ((x[:800], y[:800]), (copies, y[rows]))
+        for table in ((x[:800], y[:800]), (x[rows], y[rows]), (jittered, y[rows]))
     )
-    assert repeated < 1.05 * once
+    assert max(repeated) < 1.05 * once
 
 
 def test_a_plateau_does_not_end_the_learning(rng):
@@ -101,7 +101,7 @@ def test_the_gradients_balance_with_weights_and_offsets(rng, objective):
     x, exposure, weight = rng.normal(size=(900, 3)), *rng.uniform(0.1, 2, (2, 900))
     y = rng.poisson(0.2 * exposure * np.exp(x[:, 0])) + 0.01 * (objective == "gamma")
     data = nnboost.Dataset(x, y, weight=weight, init_score=np.log(exposure))
-    scores = nnboost.train(QUIET | {"objective": objective}, data, 4).predict(x, raw_score=True)
+    scores = nnboost.train(small(objective=objective), data, 4).predict(x, raw_score=True)
     scores += np.log(exposure)
     mean = scores if objective == "regression" else np.exp(scores)
     factor = weight * (mean ** {"tweedie": -0.5, "gamma": -1}.get(objective, 0))
@@ -112,8 +112,7 @@ def test_the_gradients_balance_with_weights_and_offsets(rng, objective):
 def test_each_classs_probabilities_add_up_to_its_count_in_every_round(rng, objective):
     y = np.minimum(rng.zipf(1.4, 1500), 20) - 1
     x = rng.normal(size=(20, 5))[y] + rng.normal(size=(len(y), 5))
-    params = QUIET | {"objective": objective, "num_class": 20}
-    booster = nnboost.train(params, nnboost.Dataset(x, y), 3)
+    booster = fit(x, y, 3, **small(objective=objective, num_class=20))
     for n_rounds in (1, 2, 3):
         expected = booster.predict(x, num_iteration=n_rounds).sum(0)
         assert expected == pytest.approx(np.bincount(y), rel=0.01)
@@ -126,7 +125,7 @@ def test_a_custom_objective_reaches_a_mean_far_from_zero(rng, slope):
 
     x = rng.normal(size=(1600, 4))
     y = 5000 + x[:, 0] + rng.normal(0, 0.5, 1600)
-    predicted = fit(x[:800], y[:800], objective=objective).predict(x[800:])
+    predicted = fit(x[:800], y[:800], **small(objective=objective)).predict(x[800:])
     assert root_mean_squared_error(y[800:], predicted) < 0.6
 
 
@@ -138,10 +137,10 @@ def test_a_custom_softmax_is_as_good_as_the_built_in_one(rng):
     x = rng.normal(size=(5000, 4))
     y = np.argmax(2 * x[:, :3] + [1, 0, -1] + rng.gumbel(size=(5000, 3)), axis=1)
     custom, own = (
-        fit(x[:2000], y[:2000], objective=each, num_class=3).predict(x[2000:], raw_score=True)
+        fit(x[:2000], y[:2000], **small(objective=each, num_class=3)).predict(x[2000:])
         for each in (objective, "multiclass")
     )
-    assert log_loss(y[2000:], softmax(custom, 1)) < 1.01 * log_loss(y[2000:], softmax(own, 1))
+    assert log_loss(y[2000:], softmax(custom, 1)) < 1.01 * log_loss(y[2000:], own)
 
 
 def test_a_custom_softmax_gives_the_built_in_probabilities_on_separate_classes():
@@ -150,7 +149,9 @@ def test_a_custom_softmax_gives_the_built_in_probabilities_on_separate_classes()
         return p - np.eye(3)[data.get_label().astype(int)], 1.5 * p * (1 - p)
 
     x, y = make_blobs(390, centers=[[-4, -4], [4, 4], [-4, 4]], random_state=1)
-    custom, own = (fit(x[5:], y[5:], objective=o, num_class=3) for o in (objective, "multiclass"))
+    custom, own = (
+        fit(x[5:], y[5:], **small(objective=o, num_class=3)) for o in (objective, "multiclass")
+    )
     np.testing.assert_allclose(softmax(custom.predict(x), axis=1), own.predict(x), rtol=0.01)
 
 
@@ -172,7 +173,8 @@ def test_a_constant_column_gives_the_mean_label(
     boosting, boost_from_average, n_copies, params, labels, expected
 ):
     x, y = np.ones((4 * n_copies, 1)), np.tile(labels, n_copies)
-    booster = fit(x, y, 2, boosting=boosting, boost_from_average=boost_from_average, **params)
+    params = small(boosting=boosting, boost_from_average=boost_from_average, **params)
+    booster = fit(x, y, 2, **params)
     np.testing.assert_allclose(booster.predict(x)[0], expected, rtol=1e-9)
 
 
@@ -181,7 +183,7 @@ def test_columns_interact_only_within_their_groups(rng, groups):
     x = pd.DataFrame(rng.normal(size=(600, 4)), columns=[*"abcd"])
     y = x.a * x.b + x.a * x.c + x.c + x.d
     constraints = {"interaction_constraints": groups, "monotone_constraints": {"c": 1}}
-    booster = fit(x, y, 6, num_members=4, **constraints)
+    booster = fit(x, y, 6, num_members=4, hidden_size=16, **constraints)
 
     def change(*names):
         return booster.predict(x.assign(**{name: x[name] + 1 for name in names})) - booster.predict(

@@ -1,5 +1,7 @@
 """A few wild labels or weights do not decide the model, and true tails keep their weight."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,11 +52,16 @@ CASES = {
 }
 
 
+@cache
+def clean_model(case):
+    return fit(CASES[case], rows(0)[1])
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_mistyped_labels_move_the_mean_and_nothing_else(case):
     (X, y), (X_new, y_new) = rows(0), rows(1)
     mistyped = replaced(y, [5, 6, 7], [9999, 99_999, 5000])
-    model, clean = (fit(CASES[case], label) for label in (mistyped, y))
+    model, clean = fit(CASES[case], mistyped), clean_model(case)
     truth = np.log(y_new) if case in ("poisson", "gamma", "tweedie") else y_new
     errors = [iqr(each.predict(X_new, raw_score=True) - truth) for each in (model, clean)]
     assert errors[0] < 1.2 * errors[1] < 0.7 * iqr(truth)
@@ -82,7 +89,8 @@ def test_a_huge_weight_does_not_spoil_the_other_predictions(case):
     if case == "binary":
         y, y_new = y > 50, y_new > 50
     params, weight = CASES.get(case, {"objective": case}), replaced(np.ones(N_ROWS), 7, 1e6)
-    heavy, even = (fit(params, y, each).predict(X_new) - y_new for each in (weight, None))
+    models = fit(params, y, weight), clean_model(case) if case in CASES else fit(params, y)
+    heavy, even = (each.predict(X_new) - y_new for each in models)
     assert np.linalg.norm(heavy) < 1.15 * np.linalg.norm(even)
 
 

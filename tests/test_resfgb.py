@@ -301,18 +301,24 @@ CHANGES = {
     "head_rounds": 0,
     "head_l2": 0.01,
     "sample_splits": 3,
+    "max_tables": 1,
 }
+BAGGING = {"bagging_fraction": 0.9, "bagging_freq": 1}
+
+
+@pytest.fixture(scope="module")
+def unchanged():
+    return train(2, **BAGGING).predict(FRAME)
 
 
 @pytest.mark.parametrize("name", [*LearningParams.model_fields, *ResFGBParams.model_fields])
-def test_every_parameter_changes_the_model_or_is_named(name):
-    usual = {"bagging_fraction": 0.9, "bagging_freq": 1}
-    before, changed = train(2, **usual).predict(FRAME), usual | {name: CHANGES[name]}
+def test_every_parameter_changes_the_model_or_is_named(name, unchanged):
+    changed = BAGGING | {name: CHANGES[name]}
     if "resfgb" in (details(name)["methods"] or ["resfgb"]):
-        assert np.abs(train(2, **changed).predict(FRAME) - before).max() > 0.01
+        assert np.abs(train(2, **changed).predict(FRAME) - unchanged).max() > 0.01
     else:
         with pytest.warns(UserWarning, match=name):
-            assert_array_equal(train(2, **changed).predict(FRAME), before)
+            assert_array_equal(train(2, **changed).predict(FRAME), unchanged)
 
 
 def test_what_cannot_be_is_refused():
