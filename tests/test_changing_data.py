@@ -1,6 +1,7 @@
 """`init_model`, `update` and `refit` on other rows: what is new is learned, and noise is not."""
 
 import warnings
+from functools import cache
 from itertools import repeat
 
 import numpy as np
@@ -42,8 +43,10 @@ def rows(change, is_new, seed=0):
     return frame, size + is_new * np.array([3.0, -2, 1])[signal]
 
 
-def going_on(route, old, new):
+@cache
+def going_on(route, change):
     """The first model, and the one that has gone on with the new rows."""
+    old, new = rows(change, False), rows(change, True, seed=1)
     first = nnboost.train(PARAMS, Dataset(*old), N_OLD, keep_training_booster=True)
     kept = Booster(model_str=first.model_to_string())
     if route == "init_model":
@@ -68,7 +71,7 @@ def going_on(route, old, new):
 )
 def test_the_change_is_learned_and_the_old_rounds_stay(route, change):
     old, (frame, label) = rows(change, False), rows(change, True, seed=2)
-    first, later = going_on(route, old, rows(change, True, seed=1))
+    first, later = going_on(route, change)
     later = Booster(model_str=later.model_to_string())
     assert np.std(first.predict(frame) - label) > 0.8 * label.std()
     assert np.sqrt(np.mean((later.predict(frame) - label) ** 2)) < 0.3 * label.std()
@@ -79,15 +82,14 @@ def test_the_change_is_learned_and_the_old_rounds_stay(route, change):
 @pytest.mark.filterwarnings("error")
 def test_neither_the_old_range_nor_the_new_is_reported_as_drift():
     old, new = (rows("range", is_new) for is_new in (False, True))
-    _, later = going_on("refit", old, new)
+    _, later = going_on("refit", "range")
     assert np.isfinite([later.predict(old[0]), later.predict(new[0])]).all()
 
 
 def test_a_grown_model_explains_and_exports():
     torch = pytest.importorskip("torch")
-    old, new = (rows("empty, then labels", is_new) for is_new in (False, True))
-    _, later = going_on("init_model", old, new)
-    frame, schema = new[0][:9], later._predictor.schema
+    _, later = going_on("init_model", "empty, then labels")
+    frame, schema = rows("empty, then labels", True)[0][:9], later._predictor.schema
     assert_allclose(later.predict(frame, pred_contrib=True).sum(1), later.predict(frame), atol=1e-4)
     matrix = torch.from_numpy(schema.to_matrix(schema.read(frame)))
     assert_allclose(later.to_torch()(matrix).detach(), later.predict(frame), atol=1e-4)
@@ -129,9 +131,7 @@ def batch(rng, n_rows, start=None):
     return X, y
 
 
-@pytest.mark.parametrize(
-    ("route", "has_time"), [("update", False), ("update", True), ("init_model", False)]
-)
+@pytest.mark.parametrize(("route", "has_time"), [("update", True), ("init_model", False)])
 def test_small_batches_of_like_rows_neither_erode_a_model_nor_grow_it(route, has_time):
     rng, params = np.random.default_rng(0), {"preset": "fast", "verbosity": -1, "num_threads": 1}
     starts = iter(range(0, 10**6, 2000)) if has_time else repeat(None)

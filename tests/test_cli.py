@@ -21,7 +21,7 @@ from nnboost.cli.training import Training
 from nnboost.leaderboard.workers import Workers, attempt
 
 PARAMS = {"hidden_size": 16, "num_members": 2, "num_threads": 1, "verbosity": -1}
-SMALL = "-p hidden_size=16 -p num_members=2 --threads 1 --rounds 3"
+SMALL = "-p hidden_size=16 -p num_members=2 --threads 1 --rounds 1"
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,7 @@ def parsed(text, **options):
 
 
 def test_train_and_predict_equal_the_python_calls(run, houses):
-    run(f"train houses.csv --target price --out m {SMALL}")
+    run(f"train houses.csv --target price --out m {SMALL} --rounds 3")
     features = houses.drop(columns="price")
     expected = nnboost.train(PARAMS, nnboost.Dataset(features, houses["price"]), 3).predict(
         features
@@ -116,7 +116,7 @@ def test_kept_negative_numbers_stay_numbers_and_sums_stay_text(run):
 @pytest.mark.parametrize("labels", [["=low", "top"], [1, 2], ["c", "a", "b"], [30, 10, 20]])
 def test_classes_come_back_as_their_labels_and_never_as_formulas(run, houses, labels):
     houses.assign(price=pd.qcut(houses["price"], len(labels), labels)).to_csv("c.csv", index=False)
-    run(f"train c.csv -t price --valid c.csv {SMALL}")
+    run(f"train c.csv -t price --valid c.csv {SMALL} --rounds 3")
     table = parsed(run("predict model.nnb c.csv --keep price"))
     assert list(table)[2:] == [f"probability_{label}" for label in sorted(labels)]
     assert set(table["prediction"].astype(str)) <= {
@@ -183,8 +183,8 @@ def test_whole_numbers_are_never_silently_classes_or_counts(n_rows, task):
 
 def test_a_workbook_with_an_index_gives_the_predictions_of_the_clean_file(run, houses):
     houses.to_excel("houses.xlsx")
-    run(f"train houses.csv -t price -o clean {SMALL} --rounds 1")
-    run(f"train houses.xlsx -t price -o m {SMALL} --rounds 1")
+    run(f"train houses.csv -t price -o clean {SMALL}")
+    run(f"train houses.xlsx -t price -o m {SMALL}")
     assert run("predict m houses.xlsx") == run("predict clean houses.csv")
 
 
@@ -200,7 +200,7 @@ def test_training_on_keeps_the_weight_and_the_other_roles(run, houses, roles):
     houses = houses.assign(w=np.arange(200) % 7, id=range(200))
     houses.to_csv("may.csv", index=False)
     houses.assign(id=["1,234", "$5", "€6", "7"] * 50).to_csv("june.csv", index=False)
-    run(f"train may.csv {roles} -o may {SMALL} --rounds 1")
+    run(f"train may.csv {roles} -o may {SMALL}")
     run("train june.csv --init-model may -o june --threads 1 --rounds 1")
     assert nnboost.Booster(model_file="june").feature_name() == ["area", "zone"]
     assert_array_equal(training("june.csv --init-model june").train_set.weight, houses.w)
@@ -215,7 +215,7 @@ def test_python_and_the_command_keep_each_others_roles(run, houses):
     roles = {"label": "name:price", "weight": "name:w"}
     nnboost.train(PARAMS | roles, nnboost.Dataset("a.csv"), 1).save_model("python")
     assert_array_equal(training("a.csv --init-model python").train_set.weight, weights)
-    run(f"train a.csv -t price --weight w -o command {SMALL} --rounds 1")
+    run(f"train a.csv -t price --weight w -o command {SMALL}")
     nnboost.train(PARAMS, rows := nnboost.Dataset("a.csv"), 1, init_model="command")
     assert_array_equal(rows.get_weight(), weights)
 
@@ -239,7 +239,7 @@ def test_side_files_give_the_fields_that_a_dataset_reads(houses, data):
 
 def test_initial_scores_from_a_side_file_are_added_like_an_offset(run, houses, capsys):
     np.savetxt("houses.csv.init", start := np.arange(200) / 50)
-    run(f"train houses.csv -t price {SMALL} --rounds 1")
+    run(f"train houses.csv -t price {SMALL}")
     bare = nnboost.Booster(model_file="model.nnb").predict(houses)
     found = parsed(run("predict model.nnb houses.csv"))["prediction"]
     np.testing.assert_allclose(found, bare + start, atol=1e-5)
@@ -285,7 +285,7 @@ def test_init_model_goes_on_with_the_models_target_classes_and_parameters(run, h
     graded.to_csv("all.csv", index=False)
     later = graded[graded.zone == "007"][["price", "zone", "id", "area"]]
     later[later.price != "low"].to_csv("later.csv", index=False)
-    run(f"train all.csv -t price --drop id -o first {SMALL}")
+    run(f"train all.csv -t price --drop id -o first {SMALL} --rounds 3")
     command = "train later.csv --init-model first --rounds 2 --threads 1 -o second"
     assert main(command.split()) == 0
     assert "2 features" in capsys.readouterr().err
@@ -298,7 +298,7 @@ def test_init_model_goes_on_with_the_models_target_classes_and_parameters(run, h
 def test_init_model_reads_dates_as_its_training_did(run, houses):
     days = pd.Series(pd.date_range("2024-01-01", periods=200))
     houses.assign(sold=days.dt.strftime("%d/%m/%Y")).to_csv("all.csv", index=False)
-    run(f"train all.csv -t price -o first {SMALL} --rounds 1")
+    run(f"train all.csv -t price -o first {SMALL}")
     for name, spelling in {"iso": "%Y-%m-%d", "doubtful": "%d/%m/%Y"}.items():
         later = houses.assign(sold=days.dt.strftime(spelling))[days.dt.day <= 12]
         later.to_csv("later.csv", index=False)
@@ -311,7 +311,7 @@ def test_an_offset_is_init_score_in_training_and_is_added_in_prediction(run, hou
     claims = houses.drop(columns="price").assign(log_years=rng.normal(size=200).round(2))
     claims["n"] = rng.poisson(np.exp(claims.log_years + claims.area / 2))
     claims.to_csv("claims.csv", index=False)
-    run(f"train claims.csv -t n -p objective=poisson --offset log_years {SMALL}")
+    run(f"train claims.csv -t n -p objective=poisson --offset log_years {SMALL} --rounds 3")
     train_set = nnboost.Dataset(claims[["area", "zone"]], claims.n, init_score=claims.log_years)
     rate = nnboost.train(PARAMS | {"objective": "poisson"}, train_set, 3).predict(claims)
     found = parsed(run("predict model.nnb claims.csv --contributions"))
@@ -328,13 +328,13 @@ def test_text_names_the_text_columns_or_says_that_there_are_none(run, houses):
     notes = [f"flat {i} of a quiet house" for i in range(200)]
     houses.assign(note=notes).to_csv("a.csv", index=False)
     for option, expected in {"": (2,), "--text ZONE": (1,), "--text none": ()}.items():
-        run(f"train a.csv -t price --valid a.csv {SMALL} --rounds 1 {option}")
+        run(f"train a.csv -t price --valid a.csv {SMALL} {option}")
         assert nnboost.Booster(model_file="model.nnb")._predictor.schema.text == expected
 
 
 def test_a_column_of_vectors_goes_through_every_step(run, houses):
     houses.assign(place=houses[["area", "price"]].to_numpy().tolist()).to_parquet("a.parquet")
-    run(f"train a.parquet -t price --valid a.parquet -o first {SMALL} --rounds 1")
+    run(f"train a.parquet -t price --valid a.parquet -o first {SMALL}")
     run("train a.parquet --valid a.parquet --init-model first --rounds 1 --threads 1")
     assert nnboost.Booster(model_file="model.nnb")._predictor.schema.vectors == {2: 2}
     assert len(parsed(run("predict model.nnb a.parquet"))) == 200
@@ -369,7 +369,7 @@ def test_a_file_in_pieces_gives_what_it_gives_whole(run, houses, data, monkeypat
     Path("new.csv").write_text(new.to_csv(index=False).replace("\n", "\n,,,,\n,,,,\n", 4))
     dump_svmlight_file(houses[["area", "price"]], houses["price"], "new.svm")
     is_sparse = data == "new.svm"
-    run(f"train {data if is_sparse else 'houses.csv -t price'} {SMALL} --rounds 1")
+    run(f"train {data if is_sparse else 'houses.csv -t price'} {SMALL}")
     keep = "" if is_sparse else "--keep id tag --keep-empty-rows"
     command = f"predict model.nnb {data} --reasons 1 {keep}"
     whole = run(command)
@@ -385,7 +385,7 @@ def test_a_file_in_pieces_gives_what_it_gives_whole(run, houses, data, monkeypat
 
 
 def test_a_fault_in_a_late_piece_leaves_the_earlier_output_whole(run, houses, monkeypatch):
-    run(f"train houses.csv -t price {SMALL} --rounds 1")
+    run(f"train houses.csv -t price {SMALL}")
     houses.assign(extra=[1.0] * 199 + [None]).to_parquet("new.parquet")
     Path("out.csv").write_text("earlier")
     before = set(Path().iterdir())
@@ -396,7 +396,7 @@ def test_a_fault_in_a_late_piece_leaves_the_earlier_output_whole(run, houses, mo
 
 def test_report_shows_more_with_data_and_more_again_with_labels(run, houses):
     houses.assign(price=np.where(houses.price > 0, "dear", "cheap")).to_csv("a.csv", index=False)
-    run(f"train a.csv -t price {SMALL} --rounds 1")
+    run(f"train a.csv -t price {SMALL}")
     shown = []
     for data in ("", "a.csv", "a.csv -t price"):
         assert Path("a.html").absolute().as_uri() in run(f"report model.nnb {data} --out a.html")
@@ -407,7 +407,7 @@ def test_report_shows_more_with_data_and_more_again_with_labels(run, houses):
 
 def test_export_writes_the_graph_of_to_onnx(run):
     pytest.importorskip("onnx")
-    run(f"train houses.csv -t price {SMALL} --rounds 1")
+    run(f"train houses.csv -t price {SMALL}")
     run("export model.nnb --inputs columns")
     nnboost.Booster(model_file="model.nnb").to_onnx("expected.onnx", inputs="columns")
     assert Path("model.onnx").read_bytes() == Path("expected.onnx").read_bytes()
@@ -416,7 +416,7 @@ def test_export_writes_the_graph_of_to_onnx(run):
 def test_tune_prints_parameters_that_train_takes(run):
     pytest.importorskip("optuna")
     Path("best.json").write_text(
-        run(f"tune houses.csv -t price --trials 2 --folds 2 -o tuned {SMALL}")
+        run(f"tune houses.csv -t price --trials 2 --folds 2 -o tuned {SMALL} --rounds 2")
     )
     assert json.loads(Path("best.json").read_text())["hidden_size"] == 16
     run("train houses.csv -t price --params best.json -o again")

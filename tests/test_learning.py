@@ -178,11 +178,21 @@ def test_a_constant_column_gives_the_mean_label(
     np.testing.assert_allclose(booster.predict(x)[0], expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize("groups", [[[0, 1], [1, 2]], "[0,1],[1,2]", [["a", "b"], {"b", "c"}]])
-def test_columns_interact_only_within_their_groups(rng, groups):
+def test_groups_of_columns_can_be_positions_a_string_or_names(rng):
+    x = pd.DataFrame(rng.normal(size=(100, 4)), columns=[*"abcd"])
+    by_position, by_string, by_name = (
+        fit(x, x.sum(axis=1), 1, **small(interaction_constraints=groups)).predict(x)
+        for groups in ([[0, 1], [1, 2]], "[0,1],[1,2]", [["a", "b"], {"b", "c"}])
+    )
+    assert by_position.std() > 0
+    np.testing.assert_array_equal(by_string, by_position)
+    np.testing.assert_array_equal(by_name, by_position)
+
+
+def test_columns_interact_only_within_their_groups(rng):
     x = pd.DataFrame(rng.normal(size=(600, 4)), columns=[*"abcd"])
     y = x.a * x.b + x.a * x.c + x.c + x.d
-    constraints = {"interaction_constraints": groups, "monotone_constraints": {"c": 1}}
+    constraints = {"interaction_constraints": [[0, 1], [1, 2]], "monotone_constraints": {"c": 1}}
     booster = fit(x, y, 6, num_members=4, hidden_size=16, **constraints)
 
     def change(*names):

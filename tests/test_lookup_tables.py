@@ -46,7 +46,8 @@ def tables_of(booster):
 
 @pytest.fixture(scope="module")
 def booster():
-    booster = fit()
+    train_set = nnboost.Dataset(X[:N_ROWS], Y[:N_ROWS])
+    booster = nnboost.train(QUICK, train_set, 12, [train_set.create_valid(NEW, NEW_Y)])
     assert tables_of(booster) is not None
     return booster
 
@@ -111,19 +112,14 @@ def test_their_size_is_bounded(monkeypatch):
 
 
 def test_every_saved_form_and_the_validation_scores_have_them(booster):
-    expected, history = booster.predict(NEW), {}
+    expected = booster.predict(NEW)
     for copy in (
         nnboost.Booster(model_str=booster.model_to_string()),
         pickle.loads(pickle.dumps(booster)),
     ):
         np.testing.assert_array_equal(copy.predict(NEW), expected)
-    train_set = nnboost.Dataset(X[:N_ROWS], Y[:N_ROWS])
-    valid_sets, callbacks = (
-        [train_set.create_valid(NEW, NEW_Y)],
-        [nnboost.record_evaluation(history)],
-    )
-    nnboost.train(QUICK, train_set, 12, valid_sets=valid_sets, callbacks=callbacks)
-    assert history["valid_0"]["l2"][-1] == pytest.approx(np.mean((expected - NEW_Y) ** 2), rel=1e-5)
+    l2 = np.mean((expected - NEW_Y) ** 2)
+    assert booster.best_score["valid_0"]["l2"] == pytest.approx(l2, rel=1e-5)
 
 
 def test_the_holdout_loss_that_compact_relies_on_counts_them(booster):
