@@ -74,6 +74,19 @@ def test_boosting_it_is_logistic_regression():
     assert np.abs(found - expected).mean() < 0.002
 
 
+def test_an_exact_learner_gives_back_all_that_retires(monkeypatch):
+    def fit():
+        params = PARAMS | {"holdout": "none", "relearn_fraction": 0.5, "learning_rate": 0.01}
+        return nnboost.train(params, nnboost.Dataset(X, SCORE + np.sin(9 * X[:, 0])), 5)
+
+    retiring = fit()
+    monkeypatch.setattr("nnboost._boosting.proposals._RETIRED_PER_STEP", 0)
+    whole = fit()
+    chains = [each._predictor.model.terms[0].model.members[0] for each in (retiring, whole)]
+    assert [chain.steps[-1].n_retired for chain in chains] == [2, 0]
+    np.testing.assert_allclose(retiring.predict(X), whole.predict(X), atol=1e-4)
+
+
 def test_it_is_validated_saved_and_cut_back(booster):
     model = booster._predictor.model.terms[0].model
     assert all(isinstance(member.latest, Linear) for member in model.members)

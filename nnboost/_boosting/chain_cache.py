@@ -8,9 +8,15 @@ from torch import Tensor
 
 from nnboost._learners.inputs import EncodedRows
 from nnboost._learners.mlp.fast_paths import scoring_layer
-from nnboost._model.chain import Chain, Step, advance
+from nnboost._model.chain import Chain, Step, advance, n_retired
 from nnboost._model.ensemble import Ensemble
+from nnboost._model.weak_model import WeakModel
 from nnboost._utils.arrays import pad_rows, value_chunks
+
+#: A step that retires others leaves this many before it in the score.
+N_RECENT = 2
+#: Their outputs are cached for up to this many scores. Past that, memory comes first.
+MAX_RECENT_SCORES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +37,19 @@ class ChainState:
 
 
 class ChainCache:
-    """Remembers the latest state, and one that corrective steps leave alone."""
+    """Remembers the latest state, one that corrective steps leave alone, and recent outputs."""
 
     def __init__(self, inputs: EncodedRows, index: int, model: Ensemble) -> None:
         self._inputs, self._index = inputs, index
         zero = torch.zeros((), dtype=torch.float64, device=inputs.score_device)
-        self._origin = ChainState((), zero.expand(inputs.n_rows, model.n_outputs))
+        self._zeros = zero.expand(inputs.n_rows, model.n_outputs)
         self._known: list[ChainState] = []
+        self._recent: dict[WeakModel, Tensor] = {}
 
     @staticmethod
     def bytes_per_row(member: Chain, n_outputs: int) -> int:
         d_hidden = max((step.stacked_width for step in member.steps), default=0)
-        return 2 * (8 * n_outputs + 4 * d_hidden)
+        return 2 * (8 * n_outputs + 4 * d_hidden) + N_RECENT * 4 * n_outputs
 
     def scores(self, member: Chain) -> Tensor:
         return self.follow(member).scores
@@ -56,14 +63,28 @@ class ChainCache:
         return self._known[-1]
 
     def after(self, steps: tuple[Step, ...]) -> ChainState:
-        known = [each for each in self._known if steps[: len(each.steps)] == each.steps]
-        state = max([self._origin, *known], key=lambda each: len(each.steps))
+        first = n_retired(steps)
+        known = [
+            each
+            for each in self._known
+            if steps[: len(each.steps)] == each.steps and n_retired(each.steps) == first
+        ]
+        states = [ChainState(steps[:first], self._zeros), *known]
+        return self._through(steps, max(states, key=lambda each: len(each.steps)))
+
+    def after_recent(self, steps: tuple[Step, ...]) -> ChainState:
+        """Where the steps would leave the rows if all but the last few were retired."""
+        return self._through(steps, ChainState(steps[:-N_RECENT], self._zeros))
+
+    def _through(self, steps: tuple[Step, ...], state: ChainState) -> ChainState:
         for step in steps[len(state.steps) :]:
             state = state.then(step, *self.evaluate(step, state))
         return state
 
     def evaluate(self, step: Step, after: ChainState) -> tuple[Tensor, Tensor | None]:
         """A weak model's outputs for all rows, and its hidden layer if it is stacked."""
+        if step.model in self._recent:
+            return self._recent[step.model], None
         inputs = self._inputs
         empty = partial(torch.empty, inputs.n_rows, dtype=torch.float32, device=inputs.home)
         tables = empty(len(step.gain)), empty(step.stacked_width) if step.is_stacked else None
@@ -74,6 +95,8 @@ class ChainCache:
             for table, result in zip(tables, (outputs[0], hidden), strict=True):
                 if table is not None and result is not None:
                     table[rows] = result[: rows.stop - rows.start]
+        if not step.is_stacked and self._zeros.numel() <= MAX_RECENT_SCORES:
+            self._recent = dict([*self._recent.items(), (step.model, tables[0])][-N_RECENT:])
         return tables
 
 

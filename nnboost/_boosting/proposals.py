@@ -1,5 +1,6 @@
 """The fitting half of a round of gbnn or GrowNet: a proposed step for each of some chains."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,21 +11,39 @@ import torch
 from torch import Tensor
 
 from nnboost._boosting import sampling
-from nnboost._boosting.chain_cache import ChainCache, ChainState, advanced
+from nnboost._boosting.chain_cache import (
+    MAX_RECENT_SCORES,
+    N_RECENT,
+    ChainCache,
+    ChainState,
+    advanced,
+)
 from nnboost._boosting.newton import Derivatives, step_over_score, write_targets
 from nnboost._boosting.presets import LearnerGroup
 from nnboost._boosting.round import DIVERGED_ERROR, Round, warn_of_divergence
 from nnboost._boosting.validation import Subset
 from nnboost._learners.base import WeightedTargets
-from nnboost._model.chain import Chain, Step, stack_features
+from nnboost._model.chain import Chain, Step, n_retired, stack_features
 from nnboost._model.weak_model import WeakModel
 from nnboost._utils import logs
 from nnboost._utils.arrays import take_rows
 
 #: Relearning brings its own errors, so it stays below this share of what is left to learn.
 _RELEARNED_PER_STEP = 0.6
+#: Old steps retire only while their part of the score is at most this many Newton steps.
+_RETIRED_PER_STEP = 2.5
 #: A bounded step adds at most this many times its largest move on the training rows.
 _HEADROOM = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Remainder:
+    """The part K of a member's score F that a step builds on. The step learns F − K again."""
+
+    state: ChainState
+    n_retired: int
+    #: How much larger F is than K, as a share of K.
+    shortfall: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +52,7 @@ class Start:
 
     member: int
     state: ChainState
+    remainder: Remainder
     seen: np.ndarray
     #: The root mean square of each output's target.
     unit: Tensor
@@ -43,7 +63,7 @@ class Start:
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """A member's new weak model f. A step of size s takes its score F to F + s (f − ρ F)."""
+    """A member's new weak model f. A step of size s takes its score to K + s (f − ρ K)."""
 
     start: Start
     #: The step of size 1, without the relearning.
@@ -59,16 +79,18 @@ class Proposal:
     reach: float
 
     def step(self, fraction: float) -> Step:
-        size = fraction * self.shrinkage
-        keep, limit = 1 - size * self.start.relearn_fraction, _HEADROOM * size * self.reach or None
-        return replace(
-            self.bare, gain=size * self.bare.gain, keep=keep, limit=self.max_step or limit
-        )
+        size, start = fraction * self.shrinkage, self.start
+        # Only a full step gives back just what was retired. For any other, K makes up the rest.
+        keep = 1 - size * start.relearn_fraction + (1 - fraction) * start.remainder.shortfall
+        limit = self.max_step or _HEADROOM * size * self.reach or None
+        return replace(self.bare, gain=size * self.bare.gain, keep=max(keep, 0.0), limit=limit)
 
     def scores(self, rows: Tensor, fraction: float) -> Tensor:
         """The member's scores for some rows, after a fraction of the full step."""
+        if fraction == 0:
+            return self.start.state.scores[rows]
         outputs = self.outputs[rows.to(self.outputs.device)]
-        return advanced(self.step(fraction), self.start.state.scores[rows], outputs)
+        return advanced(self.step(fraction), self.start.remainder.state.scores[rows], outputs)
 
     def taken(self, fraction: float) -> ChainState | None:
         """The chain after a fraction of the full step, or None if it stays as it was."""
@@ -79,12 +101,16 @@ class Proposal:
             return None
         if fraction == 0:
             return None
-        return self.start.state.then(self.step(fraction), self.outputs, self.hidden)
+        return self.start.remainder.state.then(self.step(fraction), self.outputs, self.hidden)
 
 
 @dataclass(frozen=True, eq=False)
 class Proposer:
-    """Fits each member's weak model f to −g/h + ρ F, by least squares weighted by h."""
+    """Fits each member's weak model f to −g/h + ρ K + (F − K) / s, weighted by h.
+
+    F is the member's score, K is what its recent steps make of that, and s is the full step. So a
+    full step can retire the older ones, and a prediction runs only a few networks.
+    """
 
     this_round: Round
     group: LearnerGroup
@@ -125,9 +151,16 @@ class Proposer:
         if rows.holdouts.exist and this_round.objective.needs_calibration:
             held = Subset.of(rows.holdouts.of(member), now, this_round)
             fitted = _calibrated(now, rows.targets.weight, mask, held)
+        remainder, relearned = self._remainder(member, state, now), (fraction, state.scores)
+        if remainder.state is not state:
+            remaining, size = remainder.state.scores, self.group.shrinkage
+            # What retires counts as relearned, so that the recent networks keep their weight.
+            fraction = max(fraction - (1 / size - fraction) * remainder.shortfall, 0)
+            retired = (state.scores - remaining).div_(size)
+            relearned = 1.0, retired.add_(remaining, alpha=fraction)
         unit = write_targets(
             fitted,
-            (fraction, state.scores),
+            relearned,
             rows.targets.weight,
             mask,
             params,
@@ -136,7 +169,25 @@ class Proposer:
             target,
         )
         kept = now if params.boosting == "grownet" else None
-        return Start(member, state, np.flatnonzero(is_seen), unit.cpu(), fraction, kept)
+        return Start(member, state, remainder, np.flatnonzero(is_seen), unit.cpu(), fraction, kept)
+
+    def _remainder(self, member: int, state: ChainState, now: Derivatives) -> Remainder:
+        """What is left without the old steps, or the whole score if they are to stay."""
+        peers, n_old = self.this_round.peers, len(state.steps) - N_RECENT
+        whole = Remainder(state, n_retired(state.steps))
+        relearns = self.group.relearn_fraction and self.this_round.params.boosting == "gbnn"
+        if not relearns or n_old <= whole.n_retired:
+            return whole
+        if max(peers.gather(state.scores.numel())) > MAX_RECENT_SCORES:
+            return whole
+        recent = self.caches[member].after_recent(state.steps)
+        over_whole, over_recent, over_old = (
+            step_over_score(now, scores, peers)
+            for scores in (state.scores, recent.scores, state.scores - recent.scores)
+        )
+        if over_old * _RETIRED_PER_STEP >= 1 and 0 < over_recent * over_whole < math.inf:
+            return Remainder(recent, n_old, over_recent / over_whole - 1)
+        return whole
 
     def _inputs(self, starts: list[Start], width: int, rows: Tensor) -> Tensor:
         inputs = self.this_round.rows.inputs.batches([start.member for start in starts], rows)
@@ -159,6 +210,7 @@ class Proposer:
             return None
         number, is_stacked = this_round.number, bool(settings.stacked_width)
         bare = Step(model, start.unit.numpy(), 1.0, number, number, None, is_stacked)
+        bare = replace(bare, n_retired=start.remainder.n_retired)
         outputs, hidden = self.caches[start.member].evaluate(bare, start.state)
         sums = [(weight * outputs).mul_(outputs).sum(), (target * outputs).sum(), weight.sum()]
         curvature, slope, total_weight = this_round.peers.total(torch.stack(sums)).tolist()

@@ -32,5 +32,5 @@ def _ensemble(old: Plain) -> Plain:
 #: By the class's name in format 2, in model files and pickled torch modules alike.
 RECORDS: dict[str, Translator] = {
     "Ensemble": _ensemble,
-    "Step": renamed(network="model", share=None),
+    "Step": lambda old: renamed(network="model", share=None)(old) | {"n_retired": 0},
 }

@@ -50,6 +50,8 @@ class Step(Record):
     limit: float | None = None
     #: Whether its inputs go on with the last hidden layer of the step before.
     is_stacked: bool = False
+    #: So many of the chain's first steps are retired: from this step on, the score skips them.
+    n_retired: int = 0
     #: What it was until `revised`.
     before: "Step | None" = field(default=None, metadata=TRANSIENT)
 
@@ -80,9 +82,7 @@ class Step(Record):
         return self.before.as_of(n_rounds)
 
     def is_sound(self) -> bool:
-        return (
-            self.gain.ndim == 1 and 0 <= self.keep <= 1 and (self.limit is None or self.limit > 0)
-        )
+        return self.gain.ndim == 1 and self.keep >= 0 and (self.limit is None or self.limit > 0)
 
 
 class ChainFunction(MemberFunction):
@@ -97,7 +97,10 @@ class ChainFunction(MemberFunction):
 
 
 class Chain(Member):
-    """A score that starts at zero and goes through its steps in order."""
+    """A score that starts at zero and goes through its steps in order.
+
+    It skips those that are retired, which are kept only for the rounds before.
+    """
 
     steps: tuple[Step, ...] = ()
     #: How many of the last steps the next round may still change.
@@ -117,7 +120,7 @@ class Chain(Member):
 
     def function(self, most_at_once: int) -> ChainFunction:
         stages: list[Stage | Step] = []
-        for kind, group in groupby(self.steps, _kind):
+        for kind, group in groupby(self.steps[n_retired(self.steps) :], _kind):
             alike = list(group)
             if kind is None:
                 stages += [step.compiled() for step in alike]
@@ -125,6 +128,13 @@ class Chain(Member):
                 size = max(most_at_once // kind[0], 1)
                 stages += [_merged(alike[i : i + size]) for i in range(0, len(alike), size)]
         return ChainFunction(tuple(stages))
+
+    def is_sound(self) -> bool:
+        return all(0 <= step.n_retired <= i for i, step in enumerate(self.steps))
+
+
+def n_retired(steps: Sequence[Step]) -> int:
+    return steps[-1].n_retired if steps else 0
 
 
 def advance(scores: Array, outputs: Array, gain: Array, keep: float, limit: float | None) -> Array:

@@ -1,0 +1,60 @@
+"""A chain of gbnn predicts from its recent networks, and keeps the others for earlier rounds."""
+
+import numpy as np
+import pytest
+from small_tasks import dataset, small, table
+
+import nnboost
+
+FRAME, LABEL = table(seed=1)
+N_ROUNDS = 7
+
+
+def chain(booster):
+    return booster._predictor.model.terms[0].model.members[0]
+
+
+def n_networks(chain):
+    return sum(len(stage.gain) for stage in chain.function(1).stages)
+
+
+def train(n_rounds=N_ROUNDS, params=(), **options):
+    params = small(max_tables=0, epochs_per_round=3, num_members=1) | dict(params)
+    return nnboost.train(params, dataset(), n_rounds, **options)
+
+
+@pytest.fixture(scope="module")
+def run():
+    """The model, and its predictions and cached losses as each round ended."""
+    predictions, history = [], {}
+    callbacks = [
+        lambda env: predictions.append(env.model.predict(FRAME)),
+        nnboost.record_evaluation(history),
+    ]
+    booster = train(valid_sets=[dataset(seed=1)], callbacks=callbacks)
+    return booster, np.array(predictions), history["valid_0"]["l2"]
+
+
+def test_a_chain_runs_three_networks(run):
+    assert len(chain(run[0]).steps) > 5
+    assert n_networks(chain(run[0])) == 3
+
+
+def test_a_saved_model_gives_every_round_as_it_stood(run):
+    loaded = nnboost.Booster(model_str=run[0].model_to_string())
+    found = [loaded.predict(FRAME, num_iteration=1 + i) for i in range(N_ROUNDS)]
+    np.testing.assert_array_equal(found, run[1])
+
+
+def test_the_cached_scores_are_the_predictions(run):
+    np.testing.assert_allclose(run[2], ((run[1] - LABEL) ** 2).mean(1), rtol=1e-5)
+
+
+def test_a_continued_run_is_an_uninterrupted_one(run):
+    continued = train(2, init_model=train(N_ROUNDS - 2))
+    np.testing.assert_array_equal(continued.predict(FRAME), run[1][-1])
+
+
+def test_a_chain_that_does_not_relearn_keeps_every_network():
+    plain = chain(train(5, {"relearn_fraction": 0}))
+    assert n_networks(plain) == len(plain.steps) > 3
