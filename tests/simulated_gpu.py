@@ -9,14 +9,18 @@ CPU = torch.device("cpu")
 #: These need a value from the device, or the size of a result.
 _WAITING = {"item", "tolist", "numpy", "nonzero", "unique_consecutive", "unique", "equal"}
 _WAITING |= {"__bool__", "__float__", "__int__", "__index__"}
+_IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
 
 
 class SimulatedGpu(TorchFunctionMode):
-    """Raises where devices are mixed, and counts the times that the host would wait."""
+    """Raises where devices are mixed, and counts launches and the times that the host would wait.
+
+    A launch is a call that writes to the device's memory. Views are free.
+    """
 
     def __init__(self, device):
         super().__init__()
-        self.device, self.n_waits, self.n_results = device, 0, 0
+        self.device, self.n_waits, self.n_results, self.n_launches = device, 0, 0, 0
 
     def count_waits(self, work):
         before = self.n_waits
@@ -56,6 +60,9 @@ class SimulatedGpu(TorchFunctionMode):
             is_there, kwargs["device"] = torch.device(kwargs["device"]) != CPU, CPU
         self.n_waits += is_there and name in ("tensor", "new_tensor")
         result = func(*args, **kwargs)
+        is_in_place = (name.endswith("_") and not name.endswith("__")) or name in _IN_PLACE
+        is_new = not all(map(_is_there, _tensors(result))) and "empty" not in name
+        self.n_launches += is_there and (is_in_place or is_new or kwargs.get("out") is not None)
         for tensor in _tensors(result) if is_there else ():
             assert _is_there(tensor) or all(tensor is not each for each in tensors), name
             self._place(tensor, True)
@@ -73,6 +80,7 @@ class SimulatedGpu(TorchFunctionMode):
                 is_there = torch.device(target) != CPU
         self._check_dtype(dtype, was_there)
         self.n_waits += is_there != was_there
+        self.n_launches += is_there and was_there and (copy or dtype != tensor.dtype)
         return self._place(tensor.to(dtype, copy=copy or is_there != was_there), is_there)
 
     def _check_indexing(self, table, index, value=None):

@@ -42,6 +42,17 @@ def test_a_device_gives_the_cpus_model_with_rows_kept_or_streamed(
     assert gpu.n_results > 100
 
 
+def test_a_step_takes_few_launches(monkeypatch):
+    def n_launches(epochs):
+        params = small(device="cuda:0", epochs_per_round=epochs, batch_size=60, holdout="none")
+        with simulate("cuda:0", monkeypatch) as gpu:
+            nnboost.train(params, dataset(60), 1)
+        return gpu.n_launches
+
+    monkeypatch.setattr("nnboost._learners.mlp.learner._FULL_MUON_MULTIPLIER", 1)
+    assert 30 < (n_launches(21) - n_launches(1)) / 20 < 55
+
+
 @pytest.mark.parametrize("boosting", ["gbnn", "resfgb"])
 def test_an_exported_module_holds_nothing_of_the_device(boosting, monkeypatch):
     with simulate("cuda:0", monkeypatch) as gpu:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from simulated_gpu import SimulatedGpu
 from small_tasks import METHODS, dataset, small
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -111,6 +112,22 @@ def test_muon_keeps_the_singular_vectors_and_evens_out_their_values(shape, size)
     evened = found.diagonal(dim1=1, dim2=2)
     torch.testing.assert_close(found, evened.diag_embed())
     assert 0.65 < evened.min() <= evened.max() < 1.25
+
+
+@pytest.mark.parametrize("widths", [(20, 8, 8, 2), (5, 12, 7, 1)])
+def test_muon_takes_the_same_steps_with_its_layers_padded_for_a_gpu(widths):
+    def stepped(device):
+        network = random_networks(widths).map(lambda tensor: tensor.to(device))
+        inputs, weight, weighted = (each.to(device) for each in random_batch(network))
+        descent = Descent(network, OptimizerSettings(0.1, muon=1.0), torch.float32)
+        for _ in range(2):
+            descent.differentiate(inputs, lambda outputs: outputs * weight - weighted)
+            descent.update(0.01)
+        return [each.cpu() for each in descent.network.arrays]
+
+    with SimulatedGpu(torch.device("cuda:0")) as gpu:
+        found = stepped(gpu.device)
+    torch.testing.assert_close(found, stepped(CPU), atol=1e-4, rtol=0)
 
 
 def test_muon_leaves_a_network_without_slopes_where_it_is():

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from nnboost._learners.mlp.fast_paths import activation_backward, adamw
-from nnboost._learners.mlp.muon import muon
+from nnboost._learners.mlp.muon import Muon
 from nnboost._model.network import Network
 from nnboost._utils.peers import Peers
 
@@ -57,16 +57,14 @@ class Descent:
         self.gradient = _views(self._fast_slopes, start)
         self._moments = self._values.new_zeros(2, len(self._values))
         self._n_steps = self._values.new_zeros(())
-        shaped = (_views(each, start) for each in (self._values, self._slopes, self._moments[0]))
-        hidden = (each.weights[:-1] if settings.muon else () for each in shaped)
-        self._matrices = list(zip(*hidden, strict=True))
-        n_scales, n_hidden = start.scale.numel(), sum(each[0].numel() for each in self._matrices)
         # A slope that cannot be followed must not turn Muon's step.
         self._is_free = self._bounds and self._bounds[0] < self._bounds[1]
-        self._groups = [
-            [buffer[part] for buffer in (self._values, self._slopes, *self._moments)]
-            for part in (slice(n_scales), slice(n_scales + n_hidden, None))
-        ]
+        # The buffers hold the scales, then the matrices that Muon moves, and then the rest.
+        shapes = [each.shape for each in start.weights[:-1] if settings.muon]
+        cuts = [start.scale.numel(), start.scale.numel() + sum(map(torch.Size.numel, shapes))]
+        parts = (each.tensor_split(cuts) for each in (self._values, self._slopes, *self._moments))
+        self._scales, matrices, self._others = zip(*parts, strict=True)
+        self._muon = Muon(matrices[:3], shapes, settings.muon, dtype) if shapes else None
         self._project()
 
     def differentiate(self, inputs: Tensor, loss_slope: Callable[[Tensor], Tensor]) -> None:
@@ -101,18 +99,17 @@ class Descent:
 
     def update(self, rate: float, peers: Peers | None = None) -> None:
         """Move along `gradient`, or along the sum of the peers' gradients."""
-        settings, (scales, others) = self._settings, self._groups
+        settings = self._settings
         self._slopes.copy_(self._fast_slopes)
         if peers:
             peers.total(self._slopes)
         if self._is_free is not None:
             self._slopes.mul_(self._is_free)
         self._n_steps += 1
-        for weight, slope, mean in self._matrices:
-            weight.mul_(1 - rate * settings.weight_decay)
-            muon(weight, slope, mean, rate, settings.muon, self._fast_values.dtype)
-        adamw(scales, self._n_steps, rate * settings.scale_speedup, 0.0)
-        adamw(others, self._n_steps, rate, settings.weight_decay)
+        if self._muon:
+            self._muon.step(rate, settings.weight_decay)
+        adamw(self._scales, self._n_steps, rate * settings.scale_speedup, 0.0)
+        adamw(self._others, self._n_steps, rate, settings.weight_decay)
         if settings.sparsity is not None:
             self.network.scale.sub_(settings.sparsity, alpha=rate * settings.scale_speedup).clamp_(
                 min=0

@@ -1,5 +1,7 @@
 """torch's private kernels. Each is used only where it exists, and has a public fallback."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -31,7 +33,7 @@ def activation_backward(slope: Tensor, sums: Tensor, activation: str) -> Tensor:
     return slope * sigmoid * (1 + sums * (1 - sigmoid))
 
 
-def adamw(buffers: list[Tensor], n_steps: Tensor, rate: float, decay: float) -> None:
+def adamw(buffers: Sequence[Tensor], n_steps: Tensor, rate: float, decay: float) -> None:
     """One step in place, on the values, their slopes, and the slopes' two running moments."""
     values, slopes, means, squares = buffers
     if _FUSED_ADAMW is not None:  # the kernel of `AdamW(fused=True)`, whose Python costs as much

@@ -56,8 +56,7 @@ def fit(
     device, dtype = backend.device, backend.fitting_dtype
     n_steps, d_inputs = plan.n_steps, descent.network.widths[0]
     batch_shape = (len(streams), plan.batch_size, d_inputs)
-    orders = [_batches(rows, plan, rng) for rows, rng in zip(targets.rows, streams, strict=True)]
-    order = torch.from_numpy(np.stack(orders, 1)).to(targets.weight.device)
+    order = _batches(targets.rows, plan, streams).to(targets.weight.device)
     masks = _Masks(dropout, batch_shape, n_steps, streams, device, dtype)
     rates, peers, is_joint = plan.rates().tolist(), backend.peers, plan.interval == 1
     row_share = (plan.share if is_joint else 1) / plan.batch_size
@@ -65,7 +64,7 @@ def fit(
     networks = torch.arange(len(streams), device=order.device)[:, None] * targets.weight.shape[1]
     block_steps = max(1, _BLOCK_VALUES[device.type] // int(np.prod(batch_shape)))
     for first in range(0, n_steps, block_steps):
-        rows = order[first : first + block_steps]
+        rows = order[first : first + block_steps].long()
         inputs = targets.inputs(rows).to(device, dtype)
         weight, weighted_target = (
             take_rows(table.flatten(0, 1), rows + networks).to(device) * row_share
@@ -80,13 +79,18 @@ def fit(
 
 
 def _batches(
-    rows: NDArray[np.int64], plan: BatchPlan, rng: np.random.Generator
-) -> NDArray[np.int64]:
+    seen: Sequence[NDArray[np.int64]], plan: BatchPlan, streams: Sequence[np.random.Generator]
+) -> Tensor:
+    """Row numbers (steps, networks, batch), in 32 bits, since a long fit has many."""
+    order = np.empty((plan.n_steps, len(streams), plan.batch_size), np.int32)
     needed = plan.n_steps * plan.batch_size
-    if len(rows) == 0:  # a rank whose few rows are all held out; they weigh nothing
-        rows = np.zeros(1, np.int64)
-    epochs = rng.permuted(np.tile(rows, (-(-needed // len(rows)), 1)), axis=1)
-    return epochs.ravel()[:needed].reshape(plan.n_steps, plan.batch_size)
+    for i, (rows, rng) in enumerate(zip(seen, streams, strict=True)):
+        # A rank's few rows may all be held out. They weigh nothing.
+        own = rows.astype(np.int32) if len(rows) else np.zeros(1, np.int32)
+        epochs = np.tile(own, (-(-needed // len(own)), 1))
+        rng.permuted(epochs, axis=1, out=epochs)
+        order[:, i] = epochs.ravel()[:needed].reshape(plan.n_steps, plan.batch_size)
+    return torch.from_numpy(order)
 
 
 class _Masks:

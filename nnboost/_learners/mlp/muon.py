@@ -5,26 +5,50 @@ directions and AdamW is slow to learn the rest.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 
 import torch
-from torch import Tensor
+from torch import Size, Tensor
 
 _MOMENTUM, _MOST_ITERATIONS = 0.9, 4
 #: Of the quintic ax + bx³ + cx⁵, which takes singular values in (0, 1] quickly to about 1.
 _A, _B, _C = 3.4445, -4.775, 2.0315
 
 
-def muon(
-    weight: Tensor, slope: Tensor, mean: Tensor, rate: float, strength: float, dtype: torch.dtype
-) -> None:
-    """One step in place on (networks, in, out). It uses `slope` up, and multiplies in `dtype`.
+class Muon:
+    """Moves some layers' weights, each of shape (networks, in, out), and multiplies in `dtype`.
 
-    At a `strength` of 1 each weight moves by about `rate`. Below that the step is shorter, and
+    At a `strength` of 1 each weight moves by about the rate. Below that the step is shorter, and
     closer to the plain gradient's direction.
     """
-    ahead = slope.lerp_(mean.lerp_(slope, 1 - _MOMENTUM), _MOMENTUM)
-    direction = orthogonalised(ahead.to(dtype), math.ceil(strength * _MOST_ITERATIONS))
-    weight.sub_(direction, alpha=rate * strength * math.sqrt(max(weight.shape[1:])))
+
+    def __init__(
+        self, buffers: Sequence[Tensor], shapes: list[Size], strength: float, dtype: torch.dtype
+    ) -> None:
+        """`buffers` hold the layers' values, slopes and momenta, flat."""
+        self._buffers, self._strength, values = buffers, strength, buffers[0]
+        layers = list(zip(_views(values, shapes), _views(buffers[1], shapes), strict=True))
+        # Zeros around a matrix change nothing, so on a GPU all the layers share each launch.
+        groups = [[each] for each in layers] if values.device.type == "cpu" else [layers]
+        self._groups = []
+        for group in groups:
+            shape = map(max, zip(*(weight.shape for weight, _ in group), strict=True))
+            self._groups.append((group, values.new_zeros(len(group), *shape, dtype=dtype)))
+
+    def step(self, rate: float, decay: float) -> None:
+        """One step in place, which uses the slopes up."""
+        values, slopes, means = self._buffers
+        slopes.lerp_(means.lerp_(slopes, 1 - _MOMENTUM), _MOMENTUM)
+        values.mul_(1 - rate * decay)
+        n_iterations = math.ceil(self._strength * _MOST_ITERATIONS)
+        for layers, padded in self._groups:
+            for i, (_, ahead) in enumerate(layers):
+                padded[i, :, : ahead.shape[1], : ahead.shape[2]] = ahead
+            directions = orthogonalised(padded.flatten(0, 1), n_iterations).view(padded.shape)
+            for i, (weight, _) in enumerate(layers):
+                _, d_in, d_out = weight.shape
+                size = rate * self._strength * math.sqrt(max(d_in, d_out))
+                weight.sub_(directions[i, :, :d_in, :d_out], alpha=size)
 
 
 def orthogonalised(matrices: Tensor, n_iterations: int) -> Tensor:
@@ -40,3 +64,8 @@ def orthogonalised(matrices: Tensor, n_iterations: int) -> Tensor:
         change = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
         matrices = torch.baddbmm(matrices, matrices, change, beta=_A)
     return matrices
+
+
+def _views(flat: Tensor, shapes: list[Size]) -> Iterator[Tensor]:
+    parts = flat.split([shape.numel() for shape in shapes])
+    return (part.view(shape) for part, shape in zip(parts, shapes, strict=True))
