@@ -31,7 +31,7 @@ RULES: dict[str, dict[str, Any]] = {
     "Scaling noise columns down": {"_encoding.noise._FEWEST": math.inf},
     "Warm start": {"warm_start": False},
     "Relearning": {"relearn_fraction": 0},
-    "Retiring old networks": {"_boosting.proposals._RETIRED_PER_STEP": 0},
+    "Retiring old networks": {"_boosting.proposals.MAX_RECENT_SCORES": 0},
     "Muon": {"_learners.mlp.learner._FULL_MUON_MULTIPLIER": math.inf},
     "Longer fits after a full step": {"_boosting.settings._GROWTH": 1.0},
     "The deferred group": {"_boosting.schedule._FIRST_DEFERRED_ROUND": math.inf},

@@ -76,11 +76,11 @@ def test_boosting_it_is_logistic_regression():
 
 def test_an_exact_learner_gives_back_all_that_retires(monkeypatch):
     def fit():
-        params = PARAMS | {"holdout": "none", "relearn_fraction": 0.5, "learning_rate": 0.01}
+        params = PARAMS | {"holdout": "none", "relearn_fraction": 0.9}
         return nnboost.train(params, nnboost.Dataset(X, SCORE + np.sin(9 * X[:, 0])), 5)
 
     retiring = fit()
-    monkeypatch.setattr("nnboost._boosting.proposals._RETIRED_PER_STEP", 0)
+    monkeypatch.setattr("nnboost._boosting.proposals.MAX_RECENT_SCORES", 0)
     whole = fit()
     chains = [each._predictor.model.terms[0].model.members[0] for each in (retiring, whole)]
     assert [chain.steps[-1].n_retired for chain in chains] == [2, 0]

@@ -19,7 +19,9 @@ def n_networks(chain):
 
 
 def train(n_rounds=N_ROUNDS, params=(), **options):
-    params = small(max_tables=0, epochs_per_round=3, num_members=1) | dict(params)
+    params = small(max_tables=0, epochs_per_round=3, num_members=1, relearn_fraction=0.8) | dict(
+        params
+    )
     return nnboost.train(params, dataset(), n_rounds, **options)
 
 
@@ -55,6 +57,7 @@ def test_a_continued_run_is_an_uninterrupted_one(run):
     np.testing.assert_array_equal(continued.predict(FRAME), run[1][-1])
 
 
-def test_a_chain_that_does_not_relearn_keeps_every_network():
-    plain = chain(train(5, {"relearn_fraction": 0}))
+@pytest.mark.parametrize("fraction", [0, 0.1])
+def test_a_chain_that_relearns_little_keeps_every_network(fraction):
+    plain = chain(train(5, {"relearn_fraction": fraction, "epochs_per_round": 8}))
     assert n_networks(plain) == len(plain.steps) > 3

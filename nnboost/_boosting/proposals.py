@@ -30,8 +30,6 @@ from nnboost._utils.arrays import take_rows
 
 #: Relearning brings its own errors, so it stays below this share of what is left to learn.
 _RELEARNED_PER_STEP = 0.6
-#: Old steps retire only while their part of the score is at most this many Newton steps.
-_RETIRED_PER_STEP = 2.5
 #: A bounded step adds at most this many times its largest move on the training rows.
 _HEADROOM = 5
 
@@ -42,6 +40,8 @@ class Remainder:
 
     state: ChainState
     n_retired: int
+    #: ρ: the share of K that the step learns again too.
+    relearn_fraction: float
     #: How much larger F is than K, as a share of K.
     shortfall: float = 0.0
 
@@ -56,7 +56,6 @@ class Start:
     seen: np.ndarray
     #: The root mean square of each output's target.
     unit: Tensor
-    relearn_fraction: float
     #: Kept only for GrowNet's line search and corrective step.
     derivatives: Derivatives | None
 
@@ -79,9 +78,9 @@ class Proposal:
     reach: float
 
     def step(self, fraction: float) -> Step:
-        size, start = fraction * self.shrinkage, self.start
+        size, remainder = fraction * self.shrinkage, self.start.remainder
         # Only a full step gives back just what was retired. For any other, K makes up the rest.
-        keep = 1 - size * start.relearn_fraction + (1 - fraction) * start.remainder.shortfall
+        keep = 1 - size * remainder.relearn_fraction + (1 - fraction) * remainder.shortfall
         limit = self.max_step or _HEADROOM * size * self.reach or None
         return replace(self.bare, gain=size * self.bare.gain, keep=max(keep, 0.0), limit=limit)
 
@@ -151,13 +150,13 @@ class Proposer:
         if rows.holdouts.exist and this_round.objective.needs_calibration:
             held = Subset.of(rows.holdouts.of(member), now, this_round)
             fitted = _calibrated(now, rows.targets.weight, mask, held)
-        remainder, relearned = self._remainder(member, state, now), (fraction, state.scores)
+        remainder, relearned = (
+            self._remainder(member, state, now, fraction),
+            (fraction, state.scores),
+        )
         if remainder.state is not state:
-            remaining, size = remainder.state.scores, self.group.shrinkage
-            # What retires counts as relearned, so that the recent networks keep their weight.
-            fraction = max(fraction - (1 / size - fraction) * remainder.shortfall, 0)
-            retired = (state.scores - remaining).div_(size)
-            relearned = 1.0, retired.add_(remaining, alpha=fraction)
+            retired = (state.scores - remainder.state.scores).div_(self.group.shrinkage)
+            relearned = 1.0, retired.add_(remainder.state.scores, alpha=remainder.relearn_fraction)
         unit = write_targets(
             fitted,
             relearned,
@@ -169,25 +168,28 @@ class Proposer:
             target,
         )
         kept = now if params.boosting == "grownet" else None
-        return Start(member, state, remainder, np.flatnonzero(is_seen), unit.cpu(), fraction, kept)
+        return Start(member, state, remainder, np.flatnonzero(is_seen), unit.cpu(), kept)
 
-    def _remainder(self, member: int, state: ChainState, now: Derivatives) -> Remainder:
-        """What is left without the old steps, or the whole score if they are to stay."""
+    def _remainder(
+        self, member: int, state: ChainState, now: Derivatives, fraction: float
+    ) -> Remainder:
+        """The old steps retire if they fit into the fraction of the score that is relearned anyway.
+
+        Retiring more than that cost 3% on two of five clean regressions.
+        """
         peers, n_old = self.this_round.peers, len(state.steps) - N_RECENT
-        whole = Remainder(state, n_retired(state.steps))
-        relearns = self.group.relearn_fraction and self.this_round.params.boosting == "gbnn"
-        if not relearns or n_old <= whole.n_retired:
+        whole = Remainder(state, n_retired(state.steps), fraction)
+        if not fraction or n_old <= whole.n_retired or self.this_round.params.boosting != "gbnn":
             return whole
         if max(peers.gather(state.scores.numel())) > MAX_RECENT_SCORES:
             return whole
         recent = self.caches[member].after_recent(state.steps)
-        over_whole, over_recent, over_old = (
-            step_over_score(now, scores, peers)
-            for scores in (state.scores, recent.scores, state.scores - recent.scores)
-        )
-        if over_old * _RETIRED_PER_STEP >= 1 and 0 < over_recent * over_whole < math.inf:
-            return Remainder(recent, n_old, over_recent / over_whole - 1)
-        return whole
+        over_whole, over_recent = (step_over_score(now, s.scores, peers) for s in (state, recent))
+        if not 0 < over_recent * over_whole < math.inf:
+            return whole
+        shortfall = over_recent / over_whole - 1
+        fraction -= (1 / self.group.shrinkage - fraction) * shortfall
+        return Remainder(recent, n_old, fraction, shortfall) if fraction >= 0 else whole
 
     def _inputs(self, starts: list[Start], width: int, rows: Tensor) -> Tensor:
         inputs = self.this_round.rows.inputs.batches([start.member for start in starts], rows)
