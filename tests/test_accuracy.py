@@ -8,12 +8,13 @@ from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.model_selection import train_test_split
 
 import nnboost
+from nnboost._learners.backend import Backend
 
 ROUNDS = 20
 
 
 def shop(n_rows=1200):
-    """What trees are good at: steps, a skewed column, levels, telling gaps and idle columns."""
+    """What trees are good at: steps, a skewed column, categories, telling gaps and idle columns."""
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(n_rows, 6)), columns=[*"abcdef"])
     town, is_gap = rng.integers(30, size=n_rows), rng.random(n_rows) < 0.2
@@ -23,23 +24,23 @@ def shop(n_rows=1200):
 
 
 def digits():
+    """Under 400 training rows, so no deferred networks start. They do on `friedman`."""
     X, y = load_digits(return_X_y=True)
-    return X[:700], y[:700]
+    return X[:660], y[:660]
 
 
 #: Each table, its parameters, and the most that the loss may be as a multiple of LightGBM's.
-#: Release 0.1.0 has 0.89, 0.67, 0.88, 1.5 and 0.28.
+#: That is about 10% above the measured ratios: 0.81, 0.59, 0.88, 1.11 and 0.32.
 TABLES = {
-    "diabetes": (lambda: load_diabetes(return_X_y=True), {}, 1.0),
-    "friedman": (lambda: make_friedman1(1000, noise=1, random_state=0), {}, 0.9),
-    "shop": (shop, {}, 1.15),
-    "cancer": (lambda: load_breast_cancer(return_X_y=True), {"objective": "binary"}, 2.2),
-    "digits": (digits, {"objective": "multiclass", "num_class": 10}, 0.6),
+    "diabetes": (lambda: load_diabetes(return_X_y=True), {}, 0.89),
+    "friedman": (lambda: make_friedman1(1000, noise=1, random_state=0), {}, 0.65),
+    "shop": (shop, {}, 0.97),
+    "cancer": (lambda: load_breast_cancer(return_X_y=True), {"objective": "binary"}, 1.23),
+    "digits": (digits, {"objective": "multiclass", "num_class": 10}, 0.35),
 }
 
 
 def held_out_loss(library, X, y, params, n_rounds):
-
     X, test_X, y, test_y = train_test_split(X, y, test_size=0.4, random_state=0)
     params = params | {"verbosity": -1, "num_threads": 1}
     booster = library.train(params, library.Dataset(X, y), n_rounds)
@@ -48,8 +49,9 @@ def held_out_loss(library, X, y, params, n_rounds):
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_the_default_method_keeps_up_with_lightgbm(name):
+def test_the_default_method_keeps_up_with_lightgbm(name, monkeypatch):
     lightgbm = pytest.importorskip("lightgbm")
+    monkeypatch.setattr(Backend, "has_fast_bfloat16", False)  # as when the ratios were measured
     make, params, most = TABLES[name]
     X, y = make()
     theirs = held_out_loss(lightgbm, X, y, params, 100)
