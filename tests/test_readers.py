@@ -109,7 +109,7 @@ def test_a_file_as_spreadsheets_save_it_reads_like_the_clean_one(write, content)
         ("a,b\nx,y\n\ufeffa,b\nx,z\n", "data row 2 repeats the header"),
         ("a,b\n1,x\0\n", "NUL characters"),
         (b"PK\x03\x04", "no .xlsx workbook"),
-        (gzip.compress(b"a,b\n1,2\n"), "end its name with .gz"),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0), "end its name with .gz"),
         ("1 0:1 200000000:1\n", "limit of 16,777,216"),
         ("1 0:1 20000000000:1\n", "limit of 16,777,216"),
         (b"PAR1\0\0", "Cannot read"),
