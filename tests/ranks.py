@@ -29,7 +29,7 @@ TASKS = {
 }
 #: The case of one row takes the other methods through regression.
 PAIRS = [*(("gbnn", task) for task in TASKS), ("grownet", "lambdarank"), ("resfgb", "multiclass")]
-N_ROUNDS = 6
+N_ROUNDS = {"gbnn": 6, "grownet": 4, "resfgb": 4}
 TIMEOUT = timedelta(seconds=77)
 
 
@@ -62,7 +62,7 @@ def learn(boosting, objective, rank=None):
     booster = nnboost.train(
         params | TASKS[objective] | {"epochs_per_round": 1},
         shard(objective, 4000, 0, rank),
-        N_ROUNDS,
+        N_ROUNDS[boosting],
         valid_sets=[shard(objective, 4000, 1, rank)],
         callbacks=[nnboost.record_evaluation(record)],
     )

@@ -8,6 +8,7 @@ import pytest
 from small_tasks import small
 
 import nnboost
+import nnboost.engine
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CHECKS = {
@@ -31,6 +32,7 @@ def fast_preset(monkeypatch):
 
     for name in ("train", "cv"):
         monkeypatch.setattr(nnboost, name, hurried(getattr(nnboost, name)))
+    monkeypatch.setattr("nnboost.sklearn.model.train", hurried(nnboost.engine.train))
 
 
 @pytest.mark.parametrize("library", ["nnboost", "lightgbm"])
