@@ -7,15 +7,14 @@ import signal
 import sys
 from pathlib import Path
 
-import torch._dynamo  # the optimisers import it, which each fork would repeat
 from small_tasks import METHODS, dataset, small
 
 import nnboost
-import nnboost.engine
+from nnboost._learners.mlp import fast_paths
 
 N_ROUNDS = 6
 #: A run dies at the nth call of a function: before any round, within one, and around a write.
-DEATHS = [("_fused_adamw_", 1), ("fsync", 2), ("_fused_adamw_", 50), ("replace", 2)]
+DEATHS = [("_FUSED_ADAMW", 1), ("fsync", 2), ("_FUSED_ADAMW", 50), ("replace", 2)]
 
 
 def checkpointed_run(boosting, path):
@@ -34,7 +33,7 @@ def checkpointed_run(boosting, path):
 
 
 def run_and_die(boosting, path, name, n_calls):
-    module = os if hasattr(os, name) else torch
+    module = os if hasattr(os, name) else fast_paths
     function, calls = getattr(module, name), itertools.count(1)
 
     def fatal(*arguments, **options):
@@ -47,6 +46,8 @@ def run_and_die(boosting, path, name, n_calls):
 
 
 if __name__ == "__main__":
+    # Training imports much on first use, which each fork would repeat.
+    nnboost.train(small(boosting="grownet", corrective_interval=1), dataset(), 2)
     for boosting, death in itertools.product(METHODS, DEATHS):
         arguments = (boosting, Path(sys.argv[1], boosting), *death)
         child = multiprocessing.get_context("fork").Process(target=run_and_die, args=arguments)
