@@ -139,7 +139,8 @@ def _sorted_blocks(
         return np.sort(np.hstack(peers.gather(np.sort(cells.T))))  # NaN sorts last
 
     layout = columns.layout
-    for part in chunks(len(numeric), BLOCK_CELLS // n_rows):
+    # Hiding rare values takes several copies of a block, so these blocks are smaller.
+    for part in chunks(len(numeric), BLOCK_CELLS // (16 * n_rows)):
         ordered = pooled(columns.numbers(rows, numeric[part]))
         positions = layout.numeric_positions[numeric[part]]
         is_rising = (ordered[:, 1:] > ordered[:, :-1]) & (ordered == ordered.round())[:, 1:]
