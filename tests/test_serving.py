@@ -19,8 +19,15 @@ PAGE = (Path(__file__).parents[1] / "docs" / "serving.md").read_text("utf-8")
 SLIM = re.search(r"pip install (.*)\npip install --no-deps", PAGE)[1].split()
 SERVER = """
 import sys
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 
-sys.modules.update(dict.fromkeys(set(sys.argv[1:]) - set(sys.modules)))  # as if not installed
+class SlimFinder(PathFinder):
+    def find_spec(name, *where):
+        return None if name in sys.argv[1:] else PathFinder.find_spec(name, *where)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = SlimFinder
+assert not find_spec("torch")
 import numpy as np, pandas as pd
 import nnboost.cli
 
