@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 # Installing compiles nothing, so Python must keep the modules that it compiles on first use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: gpu-check test lint pytest browser demo docs
+.PHONY: gpu-check test test-slow lint pytest browser demo docs
 
 test: lint pytest
 
@@ -17,7 +17,11 @@ lint: .venv/.dev
 	$(BIN)/mkdocs build --strict
 
 pytest: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadgroup -m "not slow"
+
+# Whole programs in other processes, and fuzzing. They would take CI past ten minutes on two cores.
+test-slow: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadgroup -m slow
 
 # For the tests of the reports, which are skipped without it. This is Debian's way, and needs root.
 browser:
@@ -37,8 +41,9 @@ gpu-check: .venv/.test
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# The stamp is named after the extra that it installs.
+# The stamp is named after the extra that it installs. uv takes a quarter of pip's time for it.
 .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile $(TORCH)
-	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$*]"
 	touch $@

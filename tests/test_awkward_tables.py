@@ -12,6 +12,7 @@ FAULTY = [138, 206, 236, 337, 438]
 
 
 @pytest.mark.parametrize("boosting", METHODS)
+@pytest.mark.slow
 def test_a_sound_model_or_a_refusal(boosting):
     first = 12 * list(METHODS).index(boosting)
     seeds, refused = [*range(first, first + 12), *FAULTY], []

@@ -15,6 +15,7 @@ import nnboost
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"),
     pytest.mark.xdist_group("ranks"),
+    pytest.mark.slow,
 ]
 
 

@@ -37,6 +37,7 @@ def fast_preset(monkeypatch):
 
 @pytest.mark.parametrize("library", ["nnboost", "lightgbm"])
 @pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.slow
 def test_example(name, library, tmp_path):
     pytest.importorskip(library)
     source = (EXAMPLES / f"{name}.py").read_text(encoding="utf-8")

@@ -35,6 +35,7 @@ def share_left(booster):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, and needs SIGKILL")
+@pytest.mark.slow
 def test_runs_killed_at_any_moment_resume_to_the_same_model(tmp_path):
     script = Path(__file__).with_name("killed_runs.py")
     run = subprocess.run([sys.executable, script, tmp_path], stdout=subprocess.PIPE, check=True)

@@ -142,6 +142,7 @@ def test_a_misspelled_parameter_is_named_to_the_caller(monkeypatch):
         nnboost.compare(table(), TARGET, contenders=["gbnn"], params={"hiden_size": 8}, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_killed_script_with_no_main_guard_resumes_and_new_data_starts_afresh(
     tmp_path, runs_in_process
 ):

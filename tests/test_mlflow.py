@@ -323,6 +323,7 @@ def post_when_up(server, port, body):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="ends the server by its process group")
+@pytest.mark.slow
 def test_mlflow_models_serve_answers(booster):
     flavour.save_model(booster, "saved", input_example=X[1:3])
     rows = X[:4].assign(colour=["red", None, "unseen", "blue"])

@@ -81,6 +81,7 @@ def places(node):
     return [place for key in keys for place in [(node, key), *places(node[key])]]
 
 
+@pytest.mark.slow
 def test_a_false_header_with_a_true_checksum_is_refused_or_harmless(booster):
     rng, n_refused = np.random.default_rng(0), 0
     junk = [None, -1, 0, 3, 10**12, 1.5, float("nan"), "x", [], [10**9], {}, True]

@@ -105,6 +105,7 @@ def test_the_defaults_run_again_if_their_trial_died(tmp_path):
     assert [bool(trial.params) for trial in finished(study)] == [True, False]
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_new_study_and_load_no_lightgbm(tmp_path):
     search = f"""
 x = np.random.default_rng(0).normal(size=(100, 2))
