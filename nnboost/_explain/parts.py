@@ -26,12 +26,13 @@ def part_scores(model: WeightedSum, hardware: Hardware) -> list[Score]:
 
 
 def _used_members(term: Term) -> list[int]:
-    has_members = isinstance(term.model, Ensemble) and term.model.members
-    return np.flatnonzero(term.model.weights).tolist() if has_members else []
+    if isinstance(term.model, Ensemble) and term.model.members:
+        return np.flatnonzero(term.model.weights).tolist()
+    return []
 
 
 def _terms(model: WeightedSum, part: int, n_parts: int) -> Iterator[Term]:
-    """The members are dealt out in turn. Trees and corrections go to the first part."""
+    """The parts take the members in turn. Trees and corrections go to the first part."""
     for term in model.terms:
         if own := _used_members(term)[part::n_parts]:
             assert isinstance(term.model, Ensemble)
