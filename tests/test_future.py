@@ -90,6 +90,13 @@ def test_the_level_is_in_the_units_of_the_raw_score(rng, objective):
     assert booster.predict(x[day >= 800], raw_score=True).mean() == pytest.approx(1, abs=0.3)
 
 
+def test_periods_without_a_claim_do_not_move_the_forecast(rng):
+    x, day = daily(rng, 530, 3)
+    y = 1000.0 * np.isin(np.arange(len(x)), rng.choice(1400, 15, replace=False))
+    booster = fit(x[day < 500], y[day < 500], 1, objective="tweedie")
+    assert booster.predict(x[day >= 500]).mean() == pytest.approx(10, rel=0.4)
+
+
 @pytest.fixture(scope="module")
 def shops():
     """Twelve shops whose levels wander apart, and a model with every kind of offset."""
