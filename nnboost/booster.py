@@ -32,6 +32,7 @@ from nnboost._model.file import (
     to_string,
 )
 from nnboost._model.predictor import Predictor
+from nnboost._model.representation import representation
 from nnboost._model.summary import Summary
 from nnboost._model.weighted_sum import WeightedSum
 from nnboost._params import given, main_name, overridden, parse, warn_about_unused
@@ -411,7 +412,7 @@ class Booster:
             start_iteration: Leave out what the model had learned after this many rounds.
             num_iteration: Rounds to use. None means up to `best_iteration`, and 0 or less all.
             raw_score: Skip the objective's link.
-            pred_leaf: Refused, as there are no trees.
+            pred_leaf: Refused, as there are no trees. `transform` gives learned features.
             pred_contrib: Give each column's contribution to the raw score, and then the bias.
                 They are Shapley values, measured from the training distribution.
             data_has_header: Say that a text file's first row holds names. It is found unasked.
@@ -432,8 +433,8 @@ class Booster:
         """
         if pred_leaf:
             raise NNBoostError(
-                "pred_leaf is only for trees. For learned features, use Booster.transform with "
-                "boosting='resfgb'; to explain predictions, use pred_contrib=True"
+                "pred_leaf is only for trees. For learned features, use Booster.transform; "
+                "to explain predictions, use pred_contrib=True"
             )
         if isinstance(data, Dataset):
             raise TypeError(
@@ -452,17 +453,18 @@ class Booster:
         return squeezed(scores)
 
     def transform(self, data: Any, num_iteration: int | None = None) -> NDArray[np.float64]:
-        """Give the representation that a ResFGB model has learned.
+        """Give the features that the model has learned, in place of LightGBM's `pred_leaf`.
 
         Args:
             data: Rows, as `predict` takes them.
             num_iteration: Rounds to use, as in `predict`.
 
         Returns:
-            An array of shape (rows, width). The raw score is an affine function of it.
+            An array of shape (rows, width). It holds each member's last hidden layer, and then the
+            raw scores. Of a ResFGB model it holds the representations that the linear heads read.
         """
         predictor = self._rounds(num_iteration)
-        return predictor.model.representation(predictor.schema.read(data), self._hardware)
+        return representation(predictor.model, predictor.schema.read(data), self._hardware)
 
     def __repr__(self) -> str:
         predictor = self._predictor

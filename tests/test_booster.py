@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import Ridge
 from small_tasks import METHODS, dataset, small, table
 
 import nnboost
@@ -155,14 +156,33 @@ def test_a_duplicate_keeps_the_best_round_and_is_independent(boosting, duplicate
     assert_array_equal(twin.predict(FRAME), growing.predict(FRAME))
 
 
-def test_transform_is_for_resfgb(booster):
+def test_resfgbs_score_is_affine_in_its_features():
     learned = nnboost.train(small(boosting="resfgb"), dataset(), 2)
     representation = learned.transform(FRAME)
     design = np.column_stack([learned.transform(table(2000)[0]), np.ones(2000)])
     head = np.linalg.lstsq(design, learned.predict(table(2000)[0]), rcond=None)[0]
     assert_allclose(representation @ head[:-1] + head[-1], learned.predict(FRAME), atol=1e-3)
-    with pytest.raises(NNBoostError, match="resfgb"):
-        booster.transform(FRAME)
+
+
+@pytest.mark.parametrize("boosting", ["gbnn", "grownet"])
+def test_a_linear_model_does_well_on_the_learned_features(boosting):
+    """It learns another label, which neither the columns nor the score give linearly."""
+    X = np.random.default_rng(0).uniform(-1, 1, (1500, 3))
+    parts = np.column_stack([np.abs(X[:, 0]), X[:, 1] * X[:, 2]])
+    params = {"boosting": boosting, "num_members": 2, "num_threads": 1, "verbosity": -1}
+    booster = nnboost.train(params, nnboost.Dataset(X[:1000], parts[:1000].sum(1)), 4)
+    features, other = booster.transform(X), parts @ [1, -1]
+
+    def r2(inputs):
+        return Ridge(1e-2).fit(inputs[:1000], other[:1000]).score(inputs[1000:], other[1000:])
+
+    assert r2(features) > 0.9
+    assert r2(np.column_stack([X, features[:, -1]])) < 0.1
+    assert_array_equal(features[:, -1], booster.predict(X))
+    assert_allclose(booster.transform(X[:3]), features[:3], atol=1e-4)
+    assert booster.transform(X[:0]).shape == (0, features.shape[1])
+    early = booster.transform(X, num_iteration=1)
+    assert_array_equal(early[:, -1], booster.predict(X, num_iteration=1))
 
 
 def test_what_cannot_be_done_names_the_alternative(booster):

@@ -107,6 +107,11 @@ def test_its_attributions_are_its_terms(booster):
     )
 
 
+def test_its_features_are_its_outputs(booster):
+    n_members = len(booster._predictor.model.terms[0].model.members)
+    assert booster.transform(X).shape == (600, n_members + 1)
+
+
 def test_it_is_exported_to_torch(booster):
     found = booster.to_torch()(torch.from_numpy(X)).detach()
     np.testing.assert_allclose(found, booster.predict(X), atol=1e-5)

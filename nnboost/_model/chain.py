@@ -129,6 +129,18 @@ class Chain(Member):
                 stages += [_merged(alike[i : i + size]) for i in range(0, len(alike), size)]
         return ChainFunction(tuple(stages))
 
+    def features(self, inputs: Array) -> Array:
+        """The latest weak model's, which has relearned most of the score or read the others'."""
+        if not self.steps:
+            return inputs[:, :0]
+        *earlier, last = self.steps
+        if isinstance(last.model, Network) and last.is_stacked:
+            hidden = None
+            for step in earlier:
+                hidden = step.compiled().evaluate(inputs, hidden)[1]
+            inputs = stack_features(inputs, hidden, last.model.widths[0])
+        return last.model.features(inputs)
+
     def is_sound(self) -> bool:
         return all(0 <= step.n_retired <= i for i, step in enumerate(self.steps))
 

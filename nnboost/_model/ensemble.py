@@ -57,6 +57,10 @@ class Member(Record, ABC):
     def function(self, most_at_once: int) -> MemberFunction:
         """The form that runs, with up to this many networks in one product."""
 
+    @abstractmethod
+    def features(self, inputs: Array) -> Array:
+        """What it has learned to make of the inputs, of shape (rows, any)."""
+
 
 class EnsembleFunction(Record):
     """An ensemble that is ready to run. Prediction on any device, and every export, is this."""

@@ -80,6 +80,11 @@ class Network(WeakModel):
     def __call__(self, inputs: Array) -> Array:
         return self.dense().forward(inputs)[0][0]
 
+    def features(self, inputs: Array) -> Array:
+        """The last hidden layer, averaged over the heads, which share its weights."""
+        hidden = self.dense().forward(inputs)[1][0]
+        return hidden.reshape(len(inputs), len(self.scale), self.widths[-2]).mean(1)
+
     def holding(self, arrays: Sequence[Array]) -> Self:
         """The same kind of network with other values, in the order of `arrays`."""
         remaining = iter(arrays)

@@ -87,6 +87,9 @@ class Tower(Member):
         networks = tuple(layer.network.dense() for layer in self.layers)
         return TowerFunction(networks, tuple(layer.matrix for layer in self.layers), self.head)
 
+    def features(self, inputs: Array) -> Array:
+        return self.function(1).represent(inputs)
+
     def is_sound(self) -> bool:
         rounds = [layer.added for layer in self.layers], [head.added for head in self.heads]
         shapes = {(head.weight.shape, head.bias.shape) for head in self.heads}

@@ -19,6 +19,10 @@ class WeakModel(Record, ABC):
     def __call__(self, inputs: Array) -> Array:
         """Map float32 (rows, inputs) to (rows, outputs), through the array API."""
 
+    def features(self, inputs: Array) -> Array:
+        """What it makes of the inputs, of shape (rows, any), for `Booster.transform`."""
+        return self(inputs)
+
     @cached_property
     def arrays(self) -> list[Array]:
         """Every array, in the order of `map`."""
