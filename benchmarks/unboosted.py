@@ -123,7 +123,7 @@ class Unboosted:
         is_kept = rng.random((len(members), 4 * size, descent.network.widths[0])) >= dropout
         masks = torch.from_numpy(is_kept / (1 - dropout)).to(self._backend.fitting_dtype)
         moments = []
-        for step, rate in enumerate(BatchPlan(n_steps, size, learner.rate).rates().tolist()):
+        for step, rate in enumerate(BatchPlan(n_steps, size, learner.rate).rates()):
             batch = torch.from_numpy(rng.integers(rows.n_rows, size=(1, len(members), size)))
             mask = masks.narrow(1, int(rng.integers(3 * size)), size)
             slope = partial(self._slope, self._targets.take(batch.flatten()))

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Self
 
-from tqdm import tqdm
-
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
@@ -88,7 +86,8 @@ class CallbackEnv:
         params: The run's parameters.
         iteration: The current round, counted from 0.
         begin_iteration: The run's first round, which is above 0 after an `init_model`.
-        end_iteration: One more than the last round that was asked for.
+        end_iteration: One more than the last round: the one asked for, or the one that
+            `time_limit` has just made the last.
         evaluation_result_list: This round's metrics, or None before the round.
     """
 
@@ -259,7 +258,9 @@ class _LogEvaluationCallback:
             and env.evaluation_result_list
             and (env.iteration + 1) % self.period == 0
         ):
-            _say(_describe(env.iteration, env.evaluation_result_list, self.show_stdv))
+            logs.info_above_bar(
+                _describe(env.iteration, env.evaluation_result_list, self.show_stdv)
+            )
 
 
 @dataclass(eq=False)
@@ -372,7 +373,7 @@ class _EarlyStoppingCallback:
         if not self._watched:
             logs.warn("Only training set found, disabling early stopping.")
         elif self.verbose:
-            _say(
+            logs.info_above_bar(
                 f"Training until validation scores don't improve for {self.stopping_rounds} rounds"
             )
 
@@ -389,9 +390,11 @@ class _EarlyStoppingCallback:
         if not self.verbose:
             return
         outcome = "Early stopping, best" if has_stalled else "Did not meet early stopping. Best"
-        _say(f"{outcome} iteration is:\n{_describe(best.iteration, best.results, True)}")
+        logs.info_above_bar(
+            f"{outcome} iteration is:\n{_describe(best.iteration, best.results, True)}"
+        )
         if self.first_metric_only:
-            _say(f"Evaluated only: {best.results[best.position][1]}")
+            logs.info_above_bar(f"Evaluated only: {best.results[best.position][1]}")
 
 
 def _describe(iteration: int, results: list[EvalResult], show_stdv: bool) -> str:
@@ -400,12 +403,6 @@ def _describe(iteration: int, results: list[EvalResult], show_stdv: bool) -> str
         deviation = f" + {spread[0]:g}" if spread and show_stdv else ""
         cells.append(f"{dataset}'s {metric}: {value:g}{deviation}")
     return "\t".join(cells)
-
-
-def _say(message: str) -> None:
-    """Write a line above the progress bar."""
-    with tqdm.external_write_mode(nolock=True):
-        logs.info(message)
 
 
 @dataclass(eq=False)

@@ -13,6 +13,7 @@ from nnboost._params import overridden
 from nnboost._training import file_roles
 from nnboost._training.rounds import resolve_params, run_rounds, sorted_callbacks
 from nnboost._utils import files
+from nnboost._utils.deadline import now
 from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost._utils.peers import Peers
 from nnboost.booster import Booster, starting_point
@@ -143,7 +144,7 @@ def cv(
     """Cross-validate, as `lightgbm.cv` does and with its folds. Each fold fits its own encoder.
 
     Args:
-        params: As in `train`.
+        params: As in `train`. A `time_limit` is for all the folds together.
         train_set: The rows to split, as in `train`.
         num_boost_round: Rounds to add in each fold.
         folds: Pairs of training and test rows, or a scikit-learn splitter. It beats `nfold`.
@@ -170,8 +171,10 @@ def cv(
         >>> list(nnboost.cv(params, nnboost.Dataset(X, X[:, 0] > 0), 2, nfold=2))
         ['valid binary_logloss-mean', 'valid binary_logloss-stdv']
     """
+    started = now()  # before torch is imported
     from nnboost._training.checkpoints import RunHistory, RunModel
     from nnboost._training.state import TrainingState
+    from nnboost._training.timekeeper import Timekeeper
 
     if not is_dataset(train_set):
         raise TypeError(
@@ -210,19 +213,18 @@ def cv(
     run = RunHistory(models, callbacks, parsed.num_iterations, is_cv=True)
     run.resume(start)
 
-    def boost_round() -> list[EvalResult]:
-        cvbooster.update()
+    def evaluate() -> list[EvalResult]:
         run.history.append(cvbooster.eval_valid(feval))
         return _average(run.history[-1])
 
     best_iteration, _ = run_rounds(
         cvbooster,
-        boost_round,
+        Timekeeper([each.training for each in models], started, parsed.time_limit),
+        evaluate,
         run.callbacks,
         dict(cvbooster.boosters[0].params),
         range(parsed.num_iterations),
         verbose=parsed.verbosity > 0,
-        peers=Peers(),
         replayed=[_average(results) for results in run.history],
     )
     if best_iteration:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nnboost._training.rounds import resolve_params, run_rounds, sorted_callbacks
+from nnboost._utils.deadline import now
 from nnboost._utils.openmp_clash import warn_of_clash
 from nnboost.booster import Booster, starting_point
 from nnboost.callback import Callback, EvalResult, Feval
@@ -52,9 +53,11 @@ def train(
         >>> list(booster.best_score["valid_0"])
         ['l1']
     """
+    started = now()  # before torch is imported
     from nnboost._training.checkpoints import RunHistory, RunModel
     from nnboost._training.process_group import find_peers
     from nnboost._training.state import TrainingState
+    from nnboost._training.timekeeper import Timekeeper
 
     if not is_dataset(train_set):
         raise TypeError(
@@ -85,8 +88,7 @@ def train(
         run = RunHistory([model], callbacks, len(rounds), is_cv=False)
         run.resume(start)
 
-        def boost_round() -> list[EvalResult]:
-            booster.update()
+        def evaluate() -> list[EvalResult]:
             on_training = booster.eval_train(feval) if evaluates_training else []
             results = on_training + booster.eval_valid(feval)
             run.history.append([results])
@@ -95,12 +97,12 @@ def train(
         try:
             booster.best_iteration, results = run_rounds(
                 booster,
-                boost_round,
+                Timekeeper([training], started, parsed.time_limit),
+                evaluate,
                 run.callbacks,
                 dict(booster.params),
                 rounds,
                 verbose=parsed.verbosity > 0,
-                peers=peers,
                 replayed=[results for (results,) in run.history],
             )
         except KeyboardInterrupt as interrupt:

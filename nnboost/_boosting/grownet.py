@@ -16,6 +16,9 @@ from nnboost._model.ensemble import Ensemble
 from nnboost._params import Params
 from nnboost._utils import logs
 
+#: As a share of the Newton step.
+_LATE_STEP = 0.9
+
 
 class GrowNetTrainer(Trainer):
     """In a round, each active member adds a network that also reads the last one's hidden layer.
@@ -51,6 +54,9 @@ class GrowNetTrainer(Trainer):
         )
         assert start.derivatives is not None
         result, held = LineSearchResult(1.0), None
+        # Once the time is up, no later round or corrective step takes the rest of the Newton step.
+        is_late = this_round.deadline.has_passed()
+        fractions = (*MEMBER_FRACTIONS, *[_LATE_STEP / proposal.shrinkage] * is_late)
         if rows.holdouts.exist:
             held = Subset.of(rows.holdouts.of(start.member), start.derivatives, this_round)
             base, places = rows.base[held.rows], held.rows
@@ -58,11 +64,11 @@ class GrowNetTrainer(Trainer):
             result = line_search(
                 held,
                 lambda fraction: base + proposal.scores(places, fraction),
-                MEMBER_FRACTIONS,
+                fractions,
                 may_reject=bool(start.state.steps),
             )
         state = proposal.taken(result.fraction)
-        if state and interval and this_round.number % interval == 0:
+        if state and interval and this_round.number % interval == 0 and not is_late:
             state = CorrectiveStep(this_round, start).apply(state, self._caches[start.member], held)
         return result, state
 

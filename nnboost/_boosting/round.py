@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nnboost._boosting.holdouts import Holdouts
 from nnboost._boosting.newton import Derivatives
+from nnboost._boosting.pace import Pace
 from nnboost._boosting.presets import LearnerGroup
 from nnboost._boosting.settings import Settings
 from nnboost._learners.base import FitTask, WeightedTargets
@@ -17,6 +18,7 @@ from nnboost._model.weak_model import WeakModel
 from nnboost._objectives.base import Objective, Targets
 from nnboost._params import Params
 from nnboost._utils import logs
+from nnboost._utils.deadline import Deadline
 from nnboost._utils.peers import Peers
 from nnboost._utils.streams import random_stream
 
@@ -51,6 +53,12 @@ class Round:
     active: list[int]
     #: In a model's first round, the derivatives that all its members share.
     first_derivatives: Derivatives | None
+    pace: Pace
+
+    @property
+    def deadline(self) -> Deadline:
+        """By when the model's training is to end. A fit gets a sooner one."""
+        return self.pace.deadline
 
     @property
     def peers(self) -> Peers:
@@ -70,11 +78,13 @@ class Round:
     ) -> list[WeakModel]:
         """A new weak model for each member. `advice` fills the last fields of `FitTask`."""
         rows, inputs = self.rows, self.rows.inputs
-        task = FitTask(
-            targets, previous, n_inputs, inputs.encoder, self.params, inputs.backend, self.number,
-            rows.holdouts.group_size, rows.ranks_are_alike, **advice,
-        )  # fmt: skip
-        return group.learner.fit(task)
+        with self.pace.fitting() as deadline:
+            task = FitTask(
+                targets, previous, n_inputs, inputs.encoder, self.params, inputs.backend,
+                self.number, rows.holdouts.group_size, rows.ranks_are_alike,
+                deadline=deadline, **advice,
+            )  # fmt: skip
+            return group.learner.fit(task)
 
     def stream(self, purpose: str, *where: int) -> np.random.Generator:
         return random_stream(self.params.seed, purpose, self.number, *where)

@@ -16,6 +16,7 @@ from nnboost._boosting.intercept import best_intercept
 from nnboost._boosting.line_search import LineSearchResult
 from nnboost._boosting.newton import Derivatives
 from nnboost._boosting.offsets import fit_offsets
+from nnboost._boosting.pace import Pace
 from nnboost._boosting.round import PreparedRows, Round
 from nnboost._boosting.rows import TrainingRows, ranks_are_alike
 from nnboost._boosting.schedule import Outcome
@@ -57,7 +58,8 @@ class Trainer(ABC):
     4. gbnn refits the groups' weights and the shift.
     5. The schedule takes in what the line searches found.
 
-    When the members have stopped, gbnn fits lookup tables to what they leave.
+    When the members have stopped, or the run ends before that, gbnn fits lookup tables to what
+    they leave.
 
     A trainer holds only caches. All that decides the next round is in `model`.
     """
@@ -79,16 +81,23 @@ class Trainer(ABC):
         self._caches: list[Any] = []
         self._own_scores: ScoreCache | None = None
 
-    def boost(self, params: Params, objective: Objective) -> bool:
+    def boost(self, params: Params, objective: Objective, pace: Pace | None = None) -> bool:
         """Add one round. Return whether the learning has ended, so that it changed nothing."""
         params, settings, config = self.check(params)
-        model, number = self.model, self.model.n_rounds + 1
+        model, number, pace = self.model, self.model.n_rounds + 1, pace or Pace()
         if config != model.config_hash:
             model = replace(model, config_hash=config, config_start=model.n_rounds)
         progress, age = self._progress(model, settings), number - model.config_start
-        if active := schedule.active(progress, age - 1, settings.rules):
+        active = [] if pace.is_over else schedule.active(progress, age - 1, settings.rules)
+        if active:
             model, rows, first = self._prepare(model, params, settings, objective)
-            this_round = Round(number, rows, objective, params, settings, progress, active, first)
+            this_round = Round(
+                number, rows, objective, params, settings, progress, active, first, pace
+            )
+            pace.begin_round(
+                n_fits=len(active) if self.schedules_groups else 1,
+                has_tables=settings.max_tables > 0 and rows.holdouts.exist,
+            )
             if settings.max_step or any(each.gain.any() for each in rows.inputs.encoder.expansions):
                 model, outcome = self._round(model, this_round)
                 if age == 1 and not any(each.last_change for each in model.members):
@@ -98,9 +107,12 @@ class Trainer(ABC):
                     )
             else:
                 model, outcome = self._constant_round(model, this_round)
-            progress = schedule.next_state(progress, outcome, age, settings.rules)
-            is_last = not schedule.active(progress, age, settings.rules)
-            model = self._corrected(model, this_round, is_last)
+            pace.end_round()
+            if not pace.is_over:  # A shortened round that failed must not end a later run too.
+                progress = schedule.next_state(progress, outcome, age, settings.rules)
+            has_stopped = not schedule.active(progress, age, settings.rules)
+            is_last = has_stopped or pace.is_final or pace.is_over
+            model = self._corrected(model, this_round, is_last and not pace.deadline.has_passed())
             if self._rows.intercept_targets is not None and not settings.max_step:
                 model = self._with_true_mean(model, self._rows.intercept_targets, this_round)
             model = replace(model, progress=(*model.progress, replace(progress, added=number)))

@@ -13,6 +13,7 @@ from nnboost._encoding.encoder import Encoder
 from nnboost._learners.backend import Backend
 from nnboost._model.weak_model import WeakModel
 from nnboost._params import Params
+from nnboost._utils.deadline import NO_DEADLINE, Deadline
 from nnboost._utils.streams import random_stream
 
 
@@ -50,6 +51,8 @@ class FitTask:
     underfit: float | None = None
     #: Whether nothing has been learned so far, so that a fresh start may do better.
     restarts: bool = False
+    #: A fit that would pass it is to be shortened, and must still give a usable model.
+    deadline: Deadline = NO_DEADLINE
 
     def stream(self, purpose: str, *where: int) -> np.random.Generator:
         return random_stream(self.params.seed, purpose, self.round_number, *where)

@@ -28,7 +28,9 @@ from nnboost_adapters.tree_models import LOADERS
 
 _KIND = "model"
 #: These describe the machine and the run, so a loaded model does not inherit them.
-MACHINE_PARAMS = frozenset({"device", "num_threads", "verbosity", "distributed", "tree_learner"})
+MACHINE_PARAMS = frozenset(
+    {"device", "num_threads", "verbosity", "distributed", "tree_learner", "time_limit"}
+)
 
 
 class RunRecord(BaseModel):

@@ -28,6 +28,12 @@ class GeneralParams(Section):
         aliases="num_iteration n_iter num_tree num_trees num_round num_rounds nrounds "
         "num_boost_round n_estimators max_iter",
     )
+    time_limit: float | None = row(
+        None,
+        "Seconds for a call of `train`, `cv` or `fit`, reading and encoding included. Rounds are "
+        "shortened or left out to [keep to it](scale.md#a-time-limit).",
+        gt=0,
+    )
     seed: int = row(
         0,
         "Decides every random draw. Without one, runs still repeat.",

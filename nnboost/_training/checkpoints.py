@@ -103,8 +103,8 @@ class RunHistory:
         model.training.resume_from(saved)
 
     def _save(self, env: Any) -> None:
-        n_done = len(self.history)
-        is_due = n_done % self._checkpoints[0].period == 0 or n_done == self._n_rounds
+        is_last = env.iteration + 1 == env.end_iteration
+        is_due = is_last or len(self.history) % self._checkpoints[0].period == 0
         if not is_due or self._peers.rank != 0:
             return
         # Early stopping, ours or LightGBM's, may yet go back to any of these rounds.

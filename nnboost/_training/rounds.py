@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from nnboost._data.options import BINNING_PARAMS
 from nnboost._params import Params, given, parse, warn_about_unused
 from nnboost._utils import logs
-from nnboost._utils.peers import Peers
 from nnboost.callback import (
     Callback,
     CallbackEnv,
@@ -21,6 +20,9 @@ from nnboost.callback import (
 )
 from nnboost.errors import NNBoostError
 from nnboost_adapters import callbacks as lightgbms
+
+if TYPE_CHECKING:
+    from nnboost._training.timekeeper import Timekeeper
 
 
 def resolve_params(
@@ -71,13 +73,13 @@ def sorted_callbacks(callbacks: Iterable[Callback] | None, params: Params) -> li
 
 def run_rounds(
     model: Any,
-    boost_round: Callable[[], list[EvalResult]],
+    timekeeper: "Timekeeper",
+    evaluate: Callable[[], list[EvalResult]],
     callbacks: Sequence[Callback],
     params: dict[str, Any],
     rounds: range,
     *,
     verbose: bool,
-    peers: Peers,
     replayed: Sequence[list[EvalResult]] = (),
 ) -> tuple[int, list[EvalResult]]:
     """Return the best round, which is 0 unless a callback stopped the run, and its results.
@@ -94,20 +96,34 @@ def run_rounds(
         if _is_stateful(callback):
             stateful.append(adapted)
 
+    peers, is_time_up = timekeeper.deadline.peers, False
     with closing(_with_progress(rounds, verbose and peers.rank == 0)) as iterations:
         for position, iteration in enumerate(iterations):
-            where = (model, params, iteration, rounds.start, rounds.stop)
+            where = (model, params, iteration, rounds.start)
             if position < len(replayed):
                 results, listeners = replayed[position], stateful
             else:
                 for callback in before:
-                    callback(CallbackEnv(*where, None))
-                results, listeners = boost_round(), after
-            own_stop = _call_until_stop(listeners, CallbackEnv(*where, results))
+                    callback(CallbackEnv(*where, rounds.stop, None))
+                may_stop = position > 0 and any(_may_stop(each, iteration) for each in callbacks)
+                timekeeper.boost(any(peers.gather(may_stop)) or iteration + 1 == rounds.stop)
+                results, listeners = evaluate(), after
+                is_time_up = timekeeper.end_round(verbose and peers.rank == 0)
+            # Early stopping and checkpoints know the last round by this.
+            end = iteration + 1 if is_time_up else rounds.stop
+            own_stop = _call_until_stop(listeners, CallbackEnv(*where, end, results))
             # A callback may go by the clock, so the first rank that stops decides for all.
             for stop in filter(None, peers.gather(own_stop)):
                 return stop.best_iteration + 1, stop.best_score
+            if is_time_up:
+                break
     return 0, results
+
+
+def _may_stop(callback: Any, iteration: int) -> bool:
+    """Whether this is early stopping, ours or LightGBM's, that ends unless this round gains."""
+    patience = getattr(callback, "stopping_rounds", 0)
+    return any(0 < patience <= iteration - best for best in getattr(callback, "best_iter", ()))
 
 
 def _call_until_stop(callbacks: Iterable[Callback], env: CallbackEnv) -> EarlyStopException | None:

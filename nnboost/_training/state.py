@@ -13,6 +13,7 @@ from nnboost._boosting.capacity import require_room_for_classes
 from nnboost._boosting.config_hash import config_hash
 from nnboost._boosting.gbnn import GBNNTrainer
 from nnboost._boosting.grownet import GrowNetTrainer
+from nnboost._boosting.pace import Pace
 from nnboost._boosting.resfgb.trainer import ResFGBTrainer
 from nnboost._boosting.rows import TrainingRows
 from nnboost._boosting.score_cache import ScoreCache
@@ -59,6 +60,7 @@ _FIXED_PARAMS = (
     "interaction_constraints",
     "distributed",
     "device",
+    "time_limit",
 )
 
 
@@ -144,15 +146,17 @@ class TrainingState:
             self._trainer.model = model
             raise
 
-    def boost(self) -> bool:
+    def boost(self, pace: Pace | None = None) -> bool:
         """Add one round. Return whether the learning has ended."""
+        if pace is None and self.params.time_limit:
+            logs.warn("time_limit has no effect on update, only on train, cv and fit")
         with self._on_backend():
             if self.train_set.rows.is_stale:
                 self.replace_train_set(self.train_set.given)
             if self._needs_significance_test:
-                has_ended = self._add_significant_change()
+                has_ended = self._add_significant_change(pace or Pace())
             else:
-                has_ended = self._trainer.boost(self.params, self._objective)
+                has_ended = self._trainer.boost(self.params, self._objective, pace)
             self._update_predictor()
         return has_ended
 
@@ -273,7 +277,7 @@ class TrainingState:
         is_first = bool(self._base.terms) and self._trainer.model.n_rounds == 0
         return is_first and not self._rows.offset_is_fitted
 
-    def _add_significant_change(self) -> bool:
+    def _add_significant_change(self, pace: Pace) -> bool:
         """Add the first round of a term, or else a constant. Return whether nothing changed."""
         params, base = self.params, self._base
         self._trainer.check(params)
@@ -289,7 +293,7 @@ class TrainingState:
                 self._trainer.model = found.networks
                 return False
             if found.networks or (found.shift.any() and params.max_delta_step > 0):
-                return self._trainer.boost(params, self._objective)
+                return self._trainer.boost(params, self._objective, pace)
             shift = found.shift
         self._base = continuation.with_constant_round(base, shift, params.boosting, config)
         self._last_term = replace(self._last_term, first_round=self._base.n_rounds)
@@ -477,8 +481,8 @@ def refit(old: Predictor, dataset: Dataset, decay_rate: float, hardware: Hardwar
     settings |= {"device": hardware.device, "num_threads": hardware.n_threads}
     no_terms = replace(old, model=old.model.with_terms(()), schema=schema)
     training = TrainingState(settings, dataset, no_terms, Peers())
-    for _ in range(old.n_rounds):
-        training.boost()
+    for number in range(1, old.n_rounds + 1):
+        training.boost(Pace(is_final=number == old.n_rounds))
     fresh = training.predictor.model.times(1 - decay_rate)
     mixed = fresh.with_terms(fresh.with_terms(terms).times(decay_rate).terms + fresh.terms)
     summary, version = training.predictor.summary, training.predictor.version

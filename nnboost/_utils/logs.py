@@ -6,6 +6,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from tqdm import tqdm
+
 _write_info: Callable[[str], object] = print
 _write_warning: Callable[[str], object] | None = None
 
@@ -42,6 +44,12 @@ def info(message: str) -> None:
         message: The text.
     """
     _write_info(message)
+
+
+def info_above_bar(message: str) -> None:
+    """`info`, while a progress bar may be showing."""
+    with tqdm.external_write_mode(nolock=True):
+        info(message)
 
 
 def is_watched() -> bool:

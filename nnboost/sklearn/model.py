@@ -206,10 +206,11 @@ class LGBMModel(BaseEstimator):
         Returns:
             This estimator, fitted.
         """
-        from nnboost._training.process_group import current_peers  # predicting needs no torch
+        peers = Peers()
+        if parse(self._given("distributed", "tree_learner")).distributed:
+            from nnboost._training.process_group import current_peers  # predicting needs no torch
 
-        is_distributed = parse(self._given("distributed", "tree_learner")).distributed
-        peers = current_peers() if is_distributed else Peers()
+            peers = current_peers()
         with peers.together():
             table = inputs.checked_table(X, min_rows=1 if peers.size > 1 else 2)
             labels = inputs.label_array(y)

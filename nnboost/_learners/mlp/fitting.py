@@ -1,6 +1,6 @@
 """The one loop that fits networks to targets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,7 @@ from nnboost._learners.backend import Backend
 from nnboost._learners.base import WeightedTargets
 from nnboost._learners.mlp.descent import Descent
 from nnboost._utils.arrays import take_rows
+from nnboost._utils.deadline import NO_DEADLINE, Deadline
 
 WARM_UP_SHARE = 0.1
 #: Input values gathered at once: few enough for a CPU's cache, many enough to keep a GPU busy.
@@ -32,13 +33,12 @@ class BatchPlan:
     share: float = 1.0
     #: Ranks average their weights every so many steps. At 1 they add up their gradients instead.
     interval: int = 1
+    deadline: Deadline = NO_DEADLINE
 
-    def rates(self) -> NDArray[np.float64]:
-        """Up from zero and down to zero, in straight lines."""
-        progress = (np.arange(self.n_steps) + 0.5) / self.n_steps
-        return self.rate * np.minimum(
-            progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE)
-        )
+    def rates(self) -> Iterator[float]:
+        """Up from zero and down to zero, in straight lines, by the deadline."""
+        for done in self.deadline.progress(self.n_steps):
+            yield self.rate * min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
 
 
 def fit(
@@ -58,24 +58,27 @@ def fit(
     batch_shape = (len(streams), plan.batch_size, d_inputs)
     order = _batches(targets.rows, plan, streams).to(targets.weight.device)
     masks = _Masks(dropout, batch_shape, n_steps, streams, device, dtype)
-    rates, peers, is_joint = plan.rates().tolist(), backend.peers, plan.interval == 1
+    peers, is_joint = backend.peers, plan.interval == 1
     row_share = (plan.share if is_joint else 1) / plan.batch_size
 
     networks = torch.arange(len(streams), device=order.device)[:, None] * targets.weight.shape[1]
     block_steps = max(1, _BLOCK_VALUES[device.type] // int(np.prod(batch_shape)))
-    for first in range(0, n_steps, block_steps):
-        rows = order[first : first + block_steps].long()
-        inputs = targets.inputs(rows).to(device, dtype)
-        weight, weighted_target = (
-            take_rows(table.flatten(0, 1), rows + networks).to(device) * row_share
-            for table in (targets.weight, targets.weighted_target)
-        )
-        for i, step in enumerate(range(first, first + len(rows))):
-            slope = partial(_slope, weight[i], weighted_target[i])
-            descent.differentiate(masks.apply(step, inputs[i]), slope)
-            descent.update(rates[step], peers if is_joint else None)
-            if not is_joint and (n_steps - 1 - step) % plan.interval == 0:
-                descent.average(peers, plan.share)
+    is_averaged = True
+    for step, rate in enumerate(plan.rates()):
+        if (i := step % block_steps) == 0:
+            rows = order[step : step + block_steps].long()
+            inputs = targets.inputs(rows).to(device, dtype)
+            weight, weighted_target = (
+                take_rows(table.flatten(0, 1), rows + networks).to(device) * row_share
+                for table in (targets.weight, targets.weighted_target)
+            )
+        slope = partial(_slope, weight[i], weighted_target[i])
+        descent.differentiate(masks.apply(step, inputs[i]), slope)
+        descent.update(rate, peers if is_joint else None)
+        if not is_joint and (is_averaged := (n_steps - 1 - step) % plan.interval == 0):
+            descent.average(peers, plan.share)
+    if not is_averaged:  # The deadline has cut the fit short.
+        descent.average(peers, plan.share)
 
 
 def _batches(

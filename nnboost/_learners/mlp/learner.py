@@ -97,7 +97,7 @@ class NetworkLearner(Learner):
         share = n_rows / sum(peers.gather(n_rows))
         batch_size = math.ceil(self.batch_size * share / n_heads) * n_heads
         interval = _LOCAL_STEPS if peers.size > 1 and task.ranks_are_alike else 1
-        plan = BatchPlan(own.n_steps, batch_size, self.rate, share, interval)
+        plan = BatchPlan(own.n_steps, batch_size, self.rate, share, interval, task.deadline)
         streams = [task.stream("batches", member, peers.rank) for member in starts]
         fit(descent, task.targets, plan, dropout, backend, streams)
         return peers.first([*unstacked(descent.network, len(starts))])
