@@ -315,3 +315,70 @@ def test_the_example_for_mlforecast_and_skforecast():
     pytest.importorskip("skforecast")
     found = runpy.run_path(str(ROOT / "examples" / "forecast_libraries.py"))
     assert max(found["mlforecast_error"], found["skforecast_error"]) < 1.5
+
+
+@pytest.mark.parametrize(
+    ("date", "n_rows", "linear_tree"),
+    [("2200-01-01", 1, False), ("1970-01-01", 50, True), ("9999-12-31", 50, True)],
+)
+def test_a_placeholder_date_is_as_good_as_a_missing_one(rng, date, n_rows, linear_tree):
+    x, day = daily(rng, 330, 2)
+    x["at"], y = x["at"].dt.as_unit("s"), x.x + day / 100 + 0.3 * rng.normal(size=len(x))
+    odd, missing, rows = x.copy(), x.copy(), rng.choice(600, n_rows, replace=False)
+    odd.loc[rows, "at"], missing.loc[rows, "at"] = pd.Timestamp(date), pd.NaT
+    with pytest.warns(UserWarning, match="'at' has dates that are many years from the others"):
+        booster = fit(odd[:600], y[:600], 1, linear_tree=linear_tree)
+    loaded = nnboost.Booster(model_str=booster.model_to_string())
+    expected = fit(missing[:600], y[:600], 1, linear_tree=linear_tree).predict(missing)
+    assert loaded.predict(odd) == pytest.approx(expected)
+    assert loaded.predict(odd.iloc[rows[0]].to_dict()) == pytest.approx(expected[rows[0]], abs=1e-4)
+    assert rmse(expected[600:], y[600:]) < 0.45
+
+
+def test_only_the_time_column_has_placeholders(rng):
+    x, _ = daily(rng, 400, 1)
+    x["at"] = x["at"].dt.as_unit("s")
+    x["born"] = x["at"].mask(x.index == 3, pd.Timestamp("1900-01-01")) - pd.Timedelta(days=9000)
+    x["valid_to"] = x["at"].mask(x.index > 100, pd.Timestamp("9999-12-31"))
+    with pytest.warns(UserWarning, match="'valid_to' has dates"):
+        booster = fit(x, x.x, 1)
+    assert np.isnan(booster.to_matrix(x)).sum(0).tolist() == [0, 0, 0, 299]
+    assert booster._predictor.model.terms[0].model.offsets[0].column == [1]
+
+
+def test_a_mistyped_year_does_not_move_the_end_of_the_training_dates(rng):
+    x, day = daily(rng, 600, 2)
+    x.loc[1000, "at"] += pd.DateOffset(years=1)
+    booster = fit(x[day < 540], (day / 50 + 0.1 * rng.normal(size=1200))[:1080], linear_tree=True)
+    assert rmse(booster.predict(x[day >= 540]), day[day >= 540] / 50) < 0.2
+
+
+def test_infinite_and_missing_dates_have_finite_scores(shops):
+    booster, x, _, _ = shops
+    matrix = booster.to_matrix(x[:3])
+    matrix[:, 1] = np.inf, -np.inf, np.nan
+    with torch.no_grad():
+        assert booster.to_torch()(torch.tensor(matrix)).abs().max() < 10
+
+
+@pytest.mark.parametrize("is_date", [True, False])
+def test_linear_tree_does_not_read_a_recent_jump_as_a_trend(rng, is_date):
+    x, day = daily(rng, 760, 3)
+    x, mean = x if is_date else x.assign(at=day), x.x + 2 * (day >= 705)
+    booster = fit(x[day < 730], (mean + 0.3 * rng.normal(size=len(x)))[day < 730], linear_tree=True)
+    last, later = booster.predict(x.iloc[[2195, -1]].assign(x=0.0))
+    assert later == pytest.approx(last, abs=0.05)
+
+
+@pytest.mark.parametrize("place", [0.5, 0.8, 0.9, 0.966, 0.99])
+@pytest.mark.parametrize(("slope", "jump"), [(0, 2), (3, 2), (3, -2)])
+def test_a_jump_does_not_change_the_slope(rng, place, slope, jump):
+    x = rng.random(2000)
+    effects = slope * x + jump * (x > place) + 0.3 * rng.normal(size=2000)
+    assert end_slope(x, effects[:, None], np.ones(2000)) == pytest.approx(slope, abs=0.2)
+
+
+def test_a_bend_near_the_end_is_no_jump(rng):
+    x = rng.random(2000)
+    effects = 10 * (x - 0.88).clip(min=0) + 0.1 * rng.normal(size=2000)
+    assert end_slope(x, effects[:, None], np.ones(2000)) == pytest.approx(10, rel=0.15)

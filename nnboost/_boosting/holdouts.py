@@ -12,7 +12,7 @@ from nnboost._boosting import related_rows
 from nnboost._boosting.related_rows import Groups
 from nnboost._boosting.rows import TrainingRows
 from nnboost._data.columns import Columns
-from nnboost._encoding.time_column import time_place
+from nnboost._data.time_column import time_place
 from nnboost._objectives.base import Objective
 from nnboost._params import Params
 from nnboost._utils import logs

@@ -35,6 +35,8 @@ class Column:
     length: int = 0
     #: The characters of a text that are read, or None for all.
     max_characters: int | None = None
+    #: Dates before the first or after the second are placeholders, and count as missing.
+    limits: tuple[float | None, float | None] | None = None
 
     @property
     def is_categorical(self) -> bool:
@@ -93,10 +95,10 @@ class Layout:
         #: The places, among the numeric columns, of those that hold seconds since 1970.
         self.dates = tuple(self.numeric_positions.searchsorted(self.of_kind("date")).tolist())
         #: The kind of a table's column that needs no conversion, if that is not `Kind.NUMBER`.
-        #: An order or a time zone is the model's own, so there every kind needs one.
+        #: An order, a time zone or a limit is the model's own, so there every kind needs one.
         self.direct_kinds: dict[int, Kind | None] = dict.fromkeys(self.of_kind("ordered category"))
         for i in self.of_kind("date"):
-            self.direct_kinds[i] = None if self[i].notation.zone else Kind.DATE
+            self.direct_kinds[i] = None if self[i].notation.zone or self[i].limits else Kind.DATE
         self.text = self.of_kind("text")
         #: By position: each vector's length, each vocabulary, and the same ready to be looked up.
         self.vectors = {i: self[i].length for i in self.of_kind("vector")}

@@ -19,6 +19,7 @@ from nnboost._data.ranks import Gather, on_every_rank
 from nnboost._data.single_row import as_single_row
 from nnboost._data.sources import as_table, is_path
 from nnboost._data.tables import MOST_COLUMNS, Positions, Table, every_position
+from nnboost._data.time_column import with_date_limits
 from nnboost._data.views import TableColumns
 from nnboost._utils import logs
 from nnboost._utils.privacy import MIN_ROWS
@@ -70,7 +71,12 @@ class Schema(Layout):
         columns = infer_columns(dataset._contents(), names, gather)
         for i in columns.keys() - (used or columns):
             columns[i] = columns[i].without_vocabulary()
-        return cls(names, table_names, columns, replace(conventions, notations={}))
+        schema = cls(names, table_names, columns, replace(conventions, notations={}))
+        if schema.dates:
+            dated = with_date_limits(schema.read(dataset), gather)
+            columns |= zip(schema.of_kind("date"), dated, strict=True)
+            return cls(names, table_names, columns, schema.conventions)
+        return schema
 
     @property
     def pandas_categorical(self) -> list[list[Category]] | None:

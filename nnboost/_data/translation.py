@@ -68,7 +68,8 @@ def _shared_column(ours: Column, theirs: Column) -> Column:
     if theirs.length != ours.length:
         raise NNBoostError(f"The models differ on the vectors in {ours.name!r}")
     if not ours.has_vocabulary:
-        return replace(ours, kind="number") if ours.kind == "empty" else ours
+        limits = ours.limits if ours.limits == theirs.limits else None
+        return replace(ours, kind="number" if ours.kind == "empty" else ours.kind, limits=limits)
     readable = () if theirs.has_vocabulary else ours.vocabulary.readable
     if words := [each for each in readable if isinstance(each, str)]:
         raise NNBoostError(

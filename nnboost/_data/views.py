@@ -208,4 +208,7 @@ class TableColumns:
         if position in self.table.conventions.ignored:
             return np.full(self.table.count(rows), np.nan)
         typing: Typing = "dates" if record.kind == "date" else "numbers", record.notation
-        return parse_column(self.table, rows, position, typing, record.name)
+        values = parse_column(self.table, rows, position, typing, record.name)
+        if record.limits:
+            return np.where(values.clip(*record.limits) == values, values, np.nan)
+        return values

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import ClassVar, Self
 
-from nnboost._encoding.blocks.calendar import YEAR
+from nnboost._data.time_column import YEAR
 from nnboost._encoding.blocks.codes import Codes
 from nnboost._encoding.cells import Cells
 from nnboost._model.correction import Correction

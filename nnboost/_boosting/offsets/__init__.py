@@ -45,6 +45,8 @@ def fit_offsets(
     sloped, ranges = _sloped_columns(rows, used, params)
     baseline = Baseline.of(rows, base, encoder, features, time, objective, peers)
     offsets = fit_levels(baseline, encoder, has_slope=bool(np.isin(time, sloped).any()))
+    if baseline.periods:  # whose end a stray later date does not move
+        ranges[sloped == time, 1] = baseline.periods.end
     if len(sloped):
         offsets.append(fit_slopes(baseline, sloped, ranges, offsets, encoder.directions))
     return peers.first(tuple(offsets))

@@ -22,7 +22,8 @@ import torch
 from scipy.special import softmax
 
 from nnboost._boosting.offsets.linear_fit import Matrix
-from nnboost._encoding.blocks.calendar import LEAST_TURNS, YEAR
+from nnboost._data.time_column import YEAR
+from nnboost._encoding.blocks.calendar import LEAST_TURNS
 from nnboost._model.offsets import harmonics
 
 ONE_OFF, TRANSIENT, DRIFT, JUMP, TREND, SMOOTH, SHARP, CONSTANT = range(8)

@@ -19,6 +19,8 @@ class Periods:
     starts: Matrix
     #: Each period's middle date, and then the dates of the horizons.
     knots: Matrix
+    #: The last date, unless that is far from the others.
+    end: float
 
     @classmethod
     def of(cls, dates: Matrix, most: int) -> Self | None:
@@ -28,12 +30,15 @@ class Periods:
         firsts = firsts[np.diff(firsts, append=len(dates)) >= MIN_ROWS]
         if len(firsts) < _FEWEST:
             return None
-        # A tenth at each end is left out, or a placeholder such as the year 1900 would move a knot.
-        parts = np.split(dates, firsts[1:])
+        # So that mistyped years move no knot, the outermost dates are drawn in, and a tenth at each
+        # end of a period is left out.
+        first, last = dates[MIN_ROWS - 1], dates[-MIN_ROWS]
+        reach = (last - first) * 2 * MIN_ROWS / len(dates)
+        parts = np.split(dates.clip(first - reach, last + reach), firsts[1:])
         middles = np.array([p[len(p) // 10 : len(p) - len(p) // 10].mean() for p in parts])
-        end = np.clip(dates[-1], middles[-1], 2 * middles[-1] - middles[-2])
+        end = np.clip(parts[-1][-1], middles[-1], 2 * middles[-1] - middles[-2])
         knots = np.r_[middles, end + _HORIZONS * (middles[-1] - middles[0])]
-        return cls(dates[firsts], knots) if (np.diff(knots) > 0).all() else None
+        return cls(dates[firsts], knots, end) if (np.diff(knots) > 0).all() else None
 
     def __len__(self) -> int:
         return len(self.starts)

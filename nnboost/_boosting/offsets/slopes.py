@@ -4,14 +4,16 @@ import numpy as np
 
 from nnboost._boosting.offsets.baseline import Baseline
 from nnboost._boosting.offsets.linear_fit import Matrix
+from nnboost._data.time_column import YEAR
 from nnboost._encoding.block import Positions
-from nnboost._encoding.blocks.calendar import YEAR
 from nnboost._model.offsets import Offset, Season, Slopes, harmonics
 
 #: Rows are averaged in this many bins, and lines are fitted through the last so many of those.
 _N_BINS, _WINDOWS = 64, (8, 16, 32, 64)
 #: Slopes that differ by more than this many standard errors are different.
 _DISTINCT = 2.5
+#: A jump counts if it removes this many times the noise's variance from the squared errors.
+_LEAST_JUMP = 16
 
 
 def fit_slopes(
@@ -86,9 +88,22 @@ def _bin_means(numbers: Matrix, effects: Matrix, weight: Matrix) -> tuple[Matrix
 
 
 def _line(numbers: Matrix, effects: Matrix, least_noise: Matrix) -> tuple[Matrix, Matrix]:
-    """The least-squares slope and its standard error."""
-    unit = np.ptp(numbers)
-    x, y = (each - each.mean(0) for each in (numbers / unit, effects))
-    slope = x @ y / (x @ x)
-    noise = np.sqrt(np.square(y - np.outer(x, slope)).sum(0) / (len(x) - 2))
-    return slope / unit, np.maximum(noise, least_noise) / np.sqrt(x @ x) / unit
+    """The least-squares slope and its standard error, apart from one jump if there is any."""
+    n, unit = len(numbers), np.ptp(numbers)
+    points = np.column_stack([(numbers - numbers.mean()) / unit, effects - effects.mean(0)])
+    # Fit 0 has one intercept. Fit k has one before bin k, one in it, and one after it.
+    sides = np.sign(np.arange(n) - np.r_[-1, 1 : n if n >= _WINDOWS[0] else 1][:, None])
+    groups = 1.0 * (sides[:, None] == np.c_[-1:2])
+    centred = points - groups.swapaxes(1, 2) @ (groups @ points / groups.sum(2)[..., None].clip(1))
+    x, y = centred[..., :1], centred[..., 1:]
+    spreads = np.square(x).sum(1).clip(min=1e-300)
+    slopes = (x * y).sum(1) / spreads
+    squares = np.square(y - x * slopes[:, None]).sum(1)
+    noise = np.maximum(np.sqrt(squares / (n - 1 - groups.any(2).sum(1))[:, None]), least_noise)
+    # A jump must fit far better than a curve does, or any bend would pass for one.
+    powers, outputs = np.vander(points[:, 0], 3), np.arange(effects.shape[1])
+    bent = np.square(y[0] - powers @ np.linalg.pinv(powers) @ y[0]).sum(0)
+    best = squares.argmin(0), outputs
+    has_jump = bent - squares[best] > np.maximum(_LEAST_JUMP * noise[best] ** 2, bent / 2)
+    best = best[0] * has_jump, outputs
+    return slopes[best] / unit, (noise / np.sqrt(spreads))[best] / unit

@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nnboost._data.time_column import time_place
 from nnboost._encoding.block import (
     FeatureBlock,
     FeatureSample,
@@ -15,7 +16,6 @@ from nnboost._encoding.block import (
 )
 from nnboost._encoding.cells import Cells
 from nnboost._encoding.scaling import centre_and_spread, standardised
-from nnboost._encoding.time_column import time_place
 from nnboost._utils.arrays import Array, Doubles, floats, namespace, soft_clip, take_columns
 
 
