@@ -11,6 +11,7 @@ from test_lookup_tables import N_ROWS, NEW, NEW_Y, QUICK, X, Y, fit, tables_of
 from test_process_group import on_ranks
 
 import nnboost
+from nnboost._learners.lookup.booster import TableBooster
 from nnboost._learners.mlp.descent import Descent
 from nnboost._utils.deadline import Deadline
 
@@ -141,6 +142,24 @@ def test_a_run_that_ends_early_gets_lookup_tables(clock, params):
     booster = fit(**params, max_tables=16)
     assert booster.current_iteration() < 5
     assert tables_of(booster) is not None
+
+
+def test_the_search_for_lookup_tables_ends_in_time(clock, monkeypatch):
+    def timed(*args, best=TableBooster._best):
+        clock.seconds += 1
+        return best(*args)
+
+    monkeypatch.setattr(TableBooster, "_best", timed)
+    assert tables_of(fit(time_limit=100, batch_size=64)) is not None
+    assert 90 <= clock.seconds <= 110
+
+
+def test_the_test_of_new_rows_after_an_init_model_ends_in_time(clock):
+    frame, label = table(500, seed=3)
+    first, clock.seconds = train(1e-6), 0
+    later = nnboost.train(limited(100), nnboost.Dataset(frame, label), init_model=first)
+    assert clock.seconds <= 110
+    assert error(later) < error(first) / 2
 
 
 @pytest.mark.parametrize("library", [nnboost, lightgbm])

@@ -26,6 +26,8 @@ _FEWEST_HELD_ROWS = 600
 _N_EARLY_TABLES = 4
 #: All tables together hold at most so many values of one byte, or so many for each row.
 _MOST_VALUES, _VALUES_PER_ROW = 1 << 23, 32
+#: Of the time that is left. The rest is for fitting the grids found to all the rows.
+_SEARCH_SHARE = 0.8
 
 
 class LookupStage:
@@ -85,13 +87,18 @@ class LookupStage:
         n_rows, most_tables = sum(peers.gather(len(base))), this_round.settings.max_tables
         most_slots = max(_MOST_VALUES, _VALUES_PER_ROW * n_rows) // len(scores)
         tables: list[Table] = []
+        anchors = np.flatnonzero(self._placement.is_gated).tolist()
+        has_second_pass = (
+            bool(anchors) and rows.targets.query is None and has_hidden_groups(this_round)
+        )
 
         is_held = torch.from_numpy(rows.holdouts.is_held[: len(fold_scores)]).to(base.device)
         if int(peers.total((is_held & is_counted).sum())) >= _FEWEST_HELD_ROWS:
             pairs = zip(is_held, fold_scores, strict=True)
             folds = [Fold(held, own.T.contiguous()) for held, own in pairs]
             sampler = self._sampler(scores, booster, n_rows, this_round)
-            plan = booster.search(scores, folds, sampler, most_tables, most_slots)
+            deadline = this_round.deadline.share(_SEARCH_SHARE / (1 + has_second_pass))
+            plan = booster.search(scores, folds, sampler, most_tables, most_slots, deadline)
             mixture = _with_gain(mixture, plan, folds, base, this_round)
             tables, scores = booster.fit(scores, plan.grids)
             tables = [replace(each, unit=each.unit * plan.factor) for each in tables]
@@ -100,13 +107,13 @@ class LookupStage:
                 scores * plan.factor,
             )
 
-        anchors = np.flatnonzero(self._placement.is_gated).tolist()
-        if anchors and rows.targets.query is None and has_hidden_groups(this_round):
+        if has_second_pass:
             places = this_round.stream("table folds", peers.rank).integers(8, size=len(base))
             folds = [Fold(torch.from_numpy(places == i).to(base.device), scores) for i in range(2)]
             sampler = self._sampler(scores, booster, n_rows, this_round, anchors)
             most_tables = most_tables if fold_scores else min(most_tables, _N_EARLY_TABLES)
-            plan = booster.search(scores, folds, sampler, most_tables, most_slots // 2)
+            deadline = this_round.deadline.share(_SEARCH_SHARE)
+            plan = booster.search(scores, folds, sampler, most_tables, most_slots // 2, deadline)
             mixture = _with_gain(mixture, plan, folds, base, this_round)
             remembering, scores = booster.fit(scores, plan.grids)
             tables += remembering

@@ -18,12 +18,14 @@ from nnboost._boosting.gbnn import GBNNTrainer
 from nnboost._boosting.intercept import best_intercept
 from nnboost._boosting.mixing import noise_gain
 from nnboost._boosting.newton import Derivatives
+from nnboost._boosting.pace import Pace
 from nnboost._boosting.rows import TrainingRows
 from nnboost._learners.backend import Backend
 from nnboost._model.ensemble import Ensemble
 from nnboost._objectives.base import Objective
 from nnboost._params import Params
 from nnboost._utils import logs
+from nnboost._utils.deadline import Deadline
 from nnboost._utils.peers import Peers
 
 #: The chance that noise passes a test, and the χ² of one degree of freedom that goes with it.
@@ -51,7 +53,7 @@ class SignificantChange:
 
 
 def significant_change(
-    rows: TrainingRows, objective: Objective, backend: Backend, params: Params
+    rows: TrainingRows, objective: Objective, backend: Backend, params: Params, deadline: Deadline
 ) -> SignificantChange:
     """Test a constant on all the rows, and a few rounds of gbnn on their holdouts."""
     assert rows.offset is not None
@@ -67,9 +69,9 @@ def significant_change(
         logs.warn(_TOO_FEW)
         return constant
 
-    trainer = GBNNTrainer(rows, objective, backend, None)
+    trainer, pace = GBNNTrainer(rows, objective, backend, None), Pace(deadline)
     for _ in range(_N_ROUNDS):
-        trainer.boost(params, objective)
+        trainer.boost(params, objective, pace)
     if (held := trainer.holdout_scores()) is None:
         logs.warn(_TOO_FEW)
         return constant

@@ -288,7 +288,9 @@ class TrainingState:
             plain = params.model_copy(update={"boosting": "gbnn", "max_delta_step": 0.0})
             if plain.holdout == "none":
                 plain = plain.model_copy(update={"holdout": "auto"})
-            found = significant_change(self._rows, self._objective, self.backend, plain)
+            found = significant_change(
+                self._rows, self._objective, self.backend, plain, pace.deadline
+            )
             if found.networks and plain == params:
                 self._trainer.model = found.networks
                 return False

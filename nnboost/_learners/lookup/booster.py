@@ -12,6 +12,7 @@ from torch import Tensor
 from nnboost._learners.lookup.grids import Grid, GridSampler
 from nnboost._model.lookup import Coordinates, LookupTables
 from nnboost._utils.arrays import chunks
+from nnboost._utils.deadline import Deadline
 from nnboost._utils.peers import Peers
 from nnboost._utils.privacy import MIN_ROWS
 
@@ -84,6 +85,7 @@ class TableBooster:
         sampler: GridSampler,
         most_tables: int,
         most_slots: int,
+        deadline: Deadline,
     ) -> Plan:
         """Grids, for as long as the folds' held-out rows gain by them.
 
@@ -99,6 +101,7 @@ class TableBooster:
         while (
             len(found) < min(most_tables, 1.25 * n_at_highest + _PATIENCE * _TABLES_PER_BLOCK)
             and sum(grid.size for grid, _ in found) < most_slots
+            and not deadline.has_passed()
         ):
             for _ in range(min(_TABLES_PER_BLOCK, most_tables - len(found))):
                 cells, rate = self._best(searched, sampler)
