@@ -22,6 +22,7 @@ from nnboost._params import Params, parse
 from nnboost._training.evaluation import Evaluator
 from nnboost._training.foreign_trees import import_trees
 from nnboost._training.labelled_rows import LabelledRows
+from nnboost._training.survival import fit_curves
 from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.openmp_clash import warn_of_clash
@@ -60,8 +61,7 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
 
     with backend.active():
         reference = _reference_schema(copies, dataset)
-        rows = LabelledRows.read(dataset, reference)
-        predictors = [_predictor_of(copy, reference, rows, backend) for copy in copies]
+        predictors = [_predictor_of(copy, reference, dataset, backend) for copy in copies]
         primary = min(predictors, key=_rank_as_primary)
         for position, predictor in enumerate(predictors):
             _check_link(position, predictor, primary)
@@ -72,14 +72,17 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
             each.model.with_terms(term.moved(each.schema, schema) for term in each.model.terms)
             for each in predictors
         ]
-        rows = LabelledRows.read(dataset, schema)
+        rows = LabelledRows.read(dataset, schema, primary.params.objective_name)
         weights = _search(_loss_of_weights(sums, rows, primary, backend), len(sums))
         sums = [each.times(weight) for each, weight in zip(sums, weights.tolist(), strict=True)]
         model = primary.model.with_terms(term for each in sums for term in each.terms)
         summary = Summary.of(rows.columns, backend.peers)
+        objective = restore_objective(primary.params, primary.objective)
+        curves = fit_curves(model.n_rounds, objective, rows.targets, rows.scores(model, hardware))
 
     params = _with_constraints(primary.params, sums, schema)
-    blended = Booster._of(Predictor(model, schema, primary.objective, summary, params), hardware)
+    predictor = Predictor(model, schema, primary.objective, summary, params, curves=curves)
+    blended = Booster._of(predictor, hardware)
     blended._notes = (boosters[0]._notes if boosters else {}) | {"blend_weights": weights.tolist()}
     return blended
 
@@ -122,12 +125,13 @@ def _with_constraints(params: Params, sums: list[WeightedSum], schema: Schema) -
 
 
 def _predictor_of(
-    copy: Booster | tree_models.TreeModel, reference: Schema, rows: LabelledRows, backend: Backend
+    copy: Booster | tree_models.TreeModel, reference: Schema, dataset: Dataset, backend: Backend
 ) -> Predictor:
     if isinstance(copy, Booster):
         return copy._rounds(None)
     params = parse(copy.objective)
-    schema, trees = import_trees(copy, rows.dataset, reference, backend.peers, params)
+    rows = LabelledRows.read(dataset, reference, params.objective_name)
+    schema, trees = import_trees(copy, dataset, reference, backend.peers, params)
     model = WeightedSum((Term(copy.library, trees),), copy.n_outputs)
     objective = make_objective(params, rows.targets).state()
     return Predictor(model, schema, objective, Summary.of(rows.columns, backend.peers), params)
@@ -143,7 +147,8 @@ def _check_link(position: int, predictor: Predictor, primary: Predictor) -> None
     n_outputs = primary.model.n_outputs
     probe = np.linspace(-2, 3, 4 * n_outputs).reshape(4, -1)
     widths = {predictor.model.n_outputs, len(predictor.objective["learned"]["start"]), n_outputs}
-    if len(widths) > 1 or not np.allclose(predictor.link(probe), primary.link(probe)):
+    is_alike = len(widths) == 1 and predictor.link.is_of_hazards == primary.link.is_of_hazards
+    if not (is_alike and np.allclose(predictor.link(probe), primary.link(probe))):
         raise NNBoostError(
             f"Model {position} has objective={predictor.link.name!r} with "
             f"{predictor.model.n_outputs} outputs, whose raw scores do not mean the same as those "

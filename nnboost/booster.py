@@ -34,6 +34,7 @@ from nnboost._model.file import (
 from nnboost._model.predictor import Predictor
 from nnboost._model.representation import representation
 from nnboost._model.summary import Summary
+from nnboost._model.survival import survival
 from nnboost._model.weighted_sum import WeightedSum
 from nnboost._params import given, main_name, overridden, parse, warn_about_unused
 from nnboost._utils import logs
@@ -261,7 +262,7 @@ class Booster:
 
         Each quantile moves until its share of these labels lies below it, as in split conformal
         prediction. A normal model's mean moves, and its deviation is scaled. Any other model loses
-        its bias on these rows.
+        its bias on these rows, and a survival model's curves are fitted to them.
 
         Args:
             data: At least 30 rows that the model was not trained on, as a `Dataset` takes them.
@@ -451,6 +452,26 @@ class Booster:
         for rows in () if raw_score else value_chunks(scores):
             scores[rows] = predictor.link(scores[rows])
         return squeezed(scores)
+
+    def predict_survival(
+        self, data: Any, times: Any, num_iteration: int | None = None
+    ) -> NDArray[np.float64]:
+        """Give each row's chance that its event comes after each of some times.
+
+        Args:
+            data: Rows, as `predict` takes them.
+            times: A list of times, in the label's units.
+            num_iteration: Rounds to use, as in `predict`.
+
+        Returns:
+            An array of shape (rows, times).
+
+        Raises:
+            NNBoostError: The objective is neither `survival:aft` nor `survival:cox`.
+        """
+        scores = self.predict(data, num_iteration=num_iteration, raw_score=True)
+        predictor = self._rounds(num_iteration)
+        return survival(predictor.curves, predictor.params, scores[:, None], times)
 
     def transform(self, data: Any, num_iteration: int | None = None) -> NDArray[np.float64]:
         """Give the features that the model has learned, in place of LightGBM's `pred_leaf`.

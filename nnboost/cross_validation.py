@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from nnboost._params import overridden
+from nnboost._params.objective import SURVIVAL
 from nnboost._training import file_roles
 from nnboost._training.rounds import resolve_params, run_rounds, sorted_callbacks
 from nnboost._utils import files
@@ -149,7 +150,7 @@ def cv(
         num_boost_round: Rounds to add in each fold.
         folds: Pairs of training and test rows, or a scikit-learn splitter. It beats `nfold`.
         nfold: The number of folds. Queries are never split.
-        stratified: Give each fold the same share of each class.
+        stratified: Give each fold the same share of each class. Survival objectives ignore it.
         shuffle: Shuffle the rows before splitting them.
         metrics: Replaces the metrics in `params`.
         feval: As in `train`.
@@ -191,6 +192,7 @@ def cv(
     dataset = file_roles.applied(train_set, resolved, file_roles.of_model(start))
 
     if folds is None:
+        stratified = stratified and parsed.objective_name not in SURVIVAL
         folds = _make_folds(dataset, nfold, stratified, shuffle, seed)
     cvbooster, models = CVBooster(), []
     for train_rows, test_rows in _rows_of(folds, dataset):

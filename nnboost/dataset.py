@@ -53,6 +53,9 @@ class Dataset:
             those that read as prose or as dirty names. False, "none" or an empty list means none.
         holdout_group: An id for each row, such as its customer's. Rows with one id stay in one
             fold when training holds rows out for its own validation.
+        label_lower_bound: For a survival objective, the earliest time of each row's event.
+        label_upper_bound: The latest, which is infinite for a row that is right-censored. The two
+            bounds take the place of `label`.
 
     Example:
         >>> import nnboost, pandas as pd
@@ -80,6 +83,8 @@ class Dataset:
         *,
         text_feature: Any = "auto",
         holdout_group: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
     ) -> None:
         self.data = data
         self.label = label
@@ -94,6 +99,8 @@ class Dataset:
         self.position = position
         self.text_feature = text_feature
         self.holdout_group = holdout_group
+        self.label_lower_bound = label_lower_bound
+        self.label_upper_bound = label_upper_bound
         self.used_indices: list[int] | None = None
         #: Counts the changes to fields, so that a booster can see that it must read them again.
         self.version = 0
@@ -268,8 +275,8 @@ class Dataset:
         """Return a field of a constructed Dataset.
 
         Args:
-            field_name: "label", "weight", "init_score", "group" (or "query"), "position" or
-                "holdout_group".
+            field_name: "label", "weight", "init_score", "group" (or "query"), "position",
+                "holdout_group", "label_lower_bound" or "label_upper_bound".
 
         Returns:
             Its values, or None if it is not set. For "group" they are the boundaries of the
@@ -292,8 +299,8 @@ class Dataset:
         """Set a field.
 
         Args:
-            field_name: "label", "weight", "init_score", "group" (or "query"), "position" or
-                "holdout_group".
+            field_name: "label", "weight", "init_score", "group" (or "query"), "position",
+                "holdout_group", "label_lower_bound" or "label_upper_bound".
             data: Its values, as `Dataset` takes them, or None to remove it.
 
         Returns:
@@ -630,7 +637,8 @@ class Dataset:
         }
         names = None if _is_auto(self.feature_name) else list(self.feature_name)
         reference = schema or (None if parent is None else parent._contents())
-        return dataset_files.load(self.data, options, names, self.label is not None, reference)
+        has_label = self.label is not None or self.label_lower_bound is not None
+        return dataset_files.load(self.data, options, names, has_label, reference)
 
 
 def is_dataset(value: object) -> bool:

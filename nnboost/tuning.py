@@ -321,10 +321,11 @@ def _check_stored_study(
     params = {name: value for name, value in fixed.items() if name not in _MACHINE_PARAMS}
     datasets = [as_dataset(sets[0])._update_params(fixed), *map(as_dataset, sets[1:])]
     schema, is_cv = Schema.fit(datasets[0]), len(sets) == 1
+    objective = parse(fixed).objective_name
     identity = {
         "parameters": digest({name: _described(value) for name, value in params.items()}),
         "metric": metric,
-        "data": [LabelledRows.read(each, schema).fingerprint(Peers()) for each in datasets],
+        "data": [LabelledRows.read(d, schema, objective).fingerprint(Peers()) for d in datasets],
         "folds": is_cv and digest(_described(nfold if folds is None else folds)),
     }
     released = identities.of_study(params, metric, datasets, is_cv and nfold)

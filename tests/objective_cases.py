@@ -26,6 +26,10 @@ def draw_label(kind, rng, n_rows=N_ROWS):
     if kind.endswith("_columns"):
         label = np.stack([draw_label(kind.removesuffix("_columns"), rng) for _ in range(3)], axis=1)
         return np.where(rng.random(label.shape) < 0.2, np.nan, label)
+    if kind in ("time", "bounds"):  # with ties, and with every kind of censoring
+        time, how = rng.integers(1, 40, n_rows) / 8, rng.integers(4, size=n_rows)
+        bounds = [time * (how != 1), np.choose(how, [np.inf, time, time, 2 * time])]
+        return np.column_stack(bounds) if kind == "bounds" else np.where(how, time, -time)
     label = {
         "real": rng.normal(1, 3, n_rows),
         "positive": rng.gamma(2, size=n_rows),

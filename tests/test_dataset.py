@@ -88,7 +88,7 @@ def test_repr_says_what_is_held_and_constructs_nothing():
         ("label", [0, 1, np.nan, 3, np.nan, 5], "label must be finite, but row 2 is NaN"),
         ("label", pa.array([0, None, 2, 3, 4, 5]), "row 1 is NaN"),
         ("label", pd.array([0, None, 2, 3, 4, 5]), "row 1 is NaN"),
-        ("label", [[np.nan, 1]] * 5 + [[0, np.inf]], "row 5, column 1 is inf"),
+        ("label", [[np.nan, 1]] * 5 + [[0, -np.inf]], "row 5, column 1 is -inf"),
         ("label", list("01a345"), "label must be a number, but row 2 is 'a'"),
         ("label", [1, 2], r"Length of label \(2\).*\(6\)"),
         ("weight", [1, 1, 1, -1, 1, 1], "weight must be zero or more, but row 3 is -1"),

@@ -50,6 +50,11 @@ CASES = [
     ("grade", {"objective": "rank_xendcg"}),
     ("grade", {"objective": "i_divergence"}),
     ("grade", {"objective": "lambdarank"}),
+    ("time", {"objective": "survival:cox"}),
+    ("time", {"objective": "survival:aft"}),
+    ("bounds", {"objective": "survival:aft", "aft_loss_distribution_scale": 0.3}),
+    ("bounds", {"objective": "survival:aft", "aft_loss_distribution": "logistic"}),
+    ("bounds", {"objective": "survival:aft", "aft_loss_distribution": "extreme"}),
     ("real", {"objective": TorchLoss(lambda score, y: (score - y).abs() ** 1.5)}),
     ("real_columns", {"objective": TorchLoss(lambda score, y: (score - y) ** 2, 3)}),
 ]

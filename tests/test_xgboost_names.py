@@ -123,9 +123,8 @@ def test_squared_log_error_learns_labels_of_many_sizes():
 
 @pytest.mark.parametrize(
     "params",
-    [{"objective": name} for name in ("binary:logitraw", "binary:hinge", "survival:cox")]
-    + [{"objective": "survival:aft"}, {"metric": "interval-regression-accuracy"}]
-    + [{"metric": name} for name in ("cox-nloglik", "aft-nloglik", "ams@0.15")],
+    [{"objective": name} for name in ("binary:logitraw", "binary:hinge")]
+    + [{"metric": "ams@0.15"}],
     ids=str,
 )
 def test_the_rest_is_refused_with_what_to_do(params):

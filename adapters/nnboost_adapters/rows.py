@@ -34,7 +34,7 @@ class ForeignDataset:
 
     #: The user's own table or path, or a `CodedMatrix`. None for a subset.
     data: Any
-    #: Those of label, weight, init_score, group and position that are set.
+    #: Those of label, weight, init_score, group, position and the label's bounds that are set.
     fields: dict[str, Any]
     feature_name: Any = "auto"
     categorical_feature: Any = "auto"

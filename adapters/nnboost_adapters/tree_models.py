@@ -258,7 +258,8 @@ class _XGBoost(TreeModel):
 
 def _loss_settings(params: dict[str, Any]) -> dict[str, Any]:
     names = ("alpha", "quantile_alpha", "huber_slope", "fair_c", "tweedie_variance_power")
-    return {name: params[name] for name in names if name in params}
+    of_aft = ("aft_loss_distribution", "aft_loss_distribution_scale")
+    return {name: params[name] for name in names + of_aft if name in params}
 
 
 LOADERS: dict[str, type[TreeModel]] = {"lightgbm": _LightGBM, "xgboost": _XGBoost}

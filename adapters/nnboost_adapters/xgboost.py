@@ -43,6 +43,8 @@ def _fields(dmatrix: Any) -> dict[str, Any]:
     if len(group) and len(weight) == len(group):  # for ranking, a weight belongs to a query
         weight = np.repeat(weight, group.astype(np.int64))
     fields = {"group": group, "weight": weight}
+    for name in ("label_lower_bound", "label_upper_bound"):
+        fields[name] = dmatrix.get_float_info(name)
     for name, values in [("label", dmatrix.get_label()), ("init_score", dmatrix.get_base_margin())]:
         fields[name] = values.reshape(dmatrix.num_row(), -1) if values.size else values
     return {name: values for name, values in fields.items() if values.size}

@@ -43,7 +43,8 @@ class Teacher:
         self, predictor: Predictor, dataset: Dataset, hardware: Hardware, rng: np.random.Generator
     ) -> None:
         self._model, self._hardware, self._rng = predictor.model, hardware, rng
-        given = LabelledRows.read(dataset, predictor.schema, needs_label=False)
+        objective = predictor.params.objective_name
+        given = LabelledRows.read(dataset, predictor.schema, objective, needs_label=False)
         self._columns = given.columns
         self._used, is_held = _split(given.targets, rng)
         self.schema = student_schema(predictor, self._columns, self._used)

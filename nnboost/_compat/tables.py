@@ -46,7 +46,8 @@ class SideBySide(_OldTable):
 
 
 def dataset_state(state: dict[str, Any]) -> dict[str, Any]:
-    """A Dataset's attributes. Format 1 lacked two, and both formats pickled the table itself."""
+    """A Dataset's attributes. Some are new since, and both formats pickled the table itself."""
     old = state["_table"]
     upgraded = {"_table": old.table.state()} if isinstance(old, _OldTable) else {}
-    return {"text_feature": "auto", "holdout_group": None} | state | upgraded
+    later = dict.fromkeys(["holdout_group", "label_lower_bound", "label_upper_bound"])
+    return {"text_feature": "auto"} | later | state | upgraded

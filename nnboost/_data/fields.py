@@ -10,7 +10,8 @@ from scipy import sparse
 from nnboost._data.categories import to_categories
 from nnboost.errors import NNBoostError, nearest
 
-FIELDS = ("label", "weight", "init_score", "group", "position", "holdout_group")
+BOUNDS = ("label_lower_bound", "label_upper_bound")
+FIELDS = ("label", "weight", "init_score", "group", "position", "holdout_group", *BOUNDS)
 
 
 def field_named(name: str) -> str:
@@ -39,8 +40,13 @@ def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
         )
     if field == "holdout_group":
         return values
-    may_be_missing = field == "label" and values.ndim == 2
-    _refuse(field, values, np.isinf(values) if may_be_missing else ~np.isfinite(values), "finite")
+    may_be_missing = field == "label_upper_bound" or (field == "label" and values.ndim == 2)
+    is_bad = np.isinf(values) if may_be_missing else ~np.isfinite(values)
+    if field == "label_upper_bound":
+        is_bad &= values < 0
+    elif field == "label" and values.shape[1:] == (2,):  # The second may be an upper bound.
+        is_bad[:, 1] &= values[:, 1] < 0
+    _refuse(field, values, is_bad, "finite")
     if field == "position":
         return _to_integers(field, values)
     if field == "weight":
@@ -49,6 +55,15 @@ def checked(field: str, given: Any, n_rows: int) -> NDArray[Any] | None:
             return None
         return _narrowed(values, tolerance=1e-7)
     return values if field == "init_score" else _narrowed(values, tolerance=0)
+
+
+def survival_label(dataset: Any) -> NDArray[Any] | None:
+    """A constructed Dataset's bounds as two columns, or else its label. An open end is NaN."""
+    lower, upper = (dataset.get_field(name) for name in BOUNDS)
+    if (lower is None) != (upper is None):
+        raise NNBoostError(f"The Dataset needs both {' and '.join(BOUNDS)}, and has only one")
+    label = dataset.get_label() if lower is None else np.column_stack([lower, upper])
+    return None if label is None else np.where(np.isinf(label), np.nan, label)
 
 
 def subset_of(field: str, values: NDArray[Any] | None, rows: NDArray[np.int64]) -> Any:

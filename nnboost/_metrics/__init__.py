@@ -6,14 +6,14 @@ from functools import partial
 
 from torch import Tensor
 
-from nnboost._metrics import columnwise, rowwise, xgboosts
+from nnboost._metrics import columnwise, rowwise, survival, xgboosts
 from nnboost._metrics.base import Metric
 from nnboost._metrics.columnwise import Formula
 from nnboost._objectives.base import Objective, Targets, refuse_labels
 from nnboost._objectives.classification import check_classes, check_probabilities
 from nnboost._objectives.queries import Queries, check_relevance, gain_table
 from nnboost._objectives.regression import huber_width, quantile_alphas
-from nnboost._params.objective import REPORTED_AS, ObjectiveParams
+from nnboost._params.objective import REPORTED_AS, SURVIVAL, ObjectiveParams
 from nnboost._utils.arrays import softplus
 from nnboost.errors import NNBoostError
 
@@ -72,6 +72,8 @@ def make_metrics(params: ObjectiveParams, objective: Objective) -> list[Metric]:
 def _make_metric(name: str, params: ObjectiveParams, objective: Objective) -> Metric:
     if name in ("torch_loss", "gradient_norm"):
         return _of_objective(name, objective)
+    if name in survival.NAMES or objective.name in SURVIVAL:
+        return survival.survival_metric(name, objective)
     if name in ("multi_logloss", "multi_error", "auc_mu"):
         return _of_classes(name, params, objective)
     if name == "aucpr" and params.num_class > 1:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from nnboost._model import chain, lookup, tower  # noqa: F401  (a file names the
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
+from nnboost._model.survival import Curves
 from nnboost._model.trees import Trees
 from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._params import Params, parse
@@ -77,6 +79,7 @@ class _Header(BaseModel):
     objective: _ObjectiveHeader
     model: _SumHeader
     earlier: list[_SumHeader]
+    curves: dict[int, dict[str, Any]] = {}
     notes: dict[str, Any]
     run: RunRecord | None
 
@@ -195,6 +198,8 @@ def _to_arrays(
         "notes": dict(predictor.notes),
         "run": run and run.model_dump(),
     }
+    if curves := predictor.curves.items():
+        header["curves"] = {str(n): records.store(c, arrays, f"curves/{n}") for n, c in curves}
     return header, arrays
 
 
@@ -225,9 +230,11 @@ def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]]) -> Predictor:
     model = restore("model/", header.model)
     earlier = [restore(f"earlier/{i}/", each) for i, each in enumerate(header.earlier)]
     by_round = {each.n_rounds: each for each in earlier}
+    curves = {n: records.restore(Curves, each, arrays) for n, each in header.curves.items()}
     predictor = Predictor(
         model, schema, dict(objective), summary, params, by_round, header.notes, header.version
     )
+    predictor = replace(predictor, curves=curves)
     # Scoring one row shows now, and not in service, that columns, model and link agree.
     row = schema.from_matrix(summary.baseline[None])
     for each in (model, *earlier):

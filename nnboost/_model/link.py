@@ -23,7 +23,7 @@ class Link:
         match self.name:
             case name if name in _DISTANCES and params.reg_sqrt:
                 return scores * abs(scores)
-            case "poisson" | "gamma" | "tweedie":
+            case "poisson" | "gamma" | "tweedie" | "survival:aft" | "survival:cox":
                 return bounded_exp(scores)
             case "normal":
                 return xp.concat([scores[:, :1], bounded_exp(scores[:, 1:])], axis=1)
@@ -47,6 +47,11 @@ class Link:
             central = min(alphas, key=lambda alpha: abs(alpha - 0.5))
             return self(scores)[:, [alphas.index(central)]]
         return scores[:, :1] if self.name == "normal" else self(scores)
+
+    @property
+    def is_of_hazards(self) -> bool:
+        """Whether a higher score means a smaller label, unlike under any other log link."""
+        return self.name == "survival:cox"
 
     @property
     def _alphas(self) -> tuple[float, ...]:

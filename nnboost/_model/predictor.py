@@ -11,6 +11,7 @@ from nnboost._encoding.projection import Projection
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.link import Link
 from nnboost._model.summary import Summary
+from nnboost._model.survival import Curves
 from nnboost._model.weighted_sum import WeightedSum
 from nnboost._params import Params
 
@@ -31,6 +32,8 @@ class Predictor:
     notes: Mapping[str, Any] = field(default_factory=dict)
     #: The version of nnboost that trained its last round.
     version: str = field(default_factory=lambda: nnboost.__version__)
+    #: A survival model's curves, by the round from which they hold.
+    curves: Mapping[int, Curves] = field(default_factory=dict)
 
     @cached_property
     def n_rounds(self) -> int:
@@ -51,7 +54,8 @@ class Predictor:
     def only(self, start: int, end: int) -> Self:
         """A predictor whose whole model is those rounds."""
         kept = {n: model for n, model in self.earlier.items() if start == 0 and n < end}
-        return replace(self, model=self.between(start, end), earlier=kept)
+        curves = {n: each for n, each in self.curves.items() if start == 0 and n <= end}
+        return replace(self, model=self.between(start, end), earlier=kept, curves=curves)
 
     def keeping(self, rounds: Iterable[int]) -> Self:
         """A predictor that can go back to these rounds, and only needs to, after it is saved."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nnboost._objectives import classification, likelihood, normal, ranking, regression
+from nnboost._objectives import aft, classification, cox, likelihood, normal, ranking, regression
 from nnboost._objectives.base import Objective, Targets
 from nnboost._objectives.custom import Custom
 from nnboost._objectives.torch_loss import Autograd, TorchLoss
@@ -40,6 +40,8 @@ _BUILT_IN: tuple[type[Objective], ...] = (
     ranking.RankNet,
     ranking.CrossEntropyNDCG,
     ranking.IDivergence,
+    aft.AcceleratedFailureTime,
+    cox.Cox,
 )
 _BY_NAME = {kind.name: kind for kind in _BUILT_IN}
 

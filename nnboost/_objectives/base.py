@@ -50,6 +50,8 @@ class Objective(ABC):
     is_zero_at_best: bool = True
     #: True where `derivatives` must be given every training row at once, in order.
     needs_all_rows: bool = False
+    #: True where a row's loss depends on rows that another rank would hold.
+    needs_one_process: bool = False
     #: The share of the mean h that a fit adds to every row's, or rare classes would blow −g/h up.
     damping: float = 0.05
     #: A fit raises a row's h until −g/h is within this. A rare class would overshoot by far.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -33,6 +33,8 @@ OBJECTIVE_ALIASES: dict[str, str] = {
     "rank_xendcg": "xendcg xe_ndcg xe_ndcg_mart xendcg_mart",
     "ranknet": "rank:pairwise",
     "i_divergence": "",
+    "survival:aft": "",
+    "survival:cox": "",
     "custom": "none null na",
 }
 
@@ -64,11 +66,13 @@ METRIC_ALIASES: dict[str, str] = {
     "kullback_leibler": "kldiv",
     "ndcg": "lambdarank rank_xendcg xendcg xe_ndcg xe_ndcg_mart xendcg_mart",
     "map": "mean_average_precision",
+    "concordance": "",
     "torch_loss": "",
     "gradient_norm": "",
     "none": "null na custom",
     **dict.fromkeys(("rmsle", "mphe", "logloss", "error", "aucpr", "pre", "ndcg-", "map-"), ""),
     **dict.fromkeys(("poisson-nloglik", "gamma-deviance"), ""),
+    **dict.fromkeys(("aft-nloglik", "interval-regression-accuracy", "cox-nloglik"), ""),
 }
 
 #: XGBoost's metrics whose results go under the name of their nearest relative in LightGBM.
@@ -85,15 +89,13 @@ REPORTED_AS = {
 _INSTEAD = {
     "binary:logitraw": "train binary:logistic, and predict with raw_score=True",
     "binary:hinge": "smooth_hinge is the nearest, and predicts probabilities",
-    **dict.fromkeys(("survival:cox", "survival:aft"), "pass the loss as a function"),
-    **dict.fromkeys(
-        ("cox-nloglik", "aft-nloglik", "interval-regression-accuracy", "ams"), "pass it as feval"
-    ),
+    "ams": "pass it as feval",
 }
 _WITH_NUMBER = re.compile(
     r"(ndcg|map)@[1-9]\d*-?|pre@[1-9]\d*|error@-?\d*\.?\d+|tweedie-nloglik@(1(\.\d*)?|2(\.0*)?)"
 )
 
+SURVIVAL = ("survival:aft", "survival:cox")
 _LOGISTIC = ("binary", "multiclassova")
 _PAIRWISE = ("lambdarank", "ranknet")
 _RANKING = (*_PAIRWISE, "rank_xendcg", "i_divergence")
@@ -146,6 +148,12 @@ class ObjectiveParams(Section):
     )
     tweedie_variance_power: float = row(
         1.5, "From 1 (Poisson) towards 2 (gamma).", objectives=("tweedie",), ge=1, lt=2
+    )
+    aft_loss_distribution: Literal["normal", "logistic", "extreme"] = row(
+        "normal", "The noise in the time's logarithm.", objectives=("survival:aft",)
+    )
+    aft_loss_distribution_scale: float = row(
+        1.0, "The size of that noise.", objectives=("survival:aft",), ge=1e-6, le=1e6
     )
     lambdarank_truncation_level: int = row(
         30,

@@ -88,7 +88,8 @@ def warn_of_other_link(own: Link, params: Params) -> None:
     if "custom" in (own.name, new.name) or own.params.num_class != params.num_class:
         return
     probe = np.linspace(-2, 3, 8).reshape(4, 2)
-    if not np.allclose(_one_quantile(own)(probe), _one_quantile(new)(probe)):
+    is_alike = np.allclose(_one_quantile(own)(probe), _one_quantile(new)(probe))
+    if not is_alike or own.is_of_hazards != new.is_of_hazards:
         logs.warn(
             f"init_model has objective={own.name!r}, whose raw scores do not mean the same as "
             f"those of objective={new.name!r} here. Training starts from other predictions than "

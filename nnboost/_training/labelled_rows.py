@@ -10,9 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost._data import row_hashes
+from nnboost._data.fields import survival_label
 from nnboost._data.schema import Schema
 from nnboost._data.views import TableColumns
+from nnboost._model.weighted_sum import WeightedSum
 from nnboost._objectives.base import Targets
+from nnboost._params.objective import SURVIVAL
+from nnboost._utils.hardware import Hardware
 from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
@@ -29,10 +33,14 @@ class LabelledRows:
     init_score: Tensor | None
 
     @classmethod
-    def read(cls, dataset: Dataset, schema: Schema, needs_label: bool = True) -> Self:
-        """A label that is neither there nor needed has no columns."""
+    def read(
+        cls, dataset: Dataset, schema: Schema, objective: str = "", needs_label: bool = True
+    ) -> Self:
+        """With the label that this objective reads. One that is not needed may have no columns."""
         columns = schema.read(dataset)
         label, weight, group = dataset.get_label(), dataset.get_weight(), dataset.get_group()
+        if objective in SURVIVAL:
+            label = survival_label(dataset)
         if label is None and needs_label:
             raise NNBoostError("The Dataset has no label")
         targets = Targets(
@@ -85,6 +93,12 @@ class LabelledRows:
                 f"{n_outputs} outputs"
             )
         return self.init_score
+
+    def scores(self, model: WeightedSum, hardware: Hardware) -> Tensor:
+        """A model's raw scores for these rows, with the `init_score`."""
+        offset = self.offset(model.n_outputs)
+        scores = torch.from_numpy(model.scores(self.columns, hardware))
+        return scores if offset is None else scores + offset
 
     def targets_of_all(self, peers: Peers) -> Targets:
         """Every rank's targets, in rank order."""

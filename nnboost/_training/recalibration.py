@@ -10,6 +10,7 @@ from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
 from nnboost._objectives import restore_objective
 from nnboost._training.labelled_rows import LabelledRows
+from nnboost._training.survival import fit_curves
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
@@ -26,20 +27,19 @@ def recalibrated(old: Predictor, dataset: Dataset, hardware: Hardware) -> Predic
     objective = restore_objective(old.params, old.objective)
     if objective.default_metric == "ndcg":
         raise NNBoostError("A constant does not change a ranking, so it cannot be recalibrated")
-    rows = LabelledRows.read(dataset._construct(old.schema), old.schema)
+    rows = LabelledRows.read(dataset._construct(old.schema), old.schema, objective.name)
     objective.check(rows.targets)
     if (n_rows := int(rows.targets.weight.count_nonzero())) < _FEWEST_ROWS:
         raise NNBoostError(f"recalibrate needs at least {_FEWEST_ROWS} rows, and has {n_rows}")
-    scores = torch.from_numpy(old.model.scores(rows.columns, hardware))
-    if (init_score := rows.offset(old.model.n_outputs)) is not None:
-        scores += init_score
+    scores = rows.scores(old.model, hardware)
     with Backend.named("cpu", hardware.n_threads).active():
         shift = best_intercept(scores, rows.targets, objective, Peers()).numpy()
+        curves = fit_curves(old.n_rounds, objective, rows.targets, scores + torch.tensor(shift))
     terms = list(old.model.terms)
     for place, term in reversed(list(enumerate(terms))):
         if isinstance(model := term.model, Ensemble):
             terms[place] = replace(
                 term, model=replace(model, start=model.start + shift / term.weight)
             )
-            return replace(old, model=old.model.with_terms(terms), earlier={})
+            return replace(old, model=old.model.with_terms(terms), earlier={}, curves=curves)
     raise NNBoostError("recalibrate needs a model that has networks")

@@ -33,11 +33,12 @@ from nnboost._model.summary import Summary
 from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective
 from nnboost._params import Params, given, overridden, parse
-from nnboost._params.objective import ObjectiveParams
+from nnboost._params.objective import SURVIVAL, ObjectiveParams
 from nnboost._training import continuation, file_roles, outliers
 from nnboost._training.evaluation import Evaluator
 from nnboost._training.foreign_trees import import_trees
 from nnboost._training.labelled_rows import LabelledRows, joined
+from nnboost._training.survival import ByRound, fit_curves, inherited_curves
 from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.peers import Peers
@@ -123,8 +124,9 @@ class TrainingState:
             self._check_params(dataset)
             if earlier:
                 continuation.warn_of_other_link(earlier.link, self.params)
-            self._set_train_set(train_set, LabelledRows.read(dataset, self._schema))
+            self._set_train_set(train_set, self._read(dataset))
             self._has_init_model = bool(terms)
+            self._curves = inherited_curves(earlier, self.params)
             self._make_objective()
             self._summary = Summary.of(self.train_set.rows.columns, peers)
             self._earlier = earlier and (earlier.schema, earlier.summary)
@@ -158,6 +160,9 @@ class TrainingState:
             else:
                 has_ended = self._trainer.boost(self.params, self._objective, pace)
             self._update_predictor()
+            if self.params.objective_name in SURVIVAL and not (has_ended and self._curves):
+                self._curves = self._curves | self.new_curves()
+                self._update_predictor()
         return has_ended
 
     def roll_back(self) -> None:
@@ -178,7 +183,7 @@ class TrainingState:
                 self._schema, terms = self._choose_schema(self.train_set.rows.dataset, saved)
                 self._read_again(self.train_set, *self.valid_sets)
                 self._summary = Summary.of(self.train_set.rows.columns, self.backend.peers)
-            self._earlier_params = saved.params
+            self._earlier_params, self._curves = saved.params, dict(saved.curves)
             if (params := self._parsed(self.settings)) != self.params:
                 self.params = params
                 self._make_objective()
@@ -200,7 +205,7 @@ class TrainingState:
             )
             if self._schema is not old:
                 self._read_again(*self.valid_sets)
-            rows, fingerprint = LabelledRows.read(dataset, self._schema), self._fingerprint
+            rows, fingerprint = self._read(dataset), self._fingerprint
             self._set_train_set(train_set, rows)
             if self._fingerprint != fingerprint:
                 self._has_init_model, self._summary = bool(terms), Summary.of(rows.columns, peers)
@@ -239,7 +244,7 @@ class TrainingState:
             dataset = as_dataset(valid_set)
             options |= given(dataset.get_params())
             file_roles.applied(dataset, options, self._file_roles)._construct(self._schema)
-            eval_set = EvalSet(valid_set, LabelledRows.read(dataset, self._schema))
+            eval_set = EvalSet(valid_set, self._read(dataset))
             self._prepare(eval_set)  # so that bad labels are refused before the first round
         self.valid_sets += (eval_set,)
         return eval_set
@@ -260,6 +265,16 @@ class TrainingState:
                 return {}
             targets = self.train_set.rows.targets.take(held[0])
             return {metric.name: metric(held[1], targets) for metric in self._metrics}
+
+    def new_curves(self, mixed: Callable[[Tensor, Tensor], Tensor] = lambda _, own: own) -> ByRound:
+        """Survival curves for `mixed(rows, scores)`, from held-out rows if there are any."""
+        if (held := self._trainer.holdout_scores()) is None:
+            if any(n <= self._base.n_rounds for n in self._curves):
+                return {}  # Those of the earlier terms are the better guess.
+            scores = self.train_set.rows.scores(self.predictor.model, self.backend.hardware)
+            held = torch.arange(len(scores)), scores
+        known = self._targets, mixed(*held), held[0], self.backend.peers
+        return fit_curves(self.predictor.n_rounds, self._objective, *known)
 
     @contextmanager
     def _on_backend(self) -> Iterator[None]:
@@ -347,6 +362,11 @@ class TrainingState:
         require_room_for_classes(rows.columns.n_rows, params.num_class)
         targets = rows.targets_of_all(peers)
         self._objective = make_objective(params, targets, dataset=rows.dataset)
+        if self._objective.needs_one_process and peers.size > 1:
+            raise NNBoostError(
+                f"objective={params.objective_name!r} compares every row with all the others, so "
+                "it cannot train on several ranks. Use one process, or survival:aft"
+            )
         self._targets = weighted = outliers.with_bounded_weights(rows, targets, peers)
         if self._objective.is_sensitive_to_outliers:
             self._targets = outliers.with_bounded_labels(weighted, targets)
@@ -408,9 +428,12 @@ class TrainingState:
         self.predictor = Predictor(whole, self._schema, {}, self._summary, self.params, notes=notes)
         self._update_predictor()
 
+    def _read(self, dataset: Dataset) -> LabelledRows:
+        return LabelledRows.read(dataset, self._schema, self.params.objective_name)
+
     def _read_again(self, *sets: EvalSet) -> None:
         for eval_set in sets:
-            eval_set.rows = LabelledRows.read(eval_set.rows.dataset, self._schema)
+            eval_set.rows = self._read(eval_set.rows.dataset)
             eval_set.evaluator = eval_set.cache = eval_set.last = None
 
     @property
@@ -434,6 +457,7 @@ class TrainingState:
         self._last_term = replace(self._last_term, model=self._trainer.model)
         model = self._base.with_terms(self._terms)
         earlier = {n: each for n, each in self.predictor.earlier.items() if n <= model.n_rounds}
+        self._curves = {n: each for n, each in self._curves.items() if n <= model.n_rounds}
         self.predictor = replace(
             self.predictor,
             model=model,
@@ -441,14 +465,13 @@ class TrainingState:
             params=self.params,
             summary=self._summaries[self._trainer.model.n_rounds > 0],
             earlier=earlier,
+            curves=self._curves,
         )
 
     def _fixed_scores(self, rows: LabelledRows) -> Tensor | None:
-        offset = rows.offset(self._base.n_outputs)
         if not self._base.terms:
-            return offset
-        scores = torch.from_numpy(self._base.scores(rows.columns, self.backend.hardware))
-        return scores if offset is None else scores + offset
+            return rows.offset(self._base.n_outputs)
+        return rows.scores(self._base, self.backend.hardware)
 
     def _prepare(self, eval_set: EvalSet) -> Evaluator:
         if eval_set.rows.is_stale and eval_set is not self.train_set:
@@ -488,4 +511,10 @@ def refit(old: Predictor, dataset: Dataset, decay_rate: float, hardware: Hardwar
     fresh = training.predictor.model.times(1 - decay_rate)
     mixed = fresh.with_terms(fresh.with_terms(terms).times(decay_rate).terms + fresh.terms)
     summary, version = training.predictor.summary, training.predictor.version
-    return replace(old, model=mixed, schema=schema, summary=summary, earlier={}, version=version)
+    new = replace(old, model=mixed, schema=schema, summary=summary, earlier={}, version=version)
+    if not old.curves:
+        return new
+    with training.backend.active():
+        scores = training.train_set.rows.scores(fresh.with_terms(terms), hardware)
+        curves = training.new_curves(lambda rows, own: own.lerp(scores[rows], decay_rate))
+    return replace(new, curves=curves or old.curves)
