@@ -28,6 +28,9 @@ class WeightedTargets:
     weighted_target: Tensor
     #: The rows that each member may see.
     rows: Sequence[NDArray[np.int64]]
+    #: Replaces the slope of the squares by that of the loss which they approximate. It takes row
+    #: numbers (members, rows), a factor, and f on those rows.
+    true_slope: Callable[[Tensor, float, Tensor], Tensor] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,9 @@ class FitTask:
     restarts: bool = False
     #: A fit that would pass it is to be shortened, and must still give a usable model.
     deadline: Deadline = NO_DEADLINE
+    #: For a group that is fitted only once: by what share the held-out loss of some weak models,
+    #: one for each member, is above that of the model so far.
+    excess_loss: Callable[[Sequence[WeakModel]], float] | None = None
 
     def stream(self, purpose: str, *where: int) -> np.random.Generator:
         return random_stream(self.params.seed, purpose, self.round_number, *where)

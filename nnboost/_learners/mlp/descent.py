@@ -4,7 +4,7 @@ Steps on small networks are bound by dispatch, not arithmetic. So all members sh
 all parameters share one flat buffer, and autograd is left out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -43,7 +43,7 @@ class Descent:
     """
 
     def __init__(self, start: Network, settings: OptimizerSettings, dtype: torch.dtype) -> None:
-        self._settings = settings
+        self._settings, self.n_inputs = settings, start.widths[0]
         self._values = _flatten(start)
         self._bounds = settings.bounds and (
             _flatten(settings.bounds[0]),
@@ -67,8 +67,13 @@ class Descent:
         self._muon = Muon(matrices[:3], shapes, settings.muon, dtype) if shapes else None
         self._project()
 
-    def differentiate(self, inputs: Tensor, loss_slope: Callable[[Tensor], Tensor]) -> None:
-        """Set `gradient`, from inputs (networks, rows, width) and the loss's slope at outputs."""
+    def differentiate(
+        self, inputs: Tensor, loss_slope: Callable[[Tensor], Tensor], masks: Sequence[Tensor] = ()
+    ) -> Tensor:
+        """Set `gradient`, from inputs (networks, rows, width) and the loss's slope at outputs.
+
+        Any `masks` multiply the hidden layers. Return the slope at the first layer's sums.
+        """
         net, slope = self._fast, self.gradient
         n_networks, d_in, d_first = net.weights[0].shape
         first, scale = net.weights[0][:, None], net.scale.view(n_networks, -1, d_in, 1)
@@ -77,6 +82,8 @@ class Descent:
         sums: list[Tensor] = []
         for matrix, bias in zip(weights, net.biases, strict=True):
             hidden = _ACTIVATIONS[net.activation](sums[-1]) if sums else inputs
+            if masks and sums:
+                hidden.mul_(masks[len(sums) - 1].view(hidden.shape))
             layer_inputs.append(hidden.view(len(matrix), -1, matrix.shape[1]))
             sums.append(torch.baddbmm(bias, layer_inputs[-1], matrix))
 
@@ -86,6 +93,8 @@ class Descent:
             _product(layer_inputs[layer].mT, delta, out=slope.weights[layer])
             torch.sum(delta, 1, keepdim=True, out=slope.biases[layer])
             delta = _product(delta, weights[layer].mT).view(sums[layer - 1].shape)
+            if masks:
+                delta.mul_(masks[layer - 1].view(delta.shape))
             delta = activation_backward(delta, sums[layer - 1], net.activation)
         torch.sum(delta, 1, keepdim=True, out=slope.biases[0])
         by_head = _product(layer_inputs[0].mT, delta).view(n_networks, -1, d_in, d_first)
@@ -96,6 +105,7 @@ class Descent:
             torch.mul(by_head[:, 0], net.scale, out=slope.weights[0])
         else:
             torch.sum(by_head.mul_(scale), 1, out=slope.weights[0])
+        return delta
 
     def update(self, rate: float, peers: Peers | None = None) -> None:
         """Move along `gradient`, or along the sum of the peers' gradients."""

@@ -1,6 +1,6 @@
 """The one loop that fits networks to targets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,11 +34,17 @@ class BatchPlan:
     #: Ranks average their weights every so many steps. At 1 they add up their gradients instead.
     interval: int = 1
     deadline: Deadline = NO_DEADLINE
+    #: The share of the hidden units that a step drops.
+    hidden_dropout: float = 0.0
+    #: Is told after each step which share of the fit is done, and returns whether to stop.
+    after_step: Callable[[float], bool] | None = None
 
     def rates(self) -> Iterator[float]:
         """Up from zero and down to zero, in straight lines, by the deadline."""
         for done in self.deadline.progress(self.n_steps):
             yield self.rate * min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+            if self.after_step and self.after_step(done):
+                return
 
 
 def fit(
@@ -54,10 +60,15 @@ def fit(
     `dropout` is the share of each network's inputs that a step drops.
     """
     device, dtype = backend.device, backend.fitting_dtype
-    n_steps, d_inputs = plan.n_steps, descent.network.widths[0]
-    batch_shape = (len(streams), plan.batch_size, d_inputs)
+    n_steps, batch_shape = plan.n_steps, (len(streams), plan.batch_size, descent.n_inputs)
     order = _batches(targets.rows, plan, streams).to(targets.weight.device)
     masks = _Masks(dropout, batch_shape, n_steps, streams, device, dtype)
+    hidden_dropout = [plan.hidden_dropout] * len(streams)
+    hidden_masks = [
+        _Masks(hidden_dropout, (*batch_shape[:2], width), n_steps, streams, device, dtype)
+        for width in descent.network.widths[1:-1]
+        if plan.hidden_dropout
+    ]
     peers, is_joint = backend.peers, plan.interval == 1
     row_share = (plan.share if is_joint else 1) / plan.batch_size
 
@@ -73,7 +84,10 @@ def fit(
                 for table in (targets.weight, targets.weighted_target)
             )
         slope = partial(_slope, weight[i], weighted_target[i])
-        descent.differentiate(masks.apply(step, inputs[i]), slope)
+        if targets.true_slope:
+            slope = partial(targets.true_slope, rows[i], row_share)
+        kept = [each.at(step) for each in hidden_masks]
+        descent.differentiate(masks.apply(step, inputs[i]), slope, kept)
         descent.update(rate, peers if is_joint else None)
         if not is_joint and (is_averaged := (n_steps - 1 - step) % plan.interval == 0):
             descent.average(peers, plan.share)
@@ -120,11 +134,11 @@ class _Masks:
         self._offsets = streams[0].integers(_N_MASK_OFFSETS, size=n_steps).tolist()
 
     def apply(self, step: int, inputs: Tensor) -> Tensor:
-        if self._draw is None:
-            return inputs
-        return inputs.mul_(
-            self._draw.narrow(1, self._offsets[step], self._length).view(self._shape)
-        )
+        return inputs if self._draw is None else inputs.mul_(self.at(step))
+
+    def at(self, step: int) -> Tensor:
+        assert self._draw is not None
+        return self._draw.narrow(1, self._offsets[step], self._length).view(self._shape)
 
 
 def _slope(weight: Tensor, weighted_target: Tensor, outputs: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ class NetworkLearner(Learner):
         penalty = start.scale.new_tensor(sparsity)[:, None, None]
         muon = min(task.step_multiplier / _FULL_MUON_MULTIPLIER, 1) * self.uses_muon
         optimizer = replace(self.architecture.optimizer(own.weight_decay, penalty), muon=muon)
-        descent = Descent(start, _constrained(optimizer, task, starts), backend.fitting_dtype)
+        descent = Descent(start, constrained(optimizer, task, starts), backend.fitting_dtype)
 
         # Each rank takes its share of a batch.
         n_rows, n_heads = task.targets.weight.shape[1], self.architecture.n_heads
@@ -142,9 +142,10 @@ class NetworkLearner(Learner):
         return replace(network, weights=(first, *later))
 
 
-def _constrained(
+def constrained(
     optimizer: OptimizerSettings, task: FitTask, starts: dict[int, Network]
 ) -> OptimizerSettings:
+    """The settings with `feature_fraction`, and with the bounds that the constraints need."""
     encoder, device = task.encoder, task.backend.device
     if task.params.feature_fraction < 1:
         learns = np.stack([_drawn_inputs(task, member) for member in starts])
@@ -152,8 +153,13 @@ def _constrained(
     if not (encoder.directions or encoder.interactions):
         return optimizer
     bounds = [
-        weight_bounds(start, _origins(task, m), encoder.input_directions(m), encoder.interactions)
-        for m, start in starts.items()
+        weight_bounds(
+            start,
+            _origins(task, member),
+            widened(encoder.input_directions(member), task.n_inputs),
+            encoder.interactions,
+        )
+        for member, start in starts.items()
     ]
     low, high = (stacked(each, device) for each in zip(*bounds, strict=True))
     return replace(optimizer, bounds=(low, high))
