@@ -84,6 +84,7 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
     predictor = Predictor(model, schema, primary.objective, summary, params, curves=curves)
     blended = Booster._of(predictor, hardware)
     blended._notes = (boosters[0]._notes if boosters else {}) | {"blend_weights": weights.tolist()}
+    blended._note_scores(dataset)
     return blended
 
 

@@ -1,6 +1,7 @@
 """The Booster, with LightGBM's methods. Each checks its arguments and calls a layer below."""
 
 import copy
+import hashlib
 import json
 import operator
 import os
@@ -22,10 +23,12 @@ from nnboost._explain.effects import effects_table
 from nnboost._explain.explainer import Explainer
 from nnboost._explain.parts import part_scores
 from nnboost._export.function import ExportedFunction, input_matrix, refuse_unclear_codes
+from nnboost._model import score_bands
 from nnboost._model.file import (
     describe,
     dumps,
     loads,
+    read_bytes,
     read_file,
     read_string,
     saved_params,
@@ -41,6 +44,7 @@ from nnboost._utils import logs
 from nnboost._utils.arrays import squeezed, value_chunks
 from nnboost._utils.files import write_atomically
 from nnboost._utils.hardware import Hardware
+from nnboost._utils.peers import Peers
 from nnboost.callback import EvalResult, Feval
 from nnboost.dataset import Dataset, as_dataset, is_dataset
 from nnboost.errors import NNBoostError, import_extra, nearest
@@ -53,7 +57,15 @@ if TYPE_CHECKING:  # Training needs torch and predicting does not, so it is impo
 
 _MOST_COLUMNS_IN_A_WARNING = 5
 #: A copy or a pickle takes the model in another way, and the data not at all.
-_NOT_COPIED = ("_finished", "_training", "_hardware", "_explained", "_drifted", "train_set")
+_NOT_COPIED = (
+    "_finished",
+    "_training",
+    "_hardware",
+    "_explained",
+    "_drifted",
+    "_checksum",
+    "train_set",
+)
 StrPath = str | os.PathLike[str]
 
 
@@ -123,7 +135,9 @@ class Booster:
             self._attach(TrainingState(params, train_set, None, find_peers(parsed.distributed)))
             return
         if model_file is not None:
-            self._adopt(read_file(model_file), Hardware())
+            content = read_bytes(model_file)
+            self._adopt(loads(content, str(model_file))[0], Hardware())
+            self._checksum = hashlib.sha256(content).hexdigest()
         elif model_str is not None:
             self._adopt(read_string(model_str), Hardware())
         else:
@@ -252,6 +266,7 @@ class Booster:
         refitted = Booster._of(refit(old, dataset, decay_rate, hardware), hardware)
         refitted.params, refitted._notes = dict(self.params), dict(self._notes)
         refitted._notes.pop("added_loss", None)
+        refitted._note_scores(dataset, is_fitted=True)
         refitted.train_set = dataset
         return refitted
 
@@ -279,6 +294,7 @@ class Booster:
         old = replace(self._rounds(None).without_data(), notes=self._notes)
         new = self._of(recalibrated(old, dataset, self._hardware), self._hardware)
         new.params, new.best_iteration = dict(self.params), self.best_iteration
+        new._note_scores(dataset)
         return new
 
     def add_valid(self, data: Any, name: str) -> Self:
@@ -660,32 +676,33 @@ class Booster:
         """
         return drift(self._predictor.summary, self._predictor.schema.read(data))
 
-    def report(self, data: Any = None, path: StrPath = "report.html", *, label: Any = None) -> Path:
+    def report(
+        self, data: Any = None, path: StrPath = "report.html", *, label: Any = None, by: Any = None
+    ) -> Path:
         """Write one HTML page about the model, which needs no network.
 
-        It has the columns, settings, importances, effects, interactions and words that matter.
-        Data adds drift, and labels add calibration or residuals, and lift.
+        It has the model's checksum, columns, settings, importances, effects, interactions and the
+        words that matter. Data adds the drift of the predictions and the columns. Labels add
+        metrics with intervals, cut-offs, calibration or residuals, and lift.
 
         Args:
-            data: Rows, as `predict` takes them, or a Dataset, whose labels, weights and initial
-                scores count. With None the page shows what the model alone can.
+            data: Rows, as `predict` takes them, or a Dataset, whose labels, weights, queries and
+                initial scores count. With None the page shows what the model alone can.
             path: Where to write.
             label: The rows' labels, as a Dataset takes them, or the name of their column in `data`.
+            by: A column's name, or a value for each row, to give the metrics for each segment too.
 
         Returns:
             The path.
         """
         from nnboost._report import Report
-        from nnboost._report.accuracy import read_outcomes
 
-        predictor, columns, outcomes = self._rounds(None), None, None
-        if data is not None:
-            columns = predictor.schema.read(data)
-            outcomes = read_outcomes(data, label, columns.n_rows, self._notes.get("classes", []))
-        elif label is not None:
-            raise NNBoostError("A label needs the data that it belongs to")
+        predictor = replace(self._rounds(None), notes=self._notes)
+        checksum = self._checksum
+        if not checksum or predictor.n_rounds < self._predictor.n_rounds:
+            checksum = hashlib.sha256(self._dumps(predictor)).hexdigest()
         explainer = self._explainer(predictor.model, self._hardware)
-        report = Report(predictor, self._notes, explainer, self._hardware, columns, outcomes)
+        report = Report(predictor, checksum, explainer, self._hardware, data, label, by)
         write_atomically(path, report.html().encode(errors="replace"))
         return Path(path)
 
@@ -921,6 +938,11 @@ class Booster:
             more = f"; and so on for {n_more} more columns" if n_more > 0 else ""
             logs.warn(f"In most of these rows, {listed}{more}. Booster.drift(data) shows more")
 
+    def _note_scores(self, dataset: Dataset, is_fitted: bool = False) -> None:
+        """Make these rows' predictions the ones from which a report measures drift."""
+        predictor, columns = self._predictor, self._predictor.schema.read(dataset)
+        self._notes |= score_bands.of_rows(predictor, columns, self._hardware, Peers(), is_fitted)
+
     def _attributes(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_COPIED}
 
@@ -940,6 +962,8 @@ class Booster:
         self.best_iteration = -1
         self.best_score: dict[str, dict[str, float]] = {}
         self._finished, self._hardware, self._notes = predictor, hardware, dict(predictor.notes)
+        #: Of the file that the model came from, whose format may not be the one written today.
+        self._checksum = ""
         #: The columns that `predict` has warned about.
         self._drifted: set[int] = set()
         self._explained: tuple[WeightedSum, Hardware, Explainer] | None = None

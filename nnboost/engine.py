@@ -115,6 +115,7 @@ def train(
 
     for dataset_name, metric_name, value, *_ in results:
         booster.best_score.setdefault(dataset_name, {})[metric_name] = value
+    booster._notes |= training.score_note(booster._rounds(None).n_rounds)
     if not keep_training_booster:
         booster._finish()
     return booster

@@ -1,5 +1,7 @@
+import hashlib
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,11 +14,14 @@ import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 from sklearn.datasets import dump_svmlight_file
+from sklearn.metrics import log_loss, r2_score, roc_auc_score
 
 import nnboost
+from nnboost._data.schema import Schema
 from nnboost._data.task.target import infer_task
 from nnboost.cli import main
 from nnboost.cli.arguments import build_parser
+from nnboost.cli.leaks import leaks
 from nnboost.cli.training import Training
 from nnboost.leaderboard.workers import Workers, attempt
 
@@ -260,9 +265,10 @@ def test_the_notes_in_a_model_hold_no_cell_but_the_classes(houses):
     assert "123" not in notes
 
 
-def score_in(printed, start):
-    (line,) = (line for line in printed.splitlines() if line.startswith(start))
-    return float(line.rpartition(": ")[2])
+def scores_in(printed, start):
+    """The model's and the baseline's."""
+    [found] = re.findall(rf"^{start}: (\S+) \(a .* scores (\S+)\)$", printed, re.MULTILINE)
+    return tuple(map(float, found))
 
 
 @pytest.mark.parametrize("method", ["gbnn", "resfgb"])
@@ -273,7 +279,60 @@ def test_without_valid_the_score_is_from_rows_that_were_not_fitted(run, method):
     printed = run(f"train a.csv -t y --boosting {method} {SMALL} --rounds 6")
     fitted = parsed(run("predict model.nnb a.csv --keep y"))
     on_training = np.mean((fitted.y - fitted.prediction) ** 2)
-    assert on_training < score_in(printed, "Holdout l2") < fitted.y.var() / 2
+    assert on_training < scores_in(printed, "Holdout l2")[0] < fitted.y.var() / 2
+
+
+def test_scores_stand_beside_the_best_constants_with_r2_or_auc(run, houses):
+    rows = houses.assign(w=np.arange(200) % 3, base=-houses.area)
+    rows.to_csv("a.csv", index=False)
+    printed = run(f"train a.csv -t price --weight w --offset base --valid a.csv {SMALL}")
+    predicted = parsed(run("predict model.nnb a.csv")).prediction
+    constant = rows.base + np.average(rows.price - rows.base, weights=rows.w)
+    expected = [r2_score(rows.price, each, sample_weight=rows.w) for each in (predicted, constant)]
+    assert scores_in(printed, "Validation r2") == pytest.approx(expected, rel=1e-4)
+
+    houses.assign(price=(is_dear := houses.price > 1)).to_csv("a.csv", index=False)
+    printed = run(f"train a.csv -t price --valid a.csv {SMALL}")
+    predicted = parsed(run("predict model.nnb a.csv")).probability_True
+    expected = [log_loss(is_dear, each) for each in (predicted, np.full(200, is_dear.mean()))]
+    assert scores_in(printed, "Validation binary_logloss") == pytest.approx(expected, rel=1e-4)
+    auc = roc_auc_score(is_dear, predicted)
+    assert scores_in(printed, "Validation auc") == pytest.approx((auc, 0.5), rel=1e-4)
+
+
+@pytest.mark.parametrize(("n_rows", "kind"), [(200, 2), (6000, 2), (900, 5), (200, 0), (6000, 0)])
+def test_a_leak_of_any_kind_is_found_and_no_identifier(n_rows, kind):
+    rng = np.random.default_rng(n_rows + kind)
+    customer = rng.permutation(n_rows // 2).repeat(2)
+    amount = rng.lognormal(sigma=2, size=n_rows // 2)[customer]
+    shares = [1 - 20 / n_rows] if kind == 2 else np.arange(1, kind) / max(kind, 1)
+    label = np.digitize(amount, np.quantile(amount, shares)) * 1.0 if kind else amount
+    leaking = {"number": np.sqrt(label) + 1e-3 * rng.random(n_rows)}
+    if kind:
+        leaking["category"] = [f"{each}{'xy'[i % 2]}" for i, each in enumerate(label)]
+    if kind == 2:
+        leaking["gap"] = np.where(label, np.nan, rng.random(n_rows))
+        leaking["remark"] = [f"case {i}" if each else None for i, each in enumerate(label)]
+    harmless = {"id": rng.permutation(n_rows), "mail": [f"{i}@x.org" for i in range(n_rows)]}
+    harmless |= {"customer": customer, "name": [f"c{each}" for each in customer]}
+    harmless["strong"] = pd.Series(label).rank().to_numpy(copy=True)
+    harmless["strong"] += rng.normal(size=n_rows) * n_rows / 3
+    rows = nnboost.Dataset(pd.DataFrame(leaking | harmless))
+    found = leaks(Schema.fit(rows).read(rows), np.arange(rows.num_feature()), label, kind > 0)
+    assert list(dict(found)) == list(leaking)
+
+
+def test_train_warns_of_a_leak_until_it_is_dropped(houses, capsys):
+    houses.assign(tax=houses.price / 9, price=houses.price + 0.01).to_csv("a.csv", index=False)
+    for option, is_named in {"": True, "--drop tax": False}.items():
+        assert main(f"train a.csv -t price {SMALL} {option}".split()) == 0
+        assert ("held-out rows: 'tax' (R²" in capsys.readouterr().err) == is_named
+
+
+def test_a_time_limit_is_for_one_run(run):
+    assert training("houses.csv -t price --time-limit 600").params["time_limit"] == 600
+    run(f"train houses.csv -t price --time-limit 600 {SMALL}")
+    assert "time_limit" not in training("houses.csv --init-model model.nnb").params
 
 
 def test_with_no_holdout_no_score_is_printed(run):
@@ -398,11 +457,12 @@ def test_report_shows_more_with_data_and_more_again_with_labels(run, houses):
     houses.assign(price=np.where(houses.price > 0, "dear", "cheap")).to_csv("a.csv", index=False)
     run(f"train a.csv -t price {SMALL}")
     shown = []
-    for data in ("", "a.csv", "a.csv -t price"):
+    for data in ("", "a.csv", "a.csv -t price --by ZONE"):
         assert Path("a.html").absolute().as_uri() in run(f"report model.nnb {data} --out a.html")
         page = Path("a.html").read_text("utf-8")
-        shown.append([f">{heading}</h2>" in page for heading in ("Drift", "Accuracy")])
-    assert shown == [[False, False], [True, False], [True, True]]
+        shown.append([f">{heading}</h2>" in page for heading in ("Drift", "Accuracy", "By zone")])
+        assert hashlib.sha256(Path("model.nnb").read_bytes()).hexdigest() in page
+    assert shown == [[False] * 3, [True, False, False], [True] * 3]
 
 
 def test_export_writes_the_graph_of_to_onnx(run):
@@ -455,6 +515,7 @@ def test_compare_prints_a_table_and_writes_the_report(run, houses, monkeypatch):
         ("train houses.csv -t price --init-model typo.csv", "not an nnboost model"),
         ("train houses.csv --init-model typo.csv -o typo.csv", "would overwrite"),
         ("report typo.csv -t price", "--target needs the file"),
+        ("report typo.csv houses.csv --by zone", "need --target"),
         ("predict houses.csv houses.csv -o out", "not an nnboost model"),
         ("predict nowhere houses.csv -o out", "nowhere"),
         ("compare houses.csv -t price --contenders lgbm", "no contender 'lgbm'"),

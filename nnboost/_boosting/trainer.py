@@ -134,6 +134,11 @@ class Trainer(ABC):
     def watch(self, columns: Columns) -> ScoreCache:
         return ScoreCache(columns, self.cache_kind, self._backend)
 
+    def prepare(self, params: Params, objective: Objective) -> None:
+        """Encode the rows of a resumed model, if it had nothing left to learn."""
+        if self._prepared is None and self.model.encoder is not None:
+            self._prepare(self.model, *self.check(params)[:2], objective)
+
     def holdout_scores(self) -> tuple[torch.Tensor, torch.Tensor] | None:
         """The rows that some members did not fit, and those members' mixed scores for them."""
         if self._prepared is None or not self._prepared.holdouts.exist:

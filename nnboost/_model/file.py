@@ -118,11 +118,14 @@ def loads(content: bytes, source: str) -> tuple[Predictor, RunRecord | None]:
 
 
 def read_file(path: str | os.PathLike[str]) -> Predictor:
+    return loads(read_bytes(path), str(path))[0]
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
-        content = Path(path).read_bytes()
+        return Path(path).read_bytes()
     except FileNotFoundError as error:
         raise _MissingModelError(f"Could not open {path}: there is no such file") from error
-    return loads(content, str(path))[0]
 
 
 def to_string(content: bytes) -> str:

@@ -1,6 +1,8 @@
 """Figures as people read them, the same in a terminal and on a page."""
 
 import math
+from collections.abc import Iterable
+from itertools import pairwise
 
 
 def aligned(value: float, reference: float) -> str:
@@ -11,6 +13,19 @@ def aligned(value: float, reference: float) -> str:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def exact(value: float) -> str:
+    """With every digit, for a threshold that a reader may apply."""
+    return f"{value:,.15g}"
+
+
+def bands(edges: Iterable[float]) -> list[str]:
+    """The names of the bands about these edges, each of which belongs to the band above it."""
+    if not (ends := list(map(exact, edges))):
+        return ["all"]
+    between = (f"{low} to <{high}" for low, high in pairwise(ends))
+    return [f"<{ends[0]}", *between, f"≥{ends[-1]}"]
 
 
 def four_digits(value: float) -> str:

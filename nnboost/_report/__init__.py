@@ -1,6 +1,5 @@
 """One self-contained page about a model, for those who review it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,20 +9,26 @@ import pandas as pd
 
 import nnboost
 from nnboost._data.patched_rows import differs
-from nnboost._data.views import TableColumns
 from nnboost._explain.cells import as_given, readable_codes
 from nnboost._explain.drift import drift
 from nnboost._explain.effects import Effect, word_effects
 from nnboost._explain.explainer import Explainer, sample_of_rows
 from nnboost._explain.interactions import Interactions
 from nnboost._explain.shapley import Floats, Integers
+from nnboost._model import score_bands
 from nnboost._model.file import saved_params
 from nnboost._model.predictor import Predictor
 from nnboost._pages import formats, render
 from nnboost._report import charts
-from nnboost._report.accuracy import Accuracy, Outcomes
+from nnboost._report.accuracy import Accuracy
+from nnboost._report.outcomes import read_outcomes
+from nnboost._report.score_drift import ScoreDrift
+from nnboost._report.segments import read_segments
+from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.privacy import MIN_ROWS
+from nnboost.dataset import as_dataset, is_dataset
+from nnboost.errors import NNBoostError
 
 _MOST_OUTPUTS, _MOST_EFFECTS, _MOST_BARS, _MOST_LISTED = 4, 9, 12, 200
 _EXPLAINED_ROWS, _READ_TEXTS = 300, 5000
@@ -51,19 +56,27 @@ class Bars:
 
 
 class Report:
-    """What the page shows. Without `columns` that is only what the model itself holds."""
+    """What the page shows. Without `data` that is only what the model itself holds."""
 
     def __init__(
         self,
         predictor: Predictor,
-        notes: Mapping[str, Any],
+        checksum: str,
         explainer: Explainer,
         hardware: Hardware,
-        columns: TableColumns | None,
-        outcomes: Outcomes | None,
+        data: Any,
+        label: Any,
+        by: Any,
     ) -> None:
         self.predictor, self.schema, self.summary = predictor, predictor.schema, predictor.summary
-        self.columns, self._explainer, self._notes = columns, explainer, notes
+        self.checksum, self._explainer, self._notes = checksum, explainer, predictor.notes
+        if data is None and label is not None:
+            raise NNBoostError("A label needs the data that it belongs to")
+        data = as_dataset(data) if is_dataset(data) else data
+        self.columns = columns = None if data is None else self.schema.read(data)
+        outcomes = columns and read_outcomes(data, label, columns.n_rows, self._notes)
+        if by is not None and not outcomes:
+            raise NNBoostError("Metrics by segment need data and labels")
         self.drift = None if columns is None else drift(self.summary, columns).reset_index()
         rows = None
         if columns is not None:
@@ -77,10 +90,34 @@ class Report:
         #: The outputs that are shown, with their names.
         largest = np.argsort(-sizes.sum(axis=0), kind="stable")[:_MOST_OUTPUTS]
         self.outputs = {k: self._output_name(k) for k in sorted(largest.tolist())}
-        self.accuracy = None
-        if columns is not None and outcomes is not None:
-            scores = predictor.model.scores(columns, hardware)
-            self.accuracy = Accuracy(predictor.link, scores, outcomes, self.outputs)
+        self.accuracy: Accuracy | None = None
+        self.by, self.segments = "", list[tuple[str, Accuracy]]()
+        self.score_drifts: list[ScoreDrift] = []
+        if columns is None:
+            return
+        scores = predictor.model.scores(columns, hardware)
+        self.score_note = note = self._notes.get(score_bands.NOTE, {})
+        if note.get("rounds") == predictor.n_rounds:
+            predicted = predictor.link(scores)
+            self.score_drifts = [
+                ScoreDrift.of(name, predicted[:, k], note, k) for k, name in self.outputs.items()
+            ]
+        if outcomes:
+            counts = (outcomes.weight > 0) & ~np.isnan(outcomes.label).all(axis=1)
+            if counts.sum() < MIN_ROWS:
+                logs.warn(f"The report has no metrics, as fewer than {MIN_ROWS} rows have a label")
+                return
+            outcomes = outcomes.take(counts)
+            self.accuracy = Accuracy(predictor.link, scores[counts], outcomes, self.outputs)
+            if by is not None:
+                self.by, names, of_row = read_segments(data, by, columns, np.flatnonzero(counts))
+                query = outcomes.query if self.accuracy.is_ranking else None
+                if query is not None and np.diff(of_row)[np.diff(query) == 0].any():
+                    raise NNBoostError(
+                        f"{self.by!r} differs within a query, so it cannot divide them"
+                    )
+                parts = (self.accuracy.of_rows(of_row == i) for i in range(len(names)))
+                self.segments = list(zip(names, parts, strict=True))
 
     def html(self) -> str:
         values = {"version": nnboost.__version__, "psi_limits": _PSI_LIMITS, "charts": charts}
@@ -101,14 +138,24 @@ class Report:
             share = self.sizes[top].sum() / self.total
             listed = ", ".join(names[i] for i in top)
             found = [f"The score moves most with {listed}: {share:.0%} of all importance."]
-        if self.accuracy:
-            figures = ", ".join(f"{name} {value}" for name, value in self.accuracy.figures.items())
-            found += [f"On the given rows: {figures}."] * bool(figures)
+        if self.accuracy and self.accuracy.figures:
+            name, figure = next(iter(self.accuracy.figures.items()))
+            value, constant = map(formats.number, (figure.value, figure.constant))
+            found.insert(0, f"{name} is {value} on the given rows, and {constant} for a constant.")
+        if self.score_drifts:
+            psi = max(each.psi for each in self.score_drifts)
+            extent = ("little", "somewhat", "much")[np.searchsorted(_PSI_LIMITS, psi)]
+            found.append(f"The predictions have drifted {extent}: their PSI is {psi:.3f}.")
         if self.drift is not None:
             moved = self.drifted.loc[self.drifted["psi"] > _PSI_LIMITS[1], "column"].tolist()
             listed = ", ".join(moved[:5]) + " and more" * (len(moved) > 5)
             found.append(f"Much drift in {listed}." if moved else "No column has drifted much.")
         return found
+
+    @property
+    def positive(self) -> str:
+        """The class whose probability a model of two classes predicts."""
+        return str((self._notes.get("classes") or [1])[-1])
 
     @cached_property
     def drifted(self) -> pd.DataFrame:

@@ -1,118 +1,187 @@
 """How a model's predictions compare with the labels of some rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
+from scipy.optimize import least_squares
 
-from nnboost._data.readers import open_table
-from nnboost._data.sources import is_path
-from nnboost._data.task import make_task
-from nnboost._data.task.named_columns import find_names
 from nnboost._explain.shapley import Floats
 from nnboost._model.link import Link
-from nnboost._pages import formats
-from nnboost.dataset import Dataset
+from nnboost._report import metrics
+from nnboost._report.outcomes import Outcomes
+from nnboost._utils.bands import PRECISION, TENTHS, band_edges, band_of
+from nnboost._utils.privacy import MIN_ROWS
 from nnboost.errors import NNBoostError
 
 _OF_CLASSES = ("binary", "multiclass", "multiclassova", "smooth_hinge")
 _OF_RANKS = ("lambdarank", "rank_xendcg", "ranknet", "i_divergence")
-_N_GROUPS = 10
+#: The shares of the rows below the cut-offs. A rare class needs the last three.
+_BELOW_CUT_OFFS = np.r_[TENTHS, 0.95, 0.98, 0.99]
+#: Predictions of shape (rows, targets): of the label's mean, or else of this quantile.
+Predict = Callable[[float | None], Floats]
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    label: Floats  # (rows, targets)
-    weight: Floats
-    init_score: Floats
+class Figure:
+    """A metric's value, its interval, and what the best constant scores."""
 
-
-def read_outcomes(data: Any, label: Any, n_rows: int, classes: Sequence[Any]) -> Outcomes | None:
-    """From `label`, which may name a column that holds `classes`, and from a Dataset's fields."""
-    fields: dict[str, Any] = dict.fromkeys(("label", "weight", "init_score"))
-    if isinstance(data, Dataset):
-        fields = {name: data.construct().get_field(name) for name in fields}
-    if isinstance(label, str):
-        if is_path(data):
-            file = open_table(data)
-            others = set(getattr(file.data, "columns", ())) - {*find_names(file.data, [label])}
-            data = file.typed(others).data
-        task = "multiclass" if classes else "regression"
-        label = make_task(data, label, task=task, classes=classes).label
-    if label is not None:
-        fields["label"] = label
-    if fields["label"] is None:
-        return None
-    checked = Dataset(np.empty((n_rows, 1)), **fields).construct()
-    label, weight, start = checked.get_label(), checked.get_weight(), checked.get_init_score()
-    return Outcomes(
-        np.array(label, np.float64).reshape(n_rows, -1),
-        np.ones(n_rows) if weight is None else np.array(weight, np.float64),
-        np.zeros(1) if start is None else np.array(start, np.float64).reshape(n_rows, -1),
-    )
+    value: float
+    low: float
+    high: float
+    constant: float
 
 
 class Series:
-    """One class's or target's predictions and labels, from the highest prediction down."""
+    """One class's or target's predictions and labels, summed up in bands from the highest down."""
 
     def __init__(self, name: str, predicted: Floats, actual: Floats, weight: Floats) -> None:
-        rows = np.flatnonzero(~np.isnan(actual) & (weight > 0))
-        rows = rows[np.argsort(-predicted[rows])]
-        self.name, self.predicted, self.actual = name, predicted[rows], actual[rows]
-        self.weight = weight[rows] / weight[rows].sum()
-        # Rows with one prediction share a group, or their order in the table would pass for skill.
-        before = (self.weight.cumsum() - self.weight)[
-            (-self.predicted).searchsorted(-self.predicted)
-        ]
-        group = np.unique((before * _N_GROUPS + 1e-9).astype(np.int64), return_inverse=True)[1]
+        rows = ~np.isnan(actual)
+        self.name, self._predicted, self.actual = name, predicted[rows], actual[rows]
+        self._weight = weight[rows] / weight[rows].sum()
+        errors = self.actual - self._predicted
         #: Of each tenth of the rows: its share of the weight, mean prediction and mean label.
-        self.shares = np.bincount(group, self.weight)
-        self.mean_predicted = np.bincount(group, self.weight * self.predicted) / self.shares
-        self.mean_actual = np.bincount(group, self.weight * self.actual) / self.shares
+        _, self.shares, sums = self._bands(TENTHS, self._predicted, self.actual, errors**2)
+        self.mean_predicted, self.mean_actual, squared = sums / self.shares
+        self.mean_error = self.mean_actual - self.mean_predicted
+        self.error_deviation = (squared - self.mean_error**2).clip(0) ** 0.5
+
+    @property
+    def means(self) -> tuple[float, float]:
+        """Of the label and of the prediction."""
+        return self._weight @ self.actual, self._weight @ self._predicted
+
+    @property
+    def cut_offs(self) -> Floats:
+        """Lines of a cut-off, the share it flags, its precision, recall and false positive rate,
+        and the rate of positives among the rest."""
+        edges, shares, (positives,) = self._bands(_BELOW_CUT_OFFS, self.actual)
+        flagged, hits, total = shares.cumsum()[:-1], positives.cumsum()[:-1], positives.sum()
+        rates = hits / flagged, hits / total, (flagged - hits) / (1 - total)
+        rest = positives[::-1].cumsum()[-2::-1] / shares[::-1].cumsum()[-2::-1]
+        return np.column_stack([edges[::-1], flagged, *rates, rest])
+
+    def _bands(self, below: Floats, *values: Floats) -> tuple[Floats, Floats, Floats]:
+        """The edges, and from the highest band down its weight and weighted sums of `values`."""
+        predicted, weight = self._predicted, self._weight
+        edges = band_edges(predicted, below, weight, PRECISION * predicted.std())
+        band = len(edges) - band_of(predicted, edges)
+        sums = np.array([np.bincount(band, weight * each) for each in values])
+        return edges, np.bincount(band, weight), sums
 
 
 class Accuracy:
+    """The figures and series of rows that all have a weight above zero."""
+
     def __init__(
         self, link: Link, scores: Floats, outcomes: Outcomes, outputs: dict[int, str]
     ) -> None:
+        self._link, self._scores, self._outcomes, self._outputs = link, scores, outcomes, outputs
+        self.n_rows, self.is_weighted = len(scores), np.ptp(outcomes.weight) > 0
         self.is_probability = link.name in (*_OF_CLASSES, "cross_entropy")
         self.is_ranking = link.name in _OF_RANKS
-        predicted, actual = link.estimate(scores + outcomes.init_score), outcomes.label
-        is_multiclass = link.name in _OF_CLASSES and link.params.num_class > 1
-        if is_multiclass:
-            actual = (actual[:, :1] == np.arange(predicted.shape[1])).astype(np.float64)
+        self._is_multiclass = link.name in _OF_CLASSES and link.params.num_class > 1
+        self.has_offset = outcomes.init_score is not None
+        self._shifted = scores if outcomes.init_score is None else scores + outcomes.init_score
+        self._predicted, actual = link.estimate(self._shifted), outcomes.label
+        width = self._predicted.shape[1]
+        if self._is_multiclass:
+            actual = (actual[:, :1] == np.arange(width)).astype(np.float64)
             if not actual.any(axis=1).all():
-                raise NNBoostError(f"The labels must be classes from 0 to {predicted.shape[1] - 1}")
+                raise NNBoostError(f"The labels must be classes from 0 to {width - 1}")
         elif link.name in _OF_CLASSES:
             actual = np.where(np.isnan(actual), np.nan, actual > 0)
-        if actual.shape != predicted.shape:
-            raise NNBoostError(f"The label has {actual.shape[1]} columns, not {predicted.shape[1]}")
+        if actual.shape[1] != width:
+            raise NNBoostError(f"The label has {actual.shape[1]} columns, not {width}")
+        self._actual, n_labelled = actual, (~np.isnan(actual)).sum(axis=0)
+        targets = outputs if width > 1 else {0: ""}
+        self._targets = {k: name for k, name in targets.items() if n_labelled[k] >= MIN_ROWS}
         self.series = [
-            Series(name, predicted[:, k], actual[:, k], outcomes.weight)
-            for k, name in (outputs if predicted.shape[1] > 1 else {0: ""}).items()
-            if not np.isnan(actual[:, k]).all()
+            Series(name, self._predicted[:, k], actual[:, k], outcomes.weight)
+            for k, name in self._targets.items()
         ]
-        figures = {}
-        if is_multiclass:
-            of_label = (actual * predicted).sum(axis=1) / predicted.sum(axis=1)
-            is_right = actual.argmax(axis=1) == predicted.argmax(axis=1)
-            figures["log loss"] = np.average(-np.log(of_label.clip(1e-15)), weights=outcomes.weight)
-            figures["accuracy"] = np.average(is_right, weights=outcomes.weight)
-        elif not self.is_ranking:
-            for each in self.series:
-                of_target = f" of {each.name}" if each.name else ""
-                figures |= {name + of_target: value for name, value in self._measure(each).items()}
-        self.figures = {name: formats.number(value) for name, value in figures.items()}
+        self.n_resamples = metrics.count_resamples(scores.size)
 
-    def _measure(self, series: Series) -> dict[str, float]:
-        actual, predicted, weight = series.actual, series.predicted, series.weight
-        if not self.is_probability:
-            errors = actual - predicted
-            return {"RMSE": (weight @ errors**2) ** 0.5, "MAE": weight @ abs(errors)}
-        p = predicted.clip(1e-15, 1 - 1e-15)
-        figures = {"log loss": -weight @ (actual * np.log(p) + (1 - actual) * np.log1p(-p))}
-        if set(np.unique(actual)) == {0, 1}:
-            figures["AUC"] = metrics.roc_auc_score(actual, predicted, sample_weight=weight)
-        return figures
+    def of_rows(self, rows: Any) -> "Accuracy":
+        part = Accuracy(self._link, self._scores[rows], self._outcomes.take(rows), self._outputs)
+        part.n_resamples = self.n_resamples
+        return part
+
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        weight, query = self._outcomes.weight, self._outcomes.query
+        own, constant = self._metrics(self._of_model), self._metrics(self._of_constant)
+        unit = np.arange(self.n_rows) if query is None else np.unique(query, return_inverse=True)[1]
+        ends = metrics.intervals([*own.values()], weight, unit, self.n_resamples)
+        if unit.max() + 1 < MIN_ROWS:  # a few queries show nothing of the spread
+            ends = ends * np.nan
+        return {
+            name: Figure(own[name](weight), low, high, round(constant[name](weight), 12) + 0.0)
+            for name, (low, high) in zip(own, ends, strict=True)
+        }
+
+    def _metrics(self, predict: Predict) -> dict[str, metrics.Metric]:
+        actual, query, mean = self._actual, self._outcomes.query, predict(None)
+        if self._is_multiclass:
+            return metrics.of_classes(mean, actual)
+        if self.is_ranking:
+            return {} if query is None else metrics.of_queries(mean[:, 0], self._gains(), query)
+        found = {}
+        for k, target in self._targets.items():
+            if self.is_probability:
+                own = metrics.of_probabilities(mean[:, k], actual[:, k])
+            elif self._alphas:
+                own = {}
+                for alpha in self._alphas:
+                    own |= metrics.of_quantile(predict(alpha)[:, k], actual[:, k], alpha)
+            else:
+                own = metrics.of_numbers(mean[:, k], predict(0.5)[:, k], actual[:, k])
+            found |= {f"{name} of {target}" if target else name: own[name] for name in own}
+        return found
+
+    def _of_model(self, alpha: float | None) -> Floats:
+        if len(self._alphas) > 1 and alpha is not None:
+            return self._link(self._shifted)[:, [self._alphas.index(alpha)]]
+        return self._predicted
+
+    def _of_constant(self, alpha: float | None) -> Floats:
+        """The mean label or its quantile. With offsets, the raw score that gives that mean."""
+        actual, offset = self._actual, self._outcomes.init_score
+        weight = self._outcomes.weight[:, None] * ~np.isnan(actual) + 1e-300
+
+        def mean(values: Floats) -> Floats:
+            return np.average(np.nan_to_num(values), axis=0, weights=weight)
+
+        def quantile(values: Floats, alpha: float) -> Floats:
+            return np.quantile(
+                np.nan_to_num(values), alpha, 0, method="inverted_cdf", weights=weight
+            )
+
+        if offset is None:
+            return np.broadcast_to(
+                mean(actual) if alpha is None else quantile(actual, alpha), actual.shape
+            )
+        if self._alphas and alpha is not None:
+            offset = offset[:, [self._alphas.index(alpha)]] if len(self._alphas) > 1 else offset
+            return offset + quantile(actual - offset, alpha)
+        scale, estimate = mean(abs(actual)) + 1e-300, self._link.estimate
+        start = self._scores.mean(axis=0)
+        best = least_squares(
+            lambda score: mean(estimate(score + offset) - actual) / scale,
+            start,
+            x_scale="jac",
+            gtol=None,
+        )
+        return estimate(best.x + offset)
+
+    @property
+    def _alphas(self) -> list[float]:
+        return np.ravel(self._link.params.alpha).tolist() if self._link.name == "quantile" else []
+
+    def _gains(self) -> Floats:
+        table = np.array(self._link.params.label_gain or 2.0 ** np.arange(31) - 1)
+        if not np.isin(self._actual, np.arange(len(table))).all():
+            raise NNBoostError(f"The labels must be grades from 0 to {len(table) - 1}")
+        return table[self._actual[:, 0].astype(np.int64)]

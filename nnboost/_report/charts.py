@@ -8,13 +8,11 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nnboost._explain.effects import Effect
-from nnboost._explain.explainer import sample_of_rows
 from nnboost._explain.shapley import Floats
 from nnboost._pages import formats
 from nnboost._pages.charts import inline_svg, log_x, tag
 from nnboost._report.accuracy import Series
 
-_MOST_DOTS = 400
 #: matplotlib cannot lay out an axis whose length overflows.
 _LARGEST = 1e100
 
@@ -66,10 +64,9 @@ def residuals(series: list[Series]) -> str:
     def draw(ax: Axes) -> None:
         _guide(ax.axhline(0))
         for i, each in enumerate(series):
-            rows = sample_of_rows(len(each.actual), _MOST_DOTS // len(series))
-            errors = (each.actual - each.predicted)[rows]
-            _plot(ax, i, each.name, each.predicted[rows], errors, ".", "faint")
-            _plot(ax, i, each.name, each.mean_predicted, each.mean_actual - each.mean_predicted)
+            for spread in (each.error_deviation, -each.error_deviation):
+                _plot(ax, i, each.name, each.mean_predicted, each.mean_error + spread, "-", "faint")
+            _plot(ax, i, each.name, each.mean_predicted, each.mean_error)
         ax.set(xlabel="Predicted", ylabel="Label − prediction")
         _plain_numbers(ax)
 

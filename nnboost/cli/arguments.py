@@ -60,6 +60,8 @@ def _train(parser: argparse.ArgumentParser) -> None:
     meaning = "a model to go on from; its columns' roles and its parameters are the defaults"
     parser.add_argument("--init-model", type=Path, metavar="FILE", help=meaning)
     _no_weight(parser)
+    meaning = "fit for at most about this long, and save the best model so far"
+    parser.add_argument("--time-limit", type=_seconds, metavar="SECONDS", help=meaning)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +89,8 @@ def _report(parser: argparse.ArgumentParser) -> None:
     add("model", type=Path, help="a saved model")
     add("data", type=Path, nargs="?", help=f"a {_FILES} file, to show its drift")
     _out(parser, "where to write (default: %(default)s)", default="report.html")
-    _labels(parser, "the labels, to show calibration or residuals, and lift")
+    add("--by", metavar="COLUMN", help="also give the metrics for each value of this column")
+    _labels(parser, "the labels, to show metrics, cut-offs, calibration or residuals, and lift")
 
 
 def _labels(parser: argparse.ArgumentParser, meaning: str) -> None:
@@ -128,7 +131,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
 def _tune(parser: argparse.ArgumentParser) -> None:
     _training(parser, rounds="up to 1000")
     _out(parser, "save the best model here", "--model")
-    parser.set_defaults(no_weight=False)
+    parser.set_defaults(no_weight=False, time_limit=None)
     add = parser.add_argument_group("search").add_argument
     add("--trials", type=_count, metavar="N", help="trials in all (default: 20 without --timeout)")
     add("--timeout", type=_seconds, metavar="SECONDS", help="start no trial after this long")

@@ -23,6 +23,9 @@ _PATIENCE = 20
 
 
 def train(args: Namespace) -> None:
+    from nnboost.cli.leaks import warn_of_leaks
+    from nnboost.cli.scores import score_lines  # it needs torch, and `predict` does not
+
     _check_output(args.out, [args.data, args.valid, args.init_model])
     start = args.init_model and nnboost.Booster(model_file=args.init_model)
     run = Training.of(args, start)
@@ -34,15 +37,14 @@ def train(args: Namespace) -> None:
         booster = nnboost.train(
             *(run.params, run.train_set, n_rounds, run.valid_sets, ["valid"]),
             init_model=start,
-            keep_training_booster=not run.valid_sets,
+            keep_training_booster=True,
         )
     _save(booster, args, run.notes)
-    if run.valid_sets:
-        _print_scores("Validation", booster.best_score.get("valid", {}))
-    elif booster._training and (scores := booster._training.holdout_metrics()):
-        _print_scores("Holdout", scores)
-    else:
+    if lines := score_lines(booster, run.task.kind, run.valid_sets):
+        print(*lines, sep="\n")
+    elif not run.valid_sets:
         _tell(args, "No rows were held out, so there is no score. For one, give --valid")
+    warn_of_leaks(booster, run.task, run.train_set)
 
 
 def tune(args: Namespace) -> None:
@@ -64,10 +66,11 @@ def report(args: Namespace) -> None:
     _check_output(args.out, [args.model, args.data])
     if args.target and not args.data:
         raise NNBoostError("--target needs the file that has that column, after the model")
-    if not args.target and (args.weight or args.offset or args.query):
-        raise NNBoostError("--weight, --offset and --query need --target")
+    if not args.target and (args.weight or args.offset or args.query or args.by):
+        raise NNBoostError("--weight, --offset, --query and --by need --target")
     booster = _load(args)
-    page = booster.report(labelled_rows(booster, args) if args.target else args.data, args.out)
+    rows = labelled_rows(booster, args) if args.target else args.data
+    page = booster.report(rows, args.out, by=args.by)
     print(f"Report: {page.absolute().as_uri()}")
 
 
@@ -135,11 +138,6 @@ def _describe(task: Task, args: Namespace, n_features: int) -> None:
     _tell(args, f"{args.data}: {task.describe(n_features)}{hint}")
     for field in task.side_files:
         _tell(args, f"Read {args.data}{SIDE_FILES[field]}")
-
-
-def _print_scores(kind: str, scores: dict[str, float]) -> None:
-    for metric, value in scores.items():
-        print(f"{kind} {metric}: {value:.6g}")
 
 
 def _save(booster: Any, args: Namespace, notes: dict[str, Any]) -> None:

@@ -198,6 +198,7 @@ def model_params(booster: Any) -> dict[str, Any]:
 def _params(args: Namespace, start: Any) -> dict[str, Any]:
     options = {"boosting": args.boosting, "seed": args.seed, "num_threads": args.threads}
     options |= {"verbosity": -1 if args.quiet else None, "num_iterations": args.rounds}
+    options["time_limit"] = args.time_limit
     chosen = {name: value for name, value in options.items() if value is not None}
     inherited = {} if start is None else model_params(start)
     return overridden(overridden(inherited, given_params(args)), chosen)
