@@ -5,6 +5,7 @@ import pytest
 from small_tasks import dataset, small, table
 
 import nnboost
+from nnboost._model.network import Perceptrons
 
 FRAME, LABEL = table(seed=1)
 N_ROUNDS = 7
@@ -55,6 +56,32 @@ def test_the_cached_scores_are_the_predictions(run):
 def test_a_continued_run_is_an_uninterrupted_one(run):
     continued = train(2, init_model=train(N_ROUNDS - 2))
     np.testing.assert_array_equal(continued.predict(FRAME), run[1][-1])
+
+
+@pytest.mark.parametrize("route", ["init_model", "update"])
+def test_going_on_again_and_again_adds_nothing_to_a_prediction(route, monkeypatch):
+    def n_weights_evaluated(n_rows):
+        sizes, through = [], Perceptrons.through
+
+        def counted(self, *arguments):
+            sizes.extend(each.size for each in self.weights)
+            return through(self, *arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Perceptrons, "through", counted)
+            booster.predict(FRAME[:n_rows])
+        return sum(sizes)
+
+    booster = train(4, keep_training_booster=True)
+    before, n_steps = [n_weights_evaluated(n) for n in (1, 100)], len(chain(booster).steps)
+    for _ in range(4):
+        if route == "update":
+            booster.update(dataset())
+        else:
+            booster = train(1, init_model=booster)
+        assert [n_weights_evaluated(n) for n in (1, 100)] == before
+    assert min(before) > 0
+    assert len(chain(booster).steps) > n_steps
 
 
 @pytest.mark.parametrize("fraction", [0, 0.1])

@@ -1,15 +1,23 @@
 """The second stage of encoding: one member's inputs, from a row's features."""
 
-from dataclasses import replace
-from typing import Self
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nnboost._encoding.block import FeatureSample, InputBlock
 from nnboost._encoding.blocks import INPUT_BLOCKS
-from nnboost._utils.arrays import Array, Floats, floats, namespace, widened
+from nnboost._encoding.blocks.one_hot import OneHot
+from nnboost._encoding.blocks.ramps import Ramps, Steps
+from nnboost._encoding.blocks.scaled import Smooth
+from nnboost._utils.arrays import Array, Floats, Indices, floats, namespace, widened
 from nnboost._utils.records import Record
+
+#: The blocks whose arrays all have one entry for each input, with the kind that can stand for them.
+_JOINED_AS: dict[type, type] = {Smooth: Smooth, Ramps: Ramps, Steps: Ramps, OneHot: OneHot}
 
 
 class Expansion(Record):
@@ -48,3 +56,26 @@ class Expansion(Record):
         """The feature behind each input, or −1 for one that mixes features or is padding."""
         sources = [*(block.sources for block in self.blocks), np.full(len(self.gain), -1)]
         return np.concatenate(sources)[: len(self.gain)]
+
+
+def joined_blocks(expansions: Sequence[Expansion]) -> tuple[list[InputBlock], list[Indices]]:
+    """Few blocks that give all the members' inputs, and where each member's lie among those.
+
+    Padding takes the first input, which its gain of zero then clears.
+    """
+    groups: dict[Any, list[tuple[InputBlock, Indices]]] = defaultdict(list)
+    places = [np.zeros(len(each.gain), np.int64) for each in expansions]
+    for expansion, rest in zip(expansions, places, strict=True):
+        for block in expansion.blocks:
+            own, rest = np.split(rest, [len(block.sources)])
+            groups[_JOINED_AS.get(type(block), block)].append((block, own))
+    blocks, end = [], 0
+    for kind, group in groups.items():
+        for _, own in group:
+            own[:], end = np.arange(end, end + len(own)), end + len(own)
+        if isinstance(kind, type):
+            columns = ([getattr(block, each.name) for block, _ in group] for each in fields(kind))
+            blocks.append(kind(*map(np.concatenate, columns)))
+        else:
+            blocks += [block for block, _ in group]
+    return blocks, places

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnboost._model.ensemble import Member, MemberFunction
 from nnboost._model.network import LayerFunction, Network, Perceptrons, plain_layer
+from nnboost._model.network_sum import Summands
 from nnboost._model.weak_model import WeakModel
 from nnboost._utils.arrays import Array, Doubles, namespace, soft_clip, widened
 from nnboost._utils.records import TRANSIENT, Record
@@ -129,6 +130,12 @@ class Chain(Member):
                 stages += [_merged(alike[i : i + size]) for i in range(0, len(alike), size)]
         return ChainFunction(tuple(stages))
 
+    def summands(self) -> Summands | None:
+        steps: Any = self.steps[n_retired(self.steps) :]
+        if not all(map(_kind, steps)):
+            return None
+        return [(step.model, gain) for step, gain in zip(steps, _kept_gains(steps), strict=True)]
+
     def features(self, inputs: Array) -> Array:
         """The latest weak model's, which has relearned most of the score or read the others'."""
         if not self.steps:
@@ -168,13 +175,18 @@ def _kind(step: Step) -> tuple[int, tuple[int, ...], str] | None:
     """What steps must share to run in one product, or None for a step that runs alone."""
     if not isinstance(network := step.model, Network) or step.limit or step.is_stacked:
         return None
-    return len(network.scale), network.widths, network.activation
+    return network.shape
+
+
+def _kept_gains(steps: Sequence[Step]) -> list[Doubles]:
+    """Each step's gain, times the share of it that the later ones keep."""
+    keeps = [step.keep for step in steps]
+    return [step.gain * math.prod(keeps[i + 1 :]) for i, step in enumerate(steps)]
 
 
 def _merged(steps: Sequence[Step]) -> Stage:
-    """Successive steps as one stage, each with the share of it that the later ones keep."""
+    """Successive steps as one stage."""
     stages: list[Any] = [step.compiled() for step in steps]
-    keeps = [step.keep for step in steps]
-    gain = np.concatenate([each.gain * math.prod(keeps[i + 1 :]) for i, each in enumerate(stages)])
     networks = Perceptrons.joined([each.networks for each in stages])
-    return replace(stages[0], networks=networks, gain=gain, keep=math.prod(keeps))
+    gain, keep = np.stack(_kept_gains(steps))[:, None], math.prod(step.keep for step in steps)
+    return replace(stages[0], networks=networks, gain=gain, keep=keep)

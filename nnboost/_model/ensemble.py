@@ -1,10 +1,10 @@
 """The model of all three methods: a starting score plus a mixture of some members."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property
-from typing import Any, Self
+from functools import cache, cached_property, partial
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from nnboost._encoding.cells import CHUNK_ROWS, MatrixCells, TableCells
 from nnboost._encoding.encoder import Encoder, read_features
 from nnboost._model.correction import Correction
 from nnboost._model.mixture import Mixture
+from nnboost._model.network_sum import NetworkSum, Summands
 from nnboost._model.offsets import Offset
 from nnboost._model.progress import Progress
 from nnboost._utils.arrays import (
@@ -21,6 +22,7 @@ from nnboost._utils.arrays import (
     Array,
     Doubles,
     chunks,
+    even_chunks,
     namespace,
     pad_rows,
     to_device,
@@ -31,6 +33,7 @@ from nnboost._utils.records import Record
 
 #: Rows and networks at a time: few enough for a CPU's cache, many enough to keep a GPU busy.
 _CPU_BATCH, _GPU_BATCH = (256, 3), (1 << 15, 8)
+_FEW_ROWS_NETWORKS = 1 << 10
 
 
 class MemberFunction(Record, ABC):
@@ -56,6 +59,10 @@ class Member(Record, ABC):
     @abstractmethod
     def function(self, most_at_once: int) -> MemberFunction:
         """The form that runs, with up to this many networks in one product."""
+
+    def summands(self) -> Summands | None:
+        """Its networks and their factors, if its score is no more than their sum."""
+        return None
 
     @abstractmethod
     def features(self, inputs: Array) -> Array:
@@ -86,12 +93,6 @@ class EnsembleFunction(Record):
         ):
             total = total + weight * member(expansion.transform(features))
         return total
-
-    def representation(self, features: Array) -> Array:
-        """Every tower's φ, side by side."""
-        pairs: Any = zip(self.members, self.encoder.expansions, strict=True)
-        parts = [tower.represent(expansion.transform(features)) for tower, expansion in pairs]
-        return namespace(features).concat(parts, axis=1)
 
 
 class Ensemble(Record):
@@ -147,43 +148,46 @@ class Ensemble(Record):
         """Raw scores after the last round, of shape (rows, outputs)."""
         if self.encoder is None:
             return np.tile(self.start, (columns.n_rows, 1))
-        corrections = self.corrections
-        scores = self.apply(EnsembleFunction.mean, self.n_outputs, columns, hardware, corrections)
-        scores += self.intercept
+        if 0 < columns.n_rows <= FEW_ROWS and hardware.device == "cpu":
+            return self._few_scores(columns, hardware)
+        return self._batch_scores(columns, hardware)
+
+    def _few_scores(self, columns: Columns, hardware: Hardware) -> NDArray[np.float64]:
+        """Each row is multiplied on its own and rounds like any other, so float32 is monotone."""
+        networks, others = self._for_few_rows
+        cells = TableCells(columns, slice(0, columns.n_rows))
+        features, scores = read_features(others.encoder.blocks, cells), self.intercept
+        if networks:
+            scores = scores + hardware.run(networks, [features])[0]
+        if others.members or not networks:
+            scores = scores + hardware.run(others.mean, [features])[0]
+        for correction in others.corrections:
+            scores += correction(cells)
         return scores
 
-    def apply(
-        self,
-        method: Callable[[EnsembleFunction, Array], Array],
-        width: int,
-        columns: Columns,
-        hardware: Hardware,
-        corrections: Sequence[Correction] = (),
-    ) -> NDArray[np.float64]:
-        """The results, of shape (rows, width), of a method on features, plus any corrections."""
+    def _batch_scores(self, columns: Columns, hardware: Hardware) -> NDArray[np.float64]:
         is_cpu = hardware.device == "cpu"
         size, most_at_once = _CPU_BATCH if is_cpu else _GPU_BATCH
-        # For a few rows, calls cost more than arithmetic, so a member's networks run at once.
-        is_few = columns.n_rows <= FEW_ROWS
-        on_host = self.function(1 << 10 if is_few else most_at_once)
+        on_host = self.function(most_at_once)
         function = on_host if is_cpu else on_host.on(hardware.device)
-        results = np.empty((columns.n_rows, width))
+        scores = np.empty((columns.n_rows, self.n_outputs))
 
-        def run(part: tuple[NDArray[np.float32], NDArray[np.float64]]) -> None:
-            features, out = part[0] if is_few else pad_rows(part[0]), part[1]
-            if is_cpu and on_host.encoder.directions:  # float32's rounding could make a rise a fall
+        def run(part: tuple[Array, Array]) -> None:
+            features, out = pad_rows(part[0]), part[1]
+            if not is_cpu:
+                features = to_device(features, hardware.device)
+            elif on_host.encoder.directions:
+                # A float32 product rounds a row by its place in it, which could make a rise a fall.
                 features = features.astype(np.float64)
-            found = method(function, features if is_cpu else to_device(features, hardware.device))
-            out[:] = to_numpy(found)[: len(out)]
+            out[:] = to_numpy(function.mean(features))[: len(out)] + self.intercept
 
         for rows in chunks(columns.n_rows, max(size, CHUNK_ROWS)):
             features = read_features(on_host.encoder.blocks, cells := TableCells(columns, rows))
-            hardware.run(
-                run, ((features[r], results[rows][r]) for r in chunks(len(features), size))
-            )
-            for correction in corrections:
-                results[rows] += correction(cells)
-        return results
+            parts = even_chunks(len(features), size)
+            hardware.run(run, ((features[r], scores[rows][r]) for r in parts))
+            for correction in self.corrections:
+                scores[rows] += correction(cells)
+        return scores
 
     def cut(self, n_rounds: int) -> Self:
         """The model as it stood after `n_rounds` rounds, or NNBoostError if that is lost."""
@@ -202,20 +206,31 @@ class Ensemble(Record):
     @cached_property
     def function(self) -> Callable[[int], EnsembleFunction]:
         """Gives the form that runs, with up to this many networks in one product."""
-        assert self.encoder is not None
         used = np.flatnonzero(self.weights).tolist() or [0]
-        members, weights = [self.members[i] for i in used], tuple(self.weights[i] for i in used)
-        expansions = tuple(self.encoder.expansions[i] for i in used)
-        start, encoder = self.intercept, replace(self.encoder, expansions=expansions)
-        corrections = self.corrections
-        return cache(
-            lambda n: EnsembleFunction(
-                start,
-                encoder,
-                tuple(member.function(n) for member in members),
-                weights,
-                corrections,
-            )
+        return cache(partial(self._function_of, used))
+
+    @cached_property
+    def _for_few_rows(self) -> tuple[NetworkSum | None, EnsembleFunction]:
+        """The members that are sums of networks, as one sum, and the other members."""
+        assert self.encoder is not None
+        weights, expansions, summands, others = self.weights, [], [], []
+        for i in np.flatnonzero(weights).tolist():
+            if own := self.members[i].summands():
+                expansions.append(self.encoder.expansions[i])
+                summands.append([(network, weights[i] * gain) for network, gain in own])
+            else:
+                others.append(i)
+        networks = NetworkSum.of(expansions, summands) if summands else None
+        return networks, self._function_of(others, _FEW_ROWS_NETWORKS)
+
+    def _function_of(self, used: list[int], most_at_once: int) -> EnsembleFunction:
+        assert self.encoder is not None
+        return EnsembleFunction(
+            self.intercept,
+            replace(self.encoder, expansions=tuple(self.encoder.expansions[i] for i in used)),
+            tuple(self.members[i].function(most_at_once) for i in used),
+            tuple(self.weights[i] for i in used),
+            self.corrections,
         )
 
     def is_sound(self) -> bool:

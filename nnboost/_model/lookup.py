@@ -1,6 +1,7 @@
 """Hashed lookup tables on grids of a few columns, as in Müller et al. (2022)."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from nnboost._encoding.cells import Cells
 from nnboost._model.correction import Correction
 from nnboost._utils.arrays import (
+    FEW_ROWS,
     Array,
     Doubles,
     Floats,
@@ -16,6 +18,8 @@ from nnboost._utils.arrays import (
     floats,
     namespace,
     take_columns,
+    take_rows,
+    transposed,
 )
 from nnboost._utils.records import Record
 
@@ -143,18 +147,41 @@ class LookupTables(Correction):
     values: Annotated[Array, np.int8]
 
     def __call__(self, cells: Cells) -> Array:
-        coordinates = self.coordinates(cells)
-        xp, total = namespace(coordinates), 0.0
-        at_once = max(_CHUNK_LOOKUPS // max(coordinates.shape[0], 1), 8)
-        for some in chunks(len(self.sizes), at_once):
-            along = coordinates[:, self.places[:, some]] * self.scales[:, some]
-            along = xp.astype(xp.floor(along + self.offsets[:, some]), self.multipliers.dtype)
-            hashes = xp.sum(along * self.multipliers[:, some], axis=1)
-            is_lost = xp.isnan(hashes)
-            slots = xp.astype(xp.where(is_lost, 0.0, hashes), xp.int64) % self.sizes[some]
-            values = self.values[xp.where(is_lost, 0, slots + self.starts[some])]
-            total = total + xp.sum(xp.astype(values, self.units.dtype) * self.units[some], axis=1)
-        return total
+        coordinates = transposed(self.coordinates(cells))
+        n_rows = coordinates.shape[1]
+        at_once = max(_CHUNK_LOOKUPS // max(n_rows, 1), 8)
+        is_split = isinstance(coordinates, np.ndarray) and n_rows > FEW_ROWS
+        return sum(
+            tables._total(coordinates, some)
+            for tables in (self._by_axes if is_split else [self])
+            for some in chunks(len(tables.sizes), at_once)
+        )
+
+    def _total(self, coordinates: Array, some: slice) -> Array:
+        """Some tables' sum, from (coordinates, rows). Rows come last, for long inner loops."""
+        xp = namespace(coordinates)
+        along = take_rows(coordinates, self.places[:, some])
+        along *= self.scales[:, some, None]
+        along += self.offsets[:, some, None]
+        along = xp.astype(xp.floor(along), self.multipliers.dtype)
+        along *= self.multipliers[:, some, None]
+        hashes = xp.sum(along, axis=0)
+        is_lost = xp.isnan(hashes)
+        slots = xp.astype(xp.where(is_lost, 0.0, hashes), xp.int64) % self.sizes[some, None]
+        values = take_rows(self.values, xp.where(is_lost, 0, slots + self.starts[some, None]))
+        return xp.sum(xp.astype(values, self.units.dtype) * self.units[some, None], axis=0)
+
+    @cached_property
+    def _by_axes(self) -> list[Self]:
+        """The tables in groups, each without the axes that only pad its grids."""
+        axes = np.arange(1, len(self.places) + 1)[:, None]
+        counts, groups = np.where(self.multipliers, axes, 1).max(0), []
+        for n in np.unique(counts):
+            grids = (self.places, self.scales, self.offsets, self.multipliers)
+            own = [each[:n, counts == n] for each in grids]
+            own += [each[counts == n] for each in (self.starts, self.sizes, self.units)]
+            groups.append(type(self)(self.coordinates, *own, values=self.values))
+        return groups
 
     def is_sound(self) -> bool:
         is_inside = (

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from nnboost._model.weak_model import WeakModel
-from nnboost._utils.arrays import Array, Floats, Halves, floats, is_few, namespace, silu
+from nnboost._utils.arrays import Array, Floats, Halves, floats, is_few, namespace, relu, silu
 from nnboost._utils.records import Record
 
 ACTIVATIONS = ("silu", "relu")
@@ -23,7 +23,7 @@ def plain_layer(inputs: Array, weight: Array, bias: Array, activation: str | Non
 def activated(sums: Array, activation: str | None) -> Array:
     if activation is None:
         return sums
-    return silu(sums) if activation == "silu" else sums.clip(min=0)
+    return silu(sums) if activation == "silu" else relu(sums)
 
 
 class Perceptrons(Record):
@@ -46,16 +46,17 @@ class Perceptrons(Record):
     def forward(self, inputs: Array, layer: LayerFunction = plain_layer) -> tuple[Array, Array]:
         """Map (rows, inputs) to the outputs and the last hidden layer: (networks, rows, units)."""
         if not is_few(inputs):
-            return self._through(inputs, layer)
-        outputs, hidden = self._through(inputs[:, None, None], layer)
+            return self.through(inputs, layer)
+        outputs, hidden = self.through(inputs[:, None, None], layer)
         return outputs[:, :, 0].swapaxes(0, 1), hidden[:, :, 0].swapaxes(0, 1)
 
-    def _through(self, values: Array, layer: LayerFunction) -> tuple[Array, Array]:
+    def through(self, values: Array, layer: LayerFunction = plain_layer) -> tuple[Array, Array]:
+        """As `forward`, for any leading axes that broadcast against the weights'."""
         activations = [self.activation] * (len(self.weights) - 1) + [None]
         for weight, bias, activation in zip(self.weights, self.biases, activations, strict=True):
             hidden = values
-            if hidden.shape[-1] != weight.shape[1]:
-                hidden = hidden.reshape(*hidden.shape[:-2], -1, weight.shape[1])
+            if hidden.shape[-1] != weight.shape[-2]:
+                hidden = hidden.reshape(*hidden.shape[:-2], -1, weight.shape[-2])
             values = layer(hidden, weight, bias, activation)
         return values, hidden
 
@@ -76,6 +77,11 @@ class Network(WeakModel):
     def widths(self) -> tuple[int, ...]:
         """From the inputs to the outputs."""
         return (self.scale.shape[-2], *(weight.shape[-1] for weight in self.weights))
+
+    @property
+    def shape(self) -> tuple[int, tuple[int, ...], str]:
+        """What networks must share to run in one product: the heads, widths and activation."""
+        return len(self.scale), self.widths, self.activation
 
     def __call__(self, inputs: Array) -> Array:
         return self.dense().forward(inputs)[0][0]

@@ -15,11 +15,9 @@ from numpy.typing import NDArray
 from nnboost._data.columns import Columns
 from nnboost._data.schema import Schema
 from nnboost._data.translation import Translation, is_same
-from nnboost._model.ensemble import Ensemble, EnsembleFunction
-from nnboost._model.tower import Tower
+from nnboost._model.ensemble import Ensemble
 from nnboost._model.trees import Trees
 from nnboost._utils.hardware import Hardware
-from nnboost.errors import NNBoostError
 
 Scores = NDArray[np.float64]
 
@@ -82,19 +80,6 @@ class WeightedSum:
         hardware = hardware.suited_to(columns.n_rows)
         parts = (term.scores(columns, hardware) for term in self.terms)
         return sum(parts, next(parts))
-
-    def representation(self, columns: Columns, hardware: Hardware) -> Scores:
-        """What the ResFGB terms have learned to make of the rows, side by side."""
-        parts, method = [], EnsembleFunction.representation
-        hardware = hardware.suited_to(columns.n_rows)
-        for term in self.terms:
-            if term.method == "resfgb" and isinstance(model := term.model, Ensemble):
-                width = sum(each.width for each in model.members if isinstance(each, Tower))
-                represent = partial(model.apply, method, width, hardware=hardware)
-                parts.append(term.apply(represent, width, columns))
-        if not parts:
-            raise NNBoostError("transform needs a model that was trained with boosting='resfgb'")
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def cut(self, n_rounds: int) -> Self:
         return self.with_terms(

@@ -1,5 +1,6 @@
 """Arithmetic that is written once, for numpy arrays, torch tensors and traced arrays alike."""
 
+import math
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Annotated, Any
@@ -71,8 +72,18 @@ def take_columns(table: Array, columns: Array) -> Array:
 
 
 def take_rows(table: Array, rows: Array) -> Array:
-    """`table[rows]` for a tensor of two axes, several times faster."""
+    """`table[rows]` for a table of two axes, several times faster."""
+    if isinstance(table, np.ndarray):
+        return table.take(rows, 0)
+    if not hasattr(table, "index_select"):
+        return table[rows]
     return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
+
+
+def transposed(table: Array) -> Array:
+    if isinstance(table, np.ndarray):  # whose `take` would otherwise copy all of it at every call
+        return np.ascontiguousarray(table.T)
+    return namespace(table).permute_dims(table, (1, 0))
 
 
 def sorted_rows(table: Array) -> Array:
@@ -98,6 +109,13 @@ def chunks(n_rows: int, size: int) -> Iterator[slice]:
     return (slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size))
 
 
+def even_chunks(n_rows: int, most: int) -> Iterator[slice]:
+    """As many chunks as `chunks` gives, but with no short one at the end."""
+    return chunks(
+        n_rows, ROW_MULTIPLE * math.ceil(n_rows / math.ceil(n_rows / most) / ROW_MULTIPLE)
+    )
+
+
 def value_chunks(table: Array) -> Iterator[slice]:
     """Rows in chunks whose workings stay small, even with 1,000 classes."""
     return chunks(len(table), 1 + _CHUNK_VALUES // table.shape[1])
@@ -119,13 +137,24 @@ def softplus(x: Array) -> Array:
     return xp.where(x > 40, x, xp.log1p(xp.exp(x.clip(max=40))))
 
 
+def relu(x: Array) -> Array:
+    """max(x, 0). A numpy array is overwritten, and is clipped 2.7 times as fast on both sides."""
+    return x.clip(0, np.inf, out=x) if isinstance(x, np.ndarray) else x.clip(min=0)
+
+
 def silu(x: Array) -> Array:
-    """x σ(x), which the array API lacks. A numpy array is overwritten on the way."""
+    """x σ(x), which the array API lacks. A numpy array is overwritten."""
+    if isinstance(x, np.ndarray):
+        return _numpy_silu(x)
     xp = namespace(x)
-    if xp is not np:
-        return xp.silu(x) if hasattr(xp, "silu") else xp.nn.functional.silu(x)
-    x *= 0.5  # it is h tanh(h) + h for h = x / 2, which cannot overflow
-    result = np.tanh(x)
-    result *= x
-    result += x
-    return result
+    return xp.silu(x) if hasattr(xp, "silu") else xp.nn.functional.silu(x)
+
+
+@np.errstate(over="ignore", under="ignore")
+def _numpy_silu(x: Array) -> Array:
+    """On AVX2, numpy's exp takes half the time of its tanh."""
+    divisor = np.negative(x)
+    np.exp(divisor, divisor)
+    divisor += 1
+    x /= divisor
+    return x

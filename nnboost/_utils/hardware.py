@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from nnboost.errors import NNBoostError
 
 T = TypeVar("T")
+R = TypeVar("R")
 _OMP_PAUSE_SOFT = 1
 #: On fewer rows, a GPU's thousands of calls and its copies would outweigh the arithmetic.
 _LEAST_GPU_ROWS = 256
@@ -38,27 +39,24 @@ class Hardware:
         is_suited = self.device == "cpu" or n_rows >= _LEAST_GPU_ROWS
         return self if is_suited else replace(self, device="cpu")
 
-    def run(self, work: Callable[[T], object], parts: Iterable[T]) -> None:
+    def run(self, work: Callable[[T], R], parts: Iterable[T]) -> list[R]:
         """Do the work for each part, and on the CPU for several at once."""
         if self.device != "cpu":
             import torch
 
             with full_precision(torch.device(self.device).type):
-                list(map(work, parts))
-            return
+                return list(map(work, parts))
         parts = list(parts)
         if len(parts) == 1 and BLAS_THREADS.rests_at(1):  # setting it would show in one row's time
-            work(parts[0])
-            return
+            return [work(parts[0])]
         # BLAS's own threads would share only the products. Ours end with the call, so a process
         # can still fork.
         with BLAS_THREADS.set_to(1) as usual:
             n_threads = min(self.n_threads if self.n_threads > 0 else usual, len(parts))
             if n_threads <= 1:
-                list(map(work, parts))
-            else:
-                with ThreadPoolExecutor(n_threads) as pool:
-                    list(pool.map(work, parts))
+                return list(map(work, parts))
+            with ThreadPoolExecutor(n_threads) as pool:
+                return list(pool.map(work, parts))
 
 
 def _at_fork(**hooks: Callable[[], object]) -> None:

@@ -1,0 +1,104 @@
+"""A few rows and a batch take different paths, and both give what the model's definition says."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from small_tasks import small, table
+
+import nnboost
+from nnboost._encoding.cells import MatrixCells, TableCells
+from nnboost._encoding.encoder import read_features
+from nnboost._model.lookup import Coordinates, LookupTables
+from nnboost._utils.arrays import even_chunks, silu
+
+FRAME, LABEL = table()
+NEW = table(300, seed=1)[0]
+
+
+def by_definition(booster, frame):
+    """Raw scores in float64, from the saved arrays, one step and one head at a time."""
+    model, columns = booster._predictor.model.terms[0].model, booster._predictor.schema.read(frame)
+    features = read_features(model.encoder.blocks, TableCells(columns, slice(None)))
+    total = model.intercept
+    for chain, weight, expansion in zip(
+        model.members, model.weights, model.encoder.expansions, strict=True
+    ):
+        inputs, score = expansion.transform(features).astype(float), 0
+        for step in chain.steps[chain.steps[-1].n_retired :] if chain.steps else ():
+            values, net = inputs * step.model.scale.swapaxes(1, 2), step.model
+            for matrix, bias in zip(net.weights, net.biases, strict=True):
+                sums = values @ matrix + bias
+                values = sums * (expit(sums) if net.activation == "silu" else sums > 0)
+            move = step.gain * sums.mean(0)
+            score = step.keep * score + (move.clip(-step.limit, step.limit) if step.limit else move)
+        total = total + weight * score
+    return total.squeeze()
+
+
+@pytest.mark.parametrize(
+    ("params", "label"),
+    [
+        ({"preset": "best", "num_members": 4}, LABEL),  # two kinds of network, and waves
+        ({"objective": "multiclass", "num_class": 3}, np.digitize(LABEL, [0, 2])),
+        ({"monotone_constraints": [1, 0, 0, 0]}, LABEL),
+        ({"max_delta_step": 0.5}, LABEL),
+    ],
+)
+def test_any_count_of_rows_scores_as_defined(params, label):
+    params = small(max_tables=0, epochs_per_round=3, **params)
+    booster = nnboost.train(params, nnboost.Dataset(FRAME, label), 3)
+    expected = by_definition(booster, NEW)
+    assert expected.std() > 0.1
+    for n_rows in (0, 1, 2, 32, 33, 257):
+        found = booster.predict(NEW[:n_rows], raw_score=True)
+        np.testing.assert_allclose(found, expected[:n_rows], rtol=0, atol=3e-6)
+
+
+def test_rounding_never_turns_a_monotone_rise_into_a_fall():
+    x = np.random.default_rng(0).normal(size=(300, 3))
+    params = small(monotone_constraints=[1, 0, 0], hidden_size=64)
+    booster = nnboost.train(params, nnboost.Dataset(x, x.sum(1)), 2)
+    for row, n_rows in product(x[:2], (1, 7, 32, 257)):
+        # The steps are so small that most leave the float32 inputs as they were.
+        line = row + np.outer(np.arange(2 * 257), [1e-9, 0, 0])
+        starts = range(0, len(line) - n_rows + 1, n_rows)
+        rises = np.diff(np.concatenate([booster.predict(line[i : i + n_rows]) for i in starts]))
+        assert rises.min() == 0 < rises.max()
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 40, 5000])
+def test_lookup_tables_with_any_axes_follow_their_formula(n_rows):
+    rng, n_tables = np.random.default_rng(n_rows), 30
+    shape, sizes = (4, n_tables), rng.integers(1, 50, n_tables)
+    tables = LookupTables(
+        Coordinates(None, np.arange(5), np.full(5, 9)),
+        rng.integers(0, 5, shape),
+        *rng.random((2, *shape), np.float32),
+        rng.integers(1, 2**24, shape) * (rng.random(shape) < 0.5) * 1.0,
+        1 + sizes.cumsum() - sizes,
+        sizes,
+        rng.random((n_tables, 2)),
+        rng.integers(-127, 128, (1 + sizes.sum(), 2), np.int8),
+    )
+    codes, expected = rng.integers(0, 9, (n_rows, 5)), 0
+    for i in range(n_tables):
+        along = np.float32(codes + 1)[:, tables.places[:, i]] * tables.scales[:, i]
+        hashes = np.int64(along + tables.offsets[:, i]) @ np.int64(tables.multipliers[:, i])
+        expected += tables.units[i] * tables.values[tables.starts[i] + hashes % sizes[i]]
+    np.testing.assert_allclose(tables(MatrixCells(codes * 1.0)), expected, atol=1e-10)
+
+
+def test_silu_is_quiet_and_right_far_from_zero():
+    x = np.float32([-1e30, -200, -88, -1, 0, 1e-3, 20, 200, 1e30])
+    with np.errstate(all="raise"):
+        found = silu(x.copy())
+    np.testing.assert_allclose(found, x * expit(x.astype(float)), rtol=3e-7, atol=1e-30)
+
+
+def test_even_chunks_cover_the_rows_and_leave_no_few():
+    for n_rows in range(33, 4097):
+        sizes = [each.stop - each.start for each in even_chunks(n_rows, 256)]
+        assert sum(sizes) == n_rows
+        assert 32 < min(sizes) <= max(sizes) <= 256
