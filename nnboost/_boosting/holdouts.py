@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from nnboost._boosting import related_rows
-from nnboost._boosting.related_rows import Groups
+from nnboost._boosting.related_rows import Groups, first_rows
 from nnboost._boosting.rows import TrainingRows
 from nnboost._data.columns import Columns
 from nnboost._data.time_column import time_place
@@ -80,7 +80,7 @@ class Holdouts:
             and (folds := _given_folds(rows, params, peers)) is not None
         ):
             groups = np.unique(rows.holdout_group, return_inverse=True)[1]
-            return replace(result, folds=folds[_firsts(unit)][unit], groups=groups)
+            return replace(result, folds=folds[first_rows(unit)][unit], groups=groups)
         if kind == "blocks":
             return replace(result, folds=_periods(counts, N_FOLDS).astype(np.int8)[unit])
         if kind == "auto" and targets.query is None:
@@ -91,7 +91,7 @@ class Holdouts:
                 groups = np.unique(periods, return_inverse=True)[1]
                 return replace(result, folds=folds, groups=groups, are_periods=True)
             if related is not None:
-                result, unit, firsts = replace(result, groups=related), related, _firsts(related)
+                result, unit, firsts = replace(result, groups=related), related, first_rows(related)
                 strata, hashes = strata[firsts], None if hashes is None else hashes[firsts]
         return replace(result, folds=_assigned(strata, hashes, params.seed, peers)[unit])
 
@@ -114,10 +114,6 @@ def _given_folds(rows: TrainingRows, params: Params, peers: Peers) -> NDArray[np
         return None
     folds = _assigned(np.zeros(len(ids)), None, params.seed, Peers())
     return folds[ids.searchsorted(rows.holdout_group).clip(max=len(ids) - 1)]
-
-
-def _firsts(groups: Groups) -> NDArray[np.int64]:
-    return np.unique(groups, return_index=True)[1]
 
 
 def _periods(counts: NDArray[np.bool_], n_periods: int) -> Groups:

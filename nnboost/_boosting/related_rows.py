@@ -40,6 +40,13 @@ def leaking_groups(table: Columns, labels: Labels) -> Groups | None:
     return min(found, key=np.max, default=None)
 
 
+def first_rows(groups: Groups) -> NDArray[np.int64]:
+    """The first row of each group. Their numbers start at zero, and leave none out."""
+    firsts = np.full(groups.max(initial=-1) + 1, len(groups))
+    np.minimum.at(firsts, groups, np.arange(len(groups)))
+    return firsts
+
+
 def _copies(table: Columns, labels: Labels) -> Groups | None:
     """Exact and near copies, or None if there are few."""
     groups = _without_common(_near(_points(table, shuffles=False)))
@@ -82,14 +89,14 @@ def _leak(groups: Groups, labels: Labels, sampled_share: float = 1.0) -> bool:
 
 def _without_common(groups: Groups) -> Groups:
     """Split the groups that would fill a fold. Later rows will be like theirs too."""
-    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    sizes, rows = np.bincount(groups), np.arange(len(groups))
     most = min(_MOST_OF_ROWS * len(groups), _MOST_OF_REPEATS * (len(groups) - len(sizes)))
-    leaders = np.where(sizes[groups] > most, np.arange(len(groups)), firsts[groups])
-    return np.unique(leaders, return_inverse=True)[1]
+    leaders = np.where(sizes[groups] > most, rows, first_rows(groups)[groups])
+    return ((leaders == rows).cumsum() - 1)[leaders]
 
 
 def _share_labels(groups: Groups, labels: Labels) -> bool:
-    firsts = np.unique(groups, return_index=True)[1][groups]
+    firsts = first_rows(groups)[groups]
     repeats = np.flatnonzero(firsts != np.arange(len(groups)))
     strangers = random_stream(0, "strangers").permutation(len(groups))
     within, between = (
@@ -128,7 +135,8 @@ def _points(table: Columns, shuffles: bool) -> NDArray[np.float64]:
     for rows in chunks(table.n_rows, _CHUNK_ROWS):
         numbers = soft_clip(standardised(table.numbers(rows, numeric), *scales))
         # Any two categories are far apart, but for a small chance.
-        values = np.hstack([numbers, 3 * (table.codes(rows)[:, coded] * _GOLDEN_RATIO % 1)])
+        turns = table.codes(rows)[:, coded] * _GOLDEN_RATIO
+        values = np.hstack([numbers, 3 * (turns - np.floor(turns))])
         points[rows] = np.einsum(
             "rc,cd->rd", rng.permuted(values, axis=0) if shuffles else values, directions
         )

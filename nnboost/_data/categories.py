@@ -55,7 +55,7 @@ def composed(text: str) -> str:
 def to_categories(values: Any) -> list[Category]:
     if isinstance(values, pd.arrays.ArrowExtensionArray):  # whose own `tolist` goes cell by cell
         values = values.to_numpy(object)
-    return [value if type(value) is str else to_category(value) for value in values.tolist()]
+    return [each if type(each) in (str, int) else to_category(each) for each in values.tolist()]
 
 
 def as_texts(index: NDArray[np.int64], categories: list[Category]) -> Texts:

@@ -26,6 +26,7 @@ from nnboost.errors import NNBoostError
 
 #: The most characters of a text. That is a long book.
 MAX_TEXT_LENGTH = 1_000_000
+_BLOCK_ROWS = 1 << 16
 _IN_UTC = Notation(zone="UTC")
 _KIND_IN_A_MATRIX = {
     "number": Kind.NUMBER,
@@ -45,6 +46,7 @@ class TableColumns:
         self.table, self.positions = table, positions
         #: The rows' weights, if they come from a Dataset that has any.
         self.weight: NDArray[np.floating] | None = None
+        self._kept_codes: dict[int, NDArray[np.signedinteger]] | None = None
         self._numeric = positions[layout.numeric_positions] if layout.categorical else positions
         if table.conventions.notations:
             self._check_units()
@@ -164,8 +166,23 @@ class TableColumns:
             )
         return index, cells
 
+    def keep_codes(self) -> None:
+        """Convert each column of categories only once, for rows that are read many times."""
+        self._kept_codes = None if self.is_mapped else {}
+
     def column_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
         """The codes of one column that has a vocabulary."""
+        if self._kept_codes is None:
+            return self._read_codes(rows, column)
+        if column not in self._kept_codes:
+            n_codes = len(self.layout.lookups[column].categories)
+            codes = np.empty(self.n_rows, np.min_scalar_type(-1 - n_codes))
+            for block in self.table.blocks(_BLOCK_ROWS):
+                codes[block] = self._read_codes(block, column)
+            self._kept_codes[column] = codes
+        return self._kept_codes[column][rows].astype(np.int64)
+
+    def _read_codes(self, rows: RowIndex, column: int) -> NDArray[np.int64]:
         position, vocabulary = int(self.positions[column]), self.layout.lookups[column]
         if column in self.layout.vectors:
             return np.full(self.table.count(rows), -1)

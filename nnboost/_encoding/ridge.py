@@ -1,9 +1,10 @@
 """Ridge regressions on many sparse or dense columns, cross-fitted over the inner folds."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,7 +18,9 @@ from nnboost._utils.peers import Peers
 
 Matrix = NDArray[np.float32]
 
-_N_STEPS = 12
+#: The solver stops sooner if a step explains less than this share of the variance that is explained
+#: so far, and of that which is left.
+_MOST_STEPS, _LEAST_PROGRESS = 12, 1e-3
 #: A score of the target's unit variance is small beside the other inputs.
 GAIN = 2.0
 #: Scores that agree with the target by fewer standard errors than this are noise.
@@ -31,6 +34,29 @@ class RidgeFit:
     #: (rows, components), each from the folds that leave its row out.
     scores: Matrix
     has_signal: bool
+
+
+@dataclass(frozen=True, eq=False)
+class PartlyDense:
+    """The matrix `sparse + left @ right`, in which one factor only says where dense columns go."""
+
+    sparse: Any
+    left: Any
+    right: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.left.shape[0], self.right.shape[1]
+
+    @cached_property
+    def T(self) -> Self:
+        return type(self)(self.sparse.T, self.right.T, self.left.T)
+
+    def __matmul__(self, other: Matrix) -> Matrix:
+        return self.sparse @ other + self.left @ (self.right @ other)
+
+    def __pow__(self, power: int) -> Self:
+        return type(self)(self.sparse**power, self.left**power, self.right**power)
 
 
 class RidgeScore(SupervisedBlock):
@@ -74,31 +100,44 @@ def cross_fit_ridge(
     1 is the prior under which the columns together explain half of the variance.
     """
     bounds = np.cumsum([block.shape[0] for block in design])[:-1]
+    transposed = [block.T for block in design]
 
     def forward(coefficients: Matrix) -> Matrix:
         return np.concatenate([block @ coefficients for block in design])
 
-    def backward(values: NDArray[Any], blocks: Any = design) -> Matrix:
-        parts = np.split(values.astype(np.float32, copy=False), bounds)
-        return peers.total(sum(block.T @ part for block, part in zip(blocks, parts, strict=True)))
+    def by_block(values: NDArray[Any]) -> list[Matrix]:
+        return np.split(values.astype(np.float32, copy=False), bounds)
+
+    def backward(parts: Iterable[Matrix], blocks: Iterable[Any] = transposed) -> Matrix:
+        return peers.total(sum(block @ part for block, part in zip(blocks, parts, strict=True)))
 
     def curvature(penalty: float, coefficients: Matrix) -> Matrix:
-        return backward(weight * forward(coefficients)) + penalty * coefficients
+        parts = (own * (block @ coefficients) for block, own in zip(design, weights, strict=True))
+        return backward(parts) + penalty * coefficients
 
     in_fold = target.folds[:, None] == np.arange(N_INNER_FOLDS)
     is_used, by_fold = (
         (~in_fold).repeat(target.n_components, 1),
         (N_INNER_FOLDS, target.n_components),
     )
-    weight = (target.weight[:, None] * is_used).astype(np.float32)
-    energy = backward(target.weight, (block * block for block in design))[:, None]
+    weights = by_block(target.weight[:, None] * is_used)
+    energy = backward(by_block(target.weight), (block**2 for block in transposed))[:, None]
     unit = float(energy.sum() / peers.total(target.weight.sum(keepdims=True))[0]) + 1e-9
-    right = backward(np.tile(target.weighted, N_INNER_FOLDS) * is_used)
-    solutions, tried = np.zeros_like(right), []
+    right = backward(by_block(np.tile(target.weighted, N_INNER_FOLDS) * is_used))
+    squares = np.square(target.weighted).sum(1) / target.weight.clip(1e-300)
+    total = (N_INNER_FOLDS - 1) * float(peers.total(squares.sum(keepdims=True))[0])
+    solutions, unpenalised, tried = np.zeros_like(right), right, []
     for penalty in unit * np.array(strengths, np.float32):
-        apply = partial(curvature, penalty)
-        solutions += _conjugate_gradients(apply, right - apply(solutions), energy + penalty)
-        scores = forward(solutions).reshape(len(weight), *by_fold)[in_fold]
+        residual = unpenalised - penalty * solutions
+        steps = _conjugate_gradients(partial(curvature, penalty), residual, energy + penalty)
+        explained = float((solutions * (right + residual)).sum())
+        for change, residual, progress in islice(steps, _MOST_STEPS):  # noqa: B007
+            solutions += change
+            explained += progress
+            if peers.first(progress <= _LEAST_PROGRESS * min(explained, total - explained)):
+                break
+        unpenalised = residual + penalty * solutions
+        scores = forward(solutions).reshape(len(in_fold), *by_fold)[in_fold]
         agreement = (scores * target.weighted).sum(1)
         sums = [agreement.sum(), (agreement**2).sum(), target.weight @ (scores**2).sum(1)]
         agreed, variance, size = peers.total(np.array(sums)).tolist()
@@ -112,15 +151,18 @@ def cross_fit_ridge(
 
 def _conjugate_gradients(
     apply: Callable[[Matrix], Matrix], right: Matrix, diagonal: Matrix
-) -> Matrix:
-    """Solve apply(x) = right for all columns at once, which scipy's solver cannot."""
-    solution, residual = np.zeros_like(right), right
-    direction = residual / diagonal
-    size = (residual * direction).sum(0)
-    for _ in range(_N_STEPS):
+) -> Iterator[tuple[Matrix, Matrix, float]]:
+    """Steps towards apply(x) = right, for all columns at once, which scipy's solver cannot take.
+
+    Each is a change of x, the residual after it, and how far the squared error falls.
+    """
+    dot = partial(np.einsum, "ic,ic->c")
+    residual, direction = right, right / diagonal
+    size = dot(residual, direction)
+    while True:
         image = apply(direction)
-        step = size / np.maximum((direction * image).sum(0), 1e-30)
-        solution, residual = solution + step * direction, residual - step * image
-        size, previous = (residual**2 / diagonal).sum(0), size
-        direction = residual / diagonal + size / np.maximum(previous, 1e-30) * direction
-    return solution
+        step = size / np.maximum(dot(direction, image), 1e-30)
+        residual = residual - step * image
+        yield step * direction, residual, float(step @ size)
+        size, previous = dot(residual, scaled := residual / diagonal), size
+        direction = scaled + size / np.maximum(previous, 1e-30) * direction

@@ -40,8 +40,9 @@ def terms(texts: Sequence[str], with_letter_groups: bool) -> tuple[Integers, Int
     lengths = np.fromiter(map(len, folded), np.int64, len(folded))
     encoded = "".join(folded).encode("utf-32-le", "surrogatepass")
     points = np.frombuffer(encoded, "<i4").astype(np.int64)
-    present = np.unique(points)
-    classes = np.zeros(present[-1] + 1 if len(present) else 0, np.int8)
+    classes = np.zeros(points.max(initial=0) + 1, np.int8)
+    classes[points] = 1
+    present = np.flatnonzero(classes.view(bool))
     classes[present] = [_class_of(point) for point in present.tolist()]
     classes, owners = classes[points], np.arange(len(folded)).repeat(lengths)
     points = np.where(classes == _GAP, ord(" "), points)

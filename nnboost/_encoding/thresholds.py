@@ -72,20 +72,21 @@ def search(
         return [Stumps(np.zeros(0), [])] * n_members
     cuts = [each.knots(N_BINS - 16)[:-1] for each in distributions]
     edges = (each.values[cut] for each, cut in zip(distributions, cuts, strict=True))
-    bins = np.stack([np.searchsorted(*pair) for pair in zip(edges, values.T, strict=True)])
-    cells = (bins.T + np.arange(n_columns) * N_BINS).ravel()
+    bins = np.array([*map(np.searchsorted, edges, values.T)], np.uint8)
+    cells = (bins.T + np.arange(n_columns, dtype=np.int32) * N_BINS).ravel()
+    starts = np.arange(n_rows + 1, dtype=np.int32) * n_columns
     tally = csc_array(
-        (np.ones(len(cells), np.float32), cells, np.arange(n_rows + 1) * n_columns),
-        shape=(n_columns * N_BINS, n_rows),
+        (np.ones(len(cells), np.float32), cells, starts), (n_columns * N_BINS, n_rows)
     )
 
     def sums_up_to_each_cut(amounts: Values) -> Values:
-        sums = tally @ amounts.reshape(n_rows, -1)
-        return sums.reshape(n_columns, N_BINS, *amounts.shape[1:]).cumsum(1)
+        """From (members, k, rows) to (columns, bins, members, k)."""
+        sums = tally @ amounts.reshape(-1, n_rows).T
+        return sums.reshape(n_columns, N_BINS, *amounts.shape[:2]).cumsum(1)
 
-    is_used = ~target.is_held.T[:, :, None]
-    weight = (target.weight[:, None, None] * is_used).astype(np.float32)
-    residual = (target.weighted[:, None] * is_used).astype(np.float32)
+    is_used = ~target.is_held[:, None]
+    weight = (target.weight * is_used).astype(np.float32)
+    residual = (target.weighted.T * is_used).astype(np.float32, order="C")
     below = sums_up_to_each_cut(weight)
     share = below / np.maximum(below[:, -1:], 1e-9)
     curvature = below * (1 - share) + _PRIOR_ROWS
@@ -101,10 +102,10 @@ def search(
             for column in np.argsort(-best_gains, kind="stable")[:_STUMPS_PER_PASS]:
                 # Measured anew, since the last stump may have taken what this one would.
                 place = (column, best_cuts[column], member)
-                side = (bins[column] <= place[1]).astype(np.float32) - share[place]
-                own_sum = np.einsum("r,rc->c", side, residual[:, member])
+                side = (bins[column] <= int(place[1])).astype(np.float32) - share[place]
+                own_sum = np.einsum("r,cr->c", side, residual[member])
                 step = _SHRINKAGE * own_sum / curvature[place]
-                residual[:, member] -= side[:, None] * weight[:, member] * step
+                residual[member] -= side * weight[member] * step[:, None]
                 credit[member, column, place[1]] += own_sum @ step * is_cut[place[:2]]
     return [_stumps(each, cuts) for each in credit]
 

@@ -38,6 +38,7 @@ class LabelledRows:
     ) -> Self:
         """With the label that this objective reads. One that is not needed may have no columns."""
         columns = schema.read(dataset)
+        columns.keep_codes()
         label, weight, group = dataset.get_label(), dataset.get_weight(), dataset.get_group()
         if objective in SURVIVAL:
             label = survival_label(dataset)

@@ -432,8 +432,9 @@ class TrainingState:
         own = continuation.with_ranges_of(
             self._summary, self._earlier[1] if self._earlier else None
         )
+        is_read = rows.columns.layout is self._own_schema
         self._rows = TrainingRows(
-            self._own_schema.read(rows.dataset),
+            rows.columns if is_read else self._own_schema.read(rows.dataset),
             self._targets,
             self._fixed_scores(rows),
             intercept_targets=self._intercept_targets,

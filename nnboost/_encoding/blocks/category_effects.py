@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
@@ -13,7 +14,7 @@ from nnboost._encoding.block import Positions, TrainingTable
 from nnboost._encoding.blocks.codes import Codes
 from nnboost._encoding.cells import Cells, TableCells, as_codes
 from nnboost._encoding.identifiers import merged_counts
-from nnboost._encoding.ridge import RidgeScore
+from nnboost._encoding.ridge import PartlyDense, RidgeScore
 from nnboost._encoding.scaling import centre_and_spread, standardised
 from nnboost._utils.arrays import (
     Array,
@@ -107,12 +108,24 @@ class CategoryEffects(RidgeScore):
         block = replace(block, keys=block._common_keys(data))
         return [block] if len(block.keys) else []
 
-    def design_blocks(self, table: Columns) -> list[csr_array]:
-        design = []
+    def design_blocks(self, table: Columns) -> list[PartlyDense]:
+        """A slope within no category has one key, so its column is dense."""
+        design, index, is_dense = [], pd.Index(self.keys), ~self.terms[:2].any(0)
+
+        def placed(keys: Positions, values: Array) -> csr_array:
+            places = index.get_indexer(keys.ravel()).astype(np.int32)
+            starts = np.arange(len(keys) + 1, dtype=np.int32) * keys.shape[1]
+            parts = (values.ravel() * (places >= 0), places.clip(min=0), starts)
+            matrix = csr_array(parts, (len(keys), len(index)))
+            matrix.eliminate_zeros()
+            return matrix
+
         for rows in chunks(table.n_rows, _BLOCK_ROWS):
-            places, values = self._entries(TableCells(table, rows))
-            parts = (values.ravel(), places.ravel(), np.arange(len(values) + 1) * values.shape[1])
-            design.append(csr_array(parts, (len(values), len(self.keys))))
+            codes, numbers = self._read(TableCells(table, rows))
+            keys, values = self._keys(codes), take_columns(numbers, self.terms[2])
+            sparse = placed(keys.compress(~is_dense, 1), values.compress(~is_dense, 1))
+            where = placed(keys[0, is_dense, None], np.ones(is_dense.sum(), np.float32))
+            design.append(PartlyDense(sparse, values.compress(is_dense, 1), where))
         return design
 
     def transform(self, cells: Cells) -> Array:
@@ -170,8 +183,8 @@ class CategoryEffects(RidgeScore):
         of_numbers, of_others = [], []
         for part in chunks(len(rows), _BLOCK_ROWS):
             keys = self._keys(self._read(TableCells(data.table, rows[part]))[0])
-            of_numbers.append(np.unique_counts(keys[:, is_number]))
-            of_others.append(np.unique_counts(keys[:, ~is_number]))
+            of_numbers.append(np.unique_counts(keys.compress(is_number, 1)))
+            of_others.append(np.unique_counts(keys.compress(~is_number, 1)))
         common = []
         for found, min_rows in ((of_numbers, MIN_ROWS), (of_others, 2)):
             keys, counts = merged_counts(data.peers.gather(merged_counts(found)))

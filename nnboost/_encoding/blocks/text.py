@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array, vstack
 
 from nnboost._encoding.block import TrainingTable
@@ -46,7 +47,7 @@ class Text(Projection):
         parts = [(part.start, *terms(texts[part], is_short)) for part in batches(texts)]
         owners = np.concatenate([start + own for start, own, _ in parts])
         found = np.concatenate([hashes for *_, hashes in parts])
-        hashes, places = np.unique(found, return_inverse=True)
+        places, hashes = pd.factorize(found, sort=True)
         counts = _counts(owners, places, (len(texts), len(hashes)))
         n_texts = np.bincount(counts.indices, minlength=len(hashes))
         commonest = np.argsort(-n_texts, kind="stable")[:MAX_TERMS]
@@ -89,7 +90,10 @@ class Text(Projection):
 
     def _design_of_batch(self, texts: Sequence[str]) -> csr_array:
         owners, found = terms(texts, self.has_letter_groups)
-        places = self.hashes.searchsorted(found).clip(max=len(self.hashes) - 1)
+        if len(found) > len(self.hashes):  # A hash table is then worth building.
+            places = pd.Index(self.hashes).get_indexer(found)
+        else:
+            places = self.hashes.searchsorted(found).clip(max=len(self.hashes) - 1)
         is_known = self.hashes[places] == found
         shape = (len(texts), len(self.hashes))
         return _tf_idf(_counts(owners[is_known], places[is_known], shape), self.idf)

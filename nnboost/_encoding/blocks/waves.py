@@ -22,7 +22,7 @@ class Waves(InputBlock):
         style, rng = sample.style, sample.rng
         odds = (sample.emphasis * sample.number_factors * sample.is_free) ** 2
         n_waves = min(style.waves * int(np.count_nonzero(odds)), style.max_waves)
-        ramps = Ramps.fit(sample)[0]
+        ramps = Ramps.fit(sample)[0] if n_waves else Ramps._between([])
         carriers = ramps.sources[:, None]
         frequency = np.zeros((len(carriers), n_waves))
         if n_waves:
