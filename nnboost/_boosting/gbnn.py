@@ -12,7 +12,8 @@ from torch import Tensor
 from nnboost._boosting.intercept import best_intercept
 from nnboost._boosting.line_search import LineSearchResult, line_search
 from nnboost._boosting.lookup import MOST_FOLDS, LookupStage, has_hidden_groups
-from nnboost._boosting.mixing import best_weights
+from nnboost._boosting.mixing import sparse_weights
+from nnboost._boosting.portfolio import PortfolioFit
 from nnboost._boosting.proposals import Proposal, Proposer
 from nnboost._boosting.round import PreparedRows, Round
 from nnboost._boosting.schedule import Outcome
@@ -34,8 +35,8 @@ _RESTART_ROUND = 2
 class GBNNTrainer(Trainer):
     """In a round, each active learner group in turn proposes a step for each of its members.
 
-    A line search on the pooled holdouts takes one fraction of those steps. Last, the groups'
-    weights and the intercept are refitted.
+    A line search on the pooled holdouts takes one fraction of those steps. If a group of the
+    portfolio is due, it is fitted whole. Last, the groups' weights and the intercept are refitted.
     """
 
     schedules_groups = True
@@ -43,14 +44,13 @@ class GBNNTrainer(Trainer):
     _lookup: tuple[PreparedRows, LookupStage | None] | None = None
 
     def _round(self, model: Ensemble, this_round: Round) -> tuple[Ensemble, Outcome]:
-        multipliers, has_holdouts = (
-            this_round.progress.step_multipliers,
-            this_round.rows.holdouts.exist,
-        )
-        started, results = np.flatnonzero(multipliers).tolist(), {}
-        validation = PooledValidation(this_round) if has_holdouts else None
+        multipliers, results = this_round.progress.step_multipliers, {}
+        validation = PooledValidation(this_round) if this_round.rows.holdouts.exist else None
+        mixes = validation is not None and not this_round.settings.max_step
+        # Until the weights are refitted, a group of the portfolio that has none takes no part.
+        started = np.flatnonzero(np.add(multipliers, model.mixture.weights)).tolist()
         restarts = model.n_rounds == _RESTART_ROUND and not model.mixture.weights.any()
-        for index in this_round.active:
+        for index in (each for each in this_round.active if multipliers[each]):
             chains: Any = {member: model.members[member] for member in model.group(index)}
             group = this_round.settings.group(index, chains[min(chains)].latest)
             advice = {"step_multiplier": multipliers[index], "restarts": restarts}
@@ -60,10 +60,34 @@ class GBNNTrainer(Trainer):
                 results[index] = self._search(model, started, index, proposals, validation)
             model = self._stepped(model, proposals, results[index].fraction)
 
-        mixes = validation is not None and not this_round.settings.max_step
-        mixture = self._mixture(model, started, this_round, validation, mixes)
-        outcome = Outcome(results, has_holdouts, mixture.weights.tolist() if mixes else None)
-        return replace(model, mixtures=(*model.mixtures, mixture)), outcome
+        due = this_round.active[-1]
+        if validation and mixes and not multipliers[due] and due not in started:
+            model = self._with_portfolio_group(model, due, this_round, validation)
+        else:
+            mixture = self._mixture(model, started, this_round, validation, mixes)
+            model = replace(model, mixtures=(*model.mixtures, mixture))
+        weights = model.mixture.weights.tolist() if mixes else None
+        return model, Outcome(results, validation is not None, weights)
+
+    def _with_portfolio_group(
+        self, model: Ensemble, index: int, this_round: Round, validation: PooledValidation
+    ) -> Ensemble:
+        """The model with a new mixture, and with the group's networks if that gives them weight."""
+        weights, settings, places = model.mixture.weights, this_round.settings, model.group(index)
+        started = np.flatnonzero(np.add(this_round.progress.step_multipliers, weights)).tolist()
+        held = sum(weights[i] * self._held_scores(model, i, validation) for i in started)
+        fold_scores = (self._mixed_scores(model, weights, [i]) for i in range(model.group_size))
+        members: list[Any] = list(model.members)
+        if settings.n_initial_groups <= index < len(settings.groups):
+            fit = PortfolioFit(this_round, places, validation, held)
+            for member, step in zip(places, fit.steps(settings.groups[index], fold_scores)):
+                members[member] = replace(members[member], steps=(*members[member].steps, step))
+            started.append(index)
+        larger = replace(model, members=tuple(members))
+        mixture = self._mixture(larger, started, this_round, validation, fits_weights=True)
+        this_round.rows.inputs.release(places[0])
+        model = larger if mixture.weights[index] else model
+        return replace(model, mixtures=(*model.mixtures, mixture))
 
     def _corrected(self, model: Ensemble, this_round: Round, is_last: bool) -> Ensemble:
         """Until the last round, tables only remember what the holdouts hide from the networks."""
@@ -168,7 +192,8 @@ class GBNNTrainer(Trainer):
         if validation:
             groups = torch.stack([self._held_scores(model, i, validation) for i in started])
             if fits_weights:
-                weights[started] = best_weights(validation, groups)
+                is_optional = np.equal(this_round.progress.step_multipliers, 0)[started]
+                weights[started] = sparse_weights(validation, groups, is_optional)
             held = torch.tensordot(groups.new_tensor(weights[started]), groups, 1)
         mixture = Mixture(weights, old.shift, this_round.number)
         if not this_round.settings.max_step:

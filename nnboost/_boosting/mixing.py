@@ -15,6 +15,22 @@ Weights = NDArray[np.float64]
 #: A Gaussian prior centred on uniform weights: the deviations of each, and of their sum.
 _WEIGHT_DEVIATION, _SUM_DEVIATION = 0.2, 1.0
 _N_NEWTON_STEPS, _LARGEST_SUM = 2, 2.5
+#: An optional group is worth its time in a prediction from this share of the weights on.
+_LEAST_SHARE = 0.05
+
+
+def sparse_weights(
+    validation: PooledValidation, groups: Tensor, is_optional: NDArray[np.bool_]
+) -> Weights:
+    """`best_weights`, refitted without the lightest optional group until none is too light."""
+    weights, kept = np.zeros(len(groups)), np.arange(len(groups))
+    while True:
+        found = best_weights(validation, groups[kept.tolist()])
+        candidates = np.where(is_optional[kept], found, np.inf)
+        if candidates.min() > _LEAST_SHARE * found.sum() or len(kept) == 1:
+            weights[kept] = found
+            return weights
+        kept = np.delete(kept, candidates.argmin())
 
 
 def best_weights(validation: PooledValidation, groups: Tensor) -> Weights:

@@ -6,6 +6,8 @@ from nnboost._encoding.block import Style
 from nnboost._learners.base import Learner
 from nnboost._learners.mlp.architectures import Perceptron, SharedHeads
 from nnboost._learners.mlp.learner import NetworkLearner
+from nnboost._learners.mlp.one_shot import OneShotLearner
+from nnboost._learners.mlp.periodic import EmbeddingShape
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class LearnerGroup:
     #: How numbers are encoded. The members take these in turn.
     styles: tuple[Style, ...]
     #: The full step, as a share of the Newton step, at the default `learning_rate`.
-    shrinkage: float
+    shrinkage: float = 1.0
     #: The most of its member's score that a weak model learns again, and then replaces.
     relearn_fraction: float = 0.0
 
@@ -29,8 +31,9 @@ class Preset:
     #: A group stops when rounds remove less than this share of the held-out loss. With None,
     #: a member stops only when the line search rejects its steps.
     min_gain: float | None = None
-    #: These start only on tables where the initial groups keep gaining.
-    deferred_groups: tuple[LearnerGroup, ...] = ()
+    #: How many of the portfolio's groups are fitted when boosting has stopped: on any table, and
+    #: on a small one. With None it has no portfolio, even where boosting keeps gaining.
+    portfolio_sizes: tuple[int, int] | None = None
     #: The most lookup tables in each of their two passes.
     max_tables: int = 0
 
@@ -93,6 +96,19 @@ def _of_the_papers(width: int, epochs: float, n_steps: int, shrinkage: float) ->
 
 
 PLAIN = _plain(1, 2, 0, 4)
+
+_SCALED, _PIECES = (Style(),), HEADS.styles
+_PERIODIC = OneShotLearner(
+    (96, 96, 96), n_steps=400, batch_size=512, rate=0.006, weight_decay=0.1, activation="silu",
+    hidden_dropout=0.05, muon=1.0, embedding=EmbeddingShape(turns=2.0),
+)  # fmt: skip
+_DROPOUT = OneShotLearner(
+    (64, 64), n_steps=600, batch_size=256, rate=0.004, weight_decay=0.3,
+    input_dropout=0.15, hidden_dropout=0.4,
+)  # fmt: skip
+#: Groups that are each fitted once, in this order.
+PORTFOLIO = (LearnerGroup(_PERIODIC, _SCALED), LearnerGroup(_DROPOUT, _SCALED))
+
 _PAPERS = {
     "fast": Preset((_of_the_papers(128, 1.5, 20, 0.4),), group_size=2, max_rounds=14),
     "default": Preset((_of_the_papers(128, 2, 30, 0.3),), group_size=4, max_rounds=26),
@@ -107,14 +123,15 @@ PRESETS = {
             group_size=2,
             max_rounds=12,
             min_gain=0.0006,
-            deferred_groups=(PLAIN,),
+            portfolio_sizes=(0, 0),
             max_tables=400,
         ),
         "best": Preset(
-            (HEADS, PLAIN, _plain(4, 0, 5, 3)),
-            group_size=4,
-            max_rounds=13,
-            min_gain=0.0002,
+            (HEADS,),
+            group_size=8,
+            max_rounds=12,
+            min_gain=0.0006,
+            portfolio_sizes=(6, 6),
             max_tables=800,
         ),
     },

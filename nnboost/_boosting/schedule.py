@@ -13,10 +13,8 @@ from nnboost._model.progress import Progress
 _MAX_MULTIPLIER, _MAX_UNVALIDATED_MULTIPLIER = 10.0, 2.0
 #: As a share of the held-out loss.
 LARGE_RELATIVE_GAIN = 0.02
-#: Deferred groups start if, from this round on, a round's gain is still large.
-_FIRST_DEFERRED_ROUND = 5
-#: They need this many rounds to catch up.
-_GRACE_ROUNDS = 3
+#: The portfolio's first group is due at once if, from this round on, a round's gain is still large.
+_FIRST_EARLY_ROUND = 5
 #: `underfit` starts at the first, and rises while the mean step fraction is above the second.
 _FIRST_UNDERFIT, _NEUTRAL_FRACTION = 0.4, 0.85
 
@@ -34,13 +32,15 @@ class Rules:
     growth: float = 1.0
     #: How quickly `underfit` follows the step fractions.
     underfit_rate: float = 0.0
+    #: So many of the portfolio's groups are fitted, one in each round, when boosting has stopped.
+    n_final_groups: int = 0
 
 
 @dataclass(frozen=True)
 class Outcome:
     """What a round's line searches found."""
 
-    #: By index, with each gain as a share of the held-out loss.
+    #: By index of those that boost, with each gain as a share of the held-out loss.
     results: Mapping[int, LineSearchResult]
     has_holdouts: bool
     #: Each group's weight in the mixture, if held-out rows chose it.
@@ -49,7 +49,7 @@ class Outcome:
 
 def first_state(n_initial: int, count: int) -> Progress:
     multipliers, zeros = tuple(float(i < n_initial) for i in range(count)), (0,) * count
-    return Progress(multipliers, zeros, zeros, _FIRST_UNDERFIT, added=0)
+    return Progress(multipliers, zeros, 0, 0, _FIRST_UNDERFIT, added=0)
 
 
 def restarted(state: Progress) -> Progress:
@@ -64,6 +64,11 @@ def restarted(state: Progress) -> Progress:
 
 def active(state: Progress, n_rounds: int, rules: Rules) -> list[int]:
     """The indices that learn in the round after `n_rounds`."""
+    portfolio = [i for i, multiplier in enumerate(state.step_multipliers) if not multiplier]
+    return _boosting(state, n_rounds, rules) + portfolio[state.n_fitted : state.n_due][:1]
+
+
+def _boosting(state: Progress, n_rounds: int, rules: Rules) -> list[int]:
     if n_rounds >= rules.max_rounds:
         return []
     pairs = enumerate(zip(state.step_multipliers, state.rounds_without_gain, strict=True))
@@ -79,21 +84,25 @@ def next_state(state: Progress, outcome: Outcome, n_rounds: int, rules: Rules) -
         if result.fraction >= 1:
             multipliers[i] = max(multipliers[i], min(multipliers[i] * rules.growth, most))
 
-    grace = [max(each - 1, 0) for each in state.grace_rounds]
-    if (
-        outcome.weights is not None
-        and _FIRST_DEFERRED_ROUND <= n_rounds < rules.max_rounds - _GRACE_ROUNDS
-        and sum(each.gain or 0 for each in outcome.results.values()) > LARGE_RELATIVE_GAIN
-    ):
-        grace = [own if m else _GRACE_ROUNDS for own, m in zip(grace, multipliers, strict=True)]
-        multipliers = [each or max(multipliers) for each in multipliers]
-
     underfit = state.underfit
-    if outcome.has_holdouts:
+    if outcome.has_holdouts and outcome.results:
         fractions = [each.fraction for each in outcome.results.values()]
         underfit += rules.underfit_rate * (sum(fractions) / len(fractions) - _NEUTRAL_FRACTION)
     underfit = min(max(underfit, 0.0), 1.0)
-    return Progress(tuple(multipliers), tuple(without_gain), tuple(grace), underfit, state.added)
+    n_fitted = min(state.n_fitted + 1, state.n_due)
+    state = Progress(
+        tuple(multipliers), tuple(without_gain), n_fitted, state.n_due, underfit, state.added
+    )
+    return replace(state, n_due=max(state.n_due, _n_due(state, outcome, n_rounds, rules)))
+
+
+def _n_due(state: Progress, outcome: Outcome, n_rounds: int, rules: Rules) -> int:
+    if outcome.weights is None:  # Only held-out rows can stop such a fit, and weigh it.
+        return 0
+    gain = sum(each.gain or 0 for each in outcome.results.values())
+    n_early = int(n_rounds >= _FIRST_EARLY_ROUND and gain > LARGE_RELATIVE_GAIN)
+    n_final = 0 if _boosting(state, n_rounds, rules) else rules.n_final_groups
+    return min(max(n_early, n_final), state.step_multipliers.count(0))
 
 
 def _rounds_without_gain(state: Progress, i: int, outcome: Outcome, rules: Rules) -> int:
@@ -105,8 +114,8 @@ def _rounds_without_gain(state: Progress, i: int, outcome: Outcome, rules: Rules
         return count + 2
     if gain > LARGE_RELATIVE_GAIN:  # If the next step fails, it has overshot and not overfitted.
         return -1
-    if result.gain is None or state.grace_rounds[i]:
+    if result.gain is None:
         return count
     if outcome.weights is not None:  # A gain counts as far as the mixture uses the group.
-        gain *= min(outcome.weights[i] * sum(map(bool, state.step_multipliers)), 1)
+        gain *= min(outcome.weights[i] * sum(map(bool, outcome.weights)), 1)
     return count + (gain < rules.min_gain * state.step_multipliers[i])

@@ -8,6 +8,7 @@ from nnboost._boosting.presets import (
     HEADS,
     HEADS_FOR_LARGE_TABLES,
     PLAIN,
+    PORTFOLIO,
     PRESETS,
     LearnerGroup,
     Preset,
@@ -43,7 +44,7 @@ _ALL_FOLDS_ROWS = 2000
 class Settings:
     """All that a run's rounds need to know, with no choice left open."""
 
-    #: The initial groups, and then the deferred ones.
+    #: The initial groups, and then the portfolio.
     groups: tuple[LearnerGroup, ...]
     n_initial_groups: int
     group_size: int
@@ -71,8 +72,8 @@ class Settings:
         return len(self.groups) * self.group_size
 
     def group(self, index: int, latest: WeakModel | None) -> LearnerGroup:
-        """The settings for a model's group, given the latest weak model of one of its members."""
-        own = self.groups[index % len(self.groups)]
+        """The settings for a group that boosts, given the latest weak model of a member."""
+        own = self.groups[index % self.n_initial_groups]
         if latest is None:
             return own
         return next(
@@ -102,20 +103,23 @@ def resolve(params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool = F
 
 
 def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settings:
-    initial, deferred = preset.initial_groups, preset.deferred_groups
+    initial, n_final = preset.initial_groups, _n_final_groups(preset, params, n_rows)
+    # The first group is there for tables on which boosting keeps gaining.
+    n_portfolio = max(n_final, params.portfolio_size is None and bool(preset.portfolio_sizes))
     if n_members := params.num_members:
-        initial, deferred = (HEADS, PLAIN) if n_members > 2 and n_members % 2 == 0 else (HEADS,), ()
-        size = n_members // len(initial)
+        initial = (HEADS, PLAIN) if n_members > 2 and n_members % 2 == 0 else (HEADS,)
+        size, n_portfolio = n_members // len(initial), 0
     else:
         size = min(preset.group_size * 2 ** sum(n_rows < each for each in _SMALL_ROWS), N_FOLDS)
         if n_rows < _ALL_FOLDS_ROWS and preset.group_size > 1:
             size = N_FOLDS
-        deferred = deferred if n_rows >= _SMALL_ROWS[-1] else ()
         if n_rows >= LARGE_TABLE_ROWS:  # there is less noise to average away
             initial = tuple(HEADS_FOR_LARGE_TABLES if g is HEADS else g for g in initial)
             size = max(size // 2, 1)
-        if size * len(initial + deferred) * n_rows * n_outputs > _MAX_SCORES:
-            initial, deferred, size = (PLAIN,), (), 1
+        most_groups = _MAX_SCORES // (size * n_rows * n_outputs)
+        n_portfolio = max(min(n_portfolio, most_groups - len(initial)), 0)
+        if most_groups < len(initial):
+            initial, size = (PLAIN,), 1
     max_step = _max_step(params)
     rules = Rules(
         max_rounds=math.inf if max_step else preset.max_rounds,
@@ -123,10 +127,11 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
         # More rows tell a smaller gain from chance.
         min_gain=(preset.min_gain or 0) * min(USUAL_ROWS / n_rows, 1) ** 0.5,
         growth=_GROWTH,
+        n_final_groups=min(n_final, n_portfolio),
     )
     groups, fallbacks = (
         tuple(_configured(group, params, n_rows) for group in each)
-        for each in (initial + deferred, (HEADS, PLAIN))
+        for each in (initial + PORTFOLIO[:n_portfolio], (HEADS, PLAIN))
     )
     max_tables = round(preset.max_tables * min(_TABLES_ROWS / n_rows, 1) ** 0.5)
     max_tables = max_tables if params.max_tables is None else params.max_tables
@@ -142,6 +147,14 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
         max_tables=max_tables,
         fallback_groups=fallbacks,
     )
+
+
+def _n_final_groups(preset: Preset, params: Params, n_rows: int) -> int:
+    if params.portfolio_size is not None:
+        return min(params.portfolio_size, len(PORTFOLIO))
+    if params.preset == "best" and params.time_limit:
+        return len(PORTFOLIO)
+    return min((preset.portfolio_sizes or (0, 0))[n_rows < _ALL_FOLDS_ROWS], len(PORTFOLIO))
 
 
 def _grownet_or_resfgb(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settings:

@@ -2,26 +2,18 @@
 
 from nnboost._compat.plain import Plain, Translator, renamed
 
-#: The rounds that a deferred learner group had to catch up, and GrowNet's first `underfit`.
-_GRACE_ROUNDS, _UNDERFIT = 3, 0.4
+#: GrowNet's first `underfit`, and a portfolio of which nothing is due.
+_NEW_PROGRESS = {"kind": "Progress", "underfit": 0.4, "n_fitted": 0, "n_due": 0}
 
 
 def _ensemble(old: Plain) -> Plain:
     """The schedule's state was part of each mixture. A model without any starts it afresh."""
-    progress: list[Plain] = []
-    grace: list[int] = []
-    for before, mixture in zip([None, *old["mixtures"]], old["mixtures"], strict=False):
-        effort, stalls = mixture["effort"].tolist(), mixture["stalls"].tolist()
-        if before is None:
-            grace = [0] * len(effort)
-        else:
-            has_started = (before["effort"] == 0) & (mixture["effort"] > 0)
-            pairs = zip(has_started, grace, strict=True)
-            grace = [_GRACE_ROUNDS if is_new else max(left - 1, 0) for is_new, left in pairs]
-        progress.append(
-            {"kind": "Progress", "step_multipliers": effort, "rounds_without_gain": stalls}
-            | {"grace_rounds": grace, "underfit": _UNDERFIT, "added": mixture["added"]}
-        )
+    progress = [
+        _NEW_PROGRESS
+        | {"step_multipliers": m["effort"].tolist(), "rounds_without_gain": m["stalls"].tolist()}
+        | {"added": m["added"]}
+        for m in old["mixtures"]
+    ]
     mixtures: list[Plain] = [
         renamed(effort=None, stalls=None)(m) | {"corrections": []} for m in old["mixtures"]
     ]

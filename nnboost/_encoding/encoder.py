@@ -55,6 +55,12 @@ class Encoder(Record):
         ramped = self._sources(member, Ramps)
         return (ramped >= 0) & np.isin(ramped, self._sources(member, Smooth))
 
+    def smooth_numbers(self, member: int) -> NDArray[np.int64]:
+        """The places of the inputs that are a scaled copy of an unconstrained number."""
+        n_numbers = sum(len(block.origins()) for block in self.blocks if block.role == "number")
+        sources = self._sources(member, Smooth)
+        return np.flatnonzero((sources >= 0) & (sources < n_numbers))
+
     def input_directions(self, member: int) -> NDArray[np.int64]:
         """1 or −1 for each input that rises with a column whose effect must rise or fall."""
         origins = feature_origins(self.blocks)[self._sources(member, Ramps)]

@@ -70,6 +70,11 @@ class EncodedRows:
             inputs[:, i] = self._expand(own, member)[: len(own)].view(inputs[:, i].shape)
         return inputs
 
+    def release(self, member: int) -> None:
+        """Free the inputs of a member's group, which is fitted no further."""
+        for key in [key for key in self._tables if key[0] == member - member % self._group_size]:
+            self._spare_bytes += self._tables.pop(key).nbytes
+
     def _expand(self, rows: slice | Tensor, member: int) -> Tensor:
         device = self.backend.device
         if isinstance(self._features, Tensor):

@@ -12,6 +12,7 @@ import numpy as np
 from nnboost._model.ensemble import Member, MemberFunction
 from nnboost._model.network import LayerFunction, Network, Perceptrons, plain_layer
 from nnboost._model.network_sum import Summands
+from nnboost._model.periodic import PeriodicEmbedding, PeriodicNetwork
 from nnboost._model.weak_model import WeakModel
 from nnboost._utils.arrays import Array, Doubles, namespace, soft_clip, widened
 from nnboost._utils.records import TRANSIENT, Record
@@ -26,11 +27,14 @@ class Stage(Record):
     keep: float
     limit: float | None
     is_stacked: bool
+    embedding: PeriodicEmbedding | None = None
 
     def evaluate(
         self, inputs: Array, hidden: Array | None, layer: LayerFunction = plain_layer
     ) -> tuple[Array, Array | None]:
         """The networks' outputs, and the hidden layer that a stacked stage hands to the next."""
+        if self.embedding:
+            inputs = self.embedding(inputs)
         if not self.is_stacked:
             return self.networks.forward(inputs, layer)[0], None
         inputs = stack_features(inputs, hidden, self.networks.weights[0].shape[1])
@@ -62,11 +66,13 @@ class Step(Record):
 
     def compiled(self) -> "Stage | Step":
         """The step ready to run. Networks have a quicker form, and other weak models need none."""
-        if not isinstance(self.model, Network):
+        model, embedding = self.model, None
+        if isinstance(model, PeriodicNetwork):
+            model, embedding = model.network, model.embedding
+        if not isinstance(model, Network):
             return self
-        return Stage(
-            self.model.dense(), self.gain[None, None], self.keep, self.limit, self.is_stacked
-        )
+        gain = self.gain[None, None]
+        return Stage(model.dense(), gain, self.keep, self.limit, self.is_stacked, embedding)
 
     def evaluate(self, inputs: Array, *_: object) -> tuple[Array, None]:
         """As `Stage.evaluate`."""

@@ -23,6 +23,13 @@ class LearningParams(Section):
         "`None`.",
     )
     num_members: int | None = row(None, "Boosting chains that are mixed.", ge=1, le=64)
+    portfolio_size: int | None = row(
+        None,
+        "How many other kinds of network are tried when boosting has stopped, one in each round. "
+        "There are none beside `num_members`.",
+        methods=("gbnn",),
+        ge=0,
+    )
     hidden_size: int | None = row(None, "Units in each hidden layer.", ge=1)
     num_layers: int | None = row(None, "Hidden layers in each network.", ge=1, le=16)
     encoding: Literal["full", "plain"] = row(

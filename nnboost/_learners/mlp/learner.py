@@ -92,12 +92,8 @@ class NetworkLearner(Learner):
         optimizer = replace(self.architecture.optimizer(own.weight_decay, penalty), muon=muon)
         descent = Descent(start, constrained(optimizer, task, starts), backend.fitting_dtype)
 
-        # Each rank takes its share of a batch.
-        n_rows, n_heads = task.targets.weight.shape[1], self.architecture.n_heads
-        share = n_rows / sum(peers.gather(n_rows))
-        batch_size = math.ceil(self.batch_size * share / n_heads) * n_heads
-        interval = _LOCAL_STEPS if peers.size > 1 and task.ranks_are_alike else 1
-        plan = BatchPlan(own.n_steps, batch_size, self.rate, share, interval, task.deadline)
+        plan = BatchPlan(own.n_steps, self.batch_size, self.rate)
+        plan = rank_plan(plan, task, self.architecture.n_heads)
         streams = [task.stream("batches", member, peers.rank) for member in starts]
         fit(descent, task.targets, plan, dropout, backend, streams)
         return peers.first([*unstacked(descent.network, len(starts))])
@@ -140,6 +136,19 @@ class NetworkLearner(Learner):
         first, *later = network.weights
         first = first * _drawn_inputs(task, member) * (_RESTART_GAIN if task.restarts else 1)
         return replace(network, weights=(first, *later))
+
+
+def rank_plan(plan: BatchPlan, task: FitTask, n_heads: int = 1) -> BatchPlan:
+    """The plan with the task's deadline, and with this rank's share of each batch."""
+    n_rows, peers = task.targets.weight.shape[1], task.backend.peers
+    share = n_rows / sum(peers.gather(n_rows))
+    return replace(
+        plan,
+        batch_size=math.ceil(plan.batch_size * share / n_heads) * n_heads,
+        share=share,
+        interval=_LOCAL_STEPS if peers.size > 1 and task.ranks_are_alike else 1,
+        deadline=task.deadline,
+    )
 
 
 def constrained(
