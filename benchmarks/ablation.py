@@ -34,12 +34,12 @@ RULES: dict[str, dict[str, Any]] = {
     "Retiring old networks": {"_boosting.proposals.MAX_RECENT_SCORES": 0},
     "Muon": {"_learners.mlp.learner._FULL_MUON_MULTIPLIER": math.inf},
     "Longer fits after a full step": {"_boosting.settings._GROWTH": 1.0},
-    "The deferred group": {"_boosting.schedule._FIRST_DEFERRED_ROUND": math.inf},
+    "Periodic networks on clean tables": {"portfolio_size": 0},
     "The long step": {"_boosting.gbnn._LONG_FRACTION": math.inf},
     "The short second step": {"_boosting.gbnn._SHORT_FRACTION": 0.5},
     "Steps on a plateau": {"_boosting.gbnn._PLATEAU_ROUNDS": 0},
     "Fitted group weights": {
-        "_boosting.gbnn.best_weights": lambda _, groups: np.full(len(groups), 1 / len(groups))
+        "_boosting.mixing.best_weights": lambda _, groups: np.full(len(groups), 1 / len(groups))
     },
     "Holdouts by entity or period": {"holdout": "random"},
     "Eight folds on small tables": {"_boosting.settings._ALL_FOLDS_ROWS": 0},

@@ -24,7 +24,7 @@ def shop(n_rows=1200):
 
 
 def digits():
-    """Under 400 training rows, so no deferred networks start. They do on `friedman`."""
+    """Under 400 training rows, so the portfolio does not start. It does on `friedman`."""
     X, y = load_digits(return_X_y=True)
     return X[:660], y[:660]
 

@@ -28,7 +28,7 @@ def custom_softmax(scores, data):
 
 
 def clean():
-    """So little noise that the deferred learner group starts."""
+    """So little noise that the portfolio's first group is fitted."""
     return make_friedman1(900, n_features=5, noise=0.02, random_state=0)
 
 

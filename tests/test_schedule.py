@@ -50,29 +50,35 @@ def test_rounds_stop_growing(before, has_holdouts, after):
 
 
 @pytest.mark.parametrize(
-    ("n_rounds", "gain", "weights", "starts"),
+    ("n_rounds", "result", "weights", "n_final", "expected"),
     [
-        (4, 0.03, (1, 0), False),
-        (5, 0.03, (1, 0), True),
-        (8, 0.03, (1, 0), True),
-        (9, 0.03, (1, 0), False),  # too late to catch up
-        (5, 0.019, (1, 0), False),
-        (5, 0.03, None, False),  # no held-out rows could weigh it
+        (4, (1.0, 0.03), (1, 0, 0), 0, [0]),
+        (5, (1.0, 0.03), (1, 0, 0), 0, [0, 1]),  # a large gain so late
+        (5, (1.0, 0.019), (1, 0, 0), 2, [0]),
+        (5, (1.0, 0.03), None, 2, [0]),  # no held-out rows could weigh it
+        (3, (0.0, 0.0), (1, 0, 0), 0, []),
+        (3, (0.0, 0.0), (1, 0, 0), 2, [1]),  # boosting has stopped
+        (12, (1.0, 0.01), (1, 0, 0), 2, [1]),
     ],
 )
-def test_a_deferred_group_starts_while_gains_are_large(n_rounds, gain, weights, starts):
-    found = next_state(state(1, 2), outcome((1.0, gain), weights=weights), n_rounds, GBNN)
-    assert found.step_multipliers == (1.3, 1.3 * starts)
-    assert found.grace_rounds == (0, 3 * starts)
+def test_when_the_portfolio_starts(n_rounds, result, weights, n_final, expected):
+    rules = replace(GBNN, n_final_groups=n_final)
+    found = next_state(state(1, 3), outcome(result, weights=weights), n_rounds, rules)
+    assert active(found, n_rounds, rules) == expected
 
 
-@pytest.mark.parametrize(
-    ("weight", "grace", "without_gain"), [(0.5, 0, 0), (0.1, 0, 1), (0.1, 1, 0)]
-)
-def test_a_gain_counts_as_far_as_the_mixture_uses_the_group(weight, grace, without_gain):
+def test_each_group_of_the_portfolio_has_one_round():
+    rules, found, rounds = replace(GBNN, n_final_groups=5), state(1, 3), []
+    for n_rounds, results in enumerate([[(0.0, 0.0)], [], []], 3):
+        found = next_state(found, outcome(*results, weights=(1, 0, 0)), n_rounds, rules)
+        rounds.append(active(found, n_rounds, rules))
+    assert rounds == [[1], [2], []]
+
+
+@pytest.mark.parametrize(("weight", "without_gain"), [(0.5, 0), (0.1, 1)])
+def test_a_gain_counts_as_far_as_the_mixture_uses_the_group(weight, without_gain):
     result = outcome((1.0, 0.002), (1.0, 0.002), weights=(1 - weight, weight))
-    found = next_state(state(2, 2, grace_rounds=(0, grace)), result, 7, GBNN)
-    assert (found.rounds_without_gain, found.grace_rounds) == ((0, without_gain), (0, 0))
+    assert next_state(state(2, 2), result, 7, GBNN).rounds_without_gain == (0, without_gain)
 
 
 @pytest.mark.parametrize(

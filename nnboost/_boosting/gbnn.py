@@ -80,7 +80,8 @@ class GBNNTrainer(Trainer):
         members: list[Any] = list(model.members)
         if settings.n_initial_groups <= index < len(settings.groups):
             fit = PortfolioFit(this_round, places, validation, held)
-            for member, step in zip(places, fit.steps(settings.groups[index], fold_scores)):
+            steps = fit.steps(settings.groups[index], fold_scores)
+            for member, step in zip(places, steps, strict=False):
                 members[member] = replace(members[member], steps=(*members[member].steps, step))
             started.append(index)
         larger = replace(model, members=tuple(members))

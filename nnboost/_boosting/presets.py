@@ -97,7 +97,7 @@ def _of_the_papers(width: int, epochs: float, n_steps: int, shrinkage: float) ->
 
 PLAIN = _plain(1, 2, 0, 4)
 
-_SCALED, _PIECES = (Style(),), HEADS.styles
+_SCALED, _RAMPS = (Style(),), HEADS.styles
 _PERIODIC = OneShotLearner(
     (96, 96, 96), n_steps=400, batch_size=512, rate=0.006, weight_decay=0.1, activation="silu",
     hidden_dropout=0.05, muon=1.0, embedding=EmbeddingShape(turns=2.0),
@@ -106,8 +106,25 @@ _DROPOUT = OneShotLearner(
     (64, 64), n_steps=600, batch_size=256, rate=0.004, weight_decay=0.3,
     input_dropout=0.15, hidden_dropout=0.4,
 )  # fmt: skip
+_SPARSE = replace(_DROPOUT, input_dropout=0.3, hidden_dropout=0.3, sparsity=0.2)
+_NARROW = replace(_SPARSE, hidden_widths=(32,), rate=0.005, sparsity=0.05)
+_SMOOTH = OneShotLearner(
+    (128, 128, 128), n_steps=600, batch_size=256, rate=0.003, weight_decay=0.05,
+    hidden_dropout=0.1, embedding=EmbeddingShape(turns=0.5),
+)  # fmt: skip
+_DECAYED = replace(
+    _PERIODIC, activation="relu", hidden_dropout=0.1, weight_decay=0.6,
+    embedding=EmbeddingShape(turns=2.0, n_waves=8, width=8),
+)  # fmt: skip
 #: Groups that are each fitted once, in this order.
-PORTFOLIO = (LearnerGroup(_PERIODIC, _SCALED), LearnerGroup(_DROPOUT, _SCALED))
+PORTFOLIO = (
+    LearnerGroup(_PERIODIC, _SCALED),
+    LearnerGroup(_DROPOUT, _SCALED),
+    LearnerGroup(_SPARSE, _RAMPS),
+    LearnerGroup(_SMOOTH, _SCALED),
+    LearnerGroup(_NARROW, _RAMPS),
+    LearnerGroup(_DECAYED, _SCALED),
+)
 
 _PAPERS = {
     "fast": Preset((_of_the_papers(128, 1.5, 20, 0.4),), group_size=2, max_rounds=14),

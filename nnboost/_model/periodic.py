@@ -1,4 +1,4 @@
-"""A network that also reads learned periodic embeddings of some numbers (Gorishniy et al., 2022)."""
+"""A network that also reads learned periodic embeddings of numbers (Gorishniy et al., 2022)."""
 
 from nnboost._model.network import Network
 from nnboost._model.weak_model import WeakModel
