@@ -19,6 +19,7 @@ from sklearn.metrics import log_loss, r2_score, roc_auc_score
 import nnboost
 from nnboost._data.schema import Schema
 from nnboost._data.task.target import infer_task
+from nnboost._report.outcomes import read_outcomes
 from nnboost.cli import main
 from nnboost.cli.arguments import build_parser
 from nnboost.cli.leaks import leaks
@@ -329,6 +330,46 @@ def test_train_warns_of_a_leak_until_it_is_dropped(houses, capsys):
         assert ("held-out rows: 'tax' (R²" in capsys.readouterr().err) == is_named
 
 
+@pytest.mark.parametrize(("role", "objective"), [("event", "cox"), ("upper", "aft")])
+def test_times_to_an_event_go_through_every_step(run, houses, role, objective, capsys):
+    rng = np.random.default_rng(0)
+    days, happened = np.exp(houses.area + rng.normal(size=200)).round(3), rng.random(200) < 0.7
+    features, upper = houses[["area", "zone"]], np.where(happened, days, np.nan)
+    rows = features.assign(days=days, end=happened if role == "event" else upper)
+    rows.assign(cause=np.where(happened, "sold", None)).to_csv("a.csv", index=False)
+    assert main(f"train a.csv -t days --{role} end {SMALL}".split()) == 0
+    assert re.search("predicts the event .* 'cause'", capsys.readouterr().err)
+
+    printed = run(f"train a.csv -t days --{role} end --drop cause --valid a.csv {SMALL}")
+    train_set = nnboost.Dataset(features, np.c_[days, upper])
+    expected = nnboost.train(PARAMS | {"objective": f"survival:{objective}"}, train_set, 1)
+    found = parsed(run("predict model.nnb a.csv --times 0.5,2"))
+    np.testing.assert_allclose(found.prediction, expected.predict(features), rtol=1e-5)
+    chances = expected.predict_survival(features, [0.5, 2])
+    np.testing.assert_allclose(found[["survival_0.5", "survival_2"]], chances, atol=1e-5)
+
+    times, risk = days.to_numpy(), found.prediction.to_numpy() * (1 if objective == "cox" else -1)
+    is_first = (times[:, None] < times) | ((times[:, None] == times) & ~happened)
+    in_order = np.heaviside(risk[:, None] - risk, 0.5)[happened[:, None] & is_first].mean()
+    assert scores_in(printed, "Validation concordance") == pytest.approx((in_order, 0.5), abs=1e-4)
+    run("report model.nnb a.csv -t days --by zone")
+    page = Path("report.html").read_text("utf-8")
+    assert f"Concordance is {in_order:.4g} on" in page
+    by_name = read_outcomes(
+        "a.csv", "days", 200, nnboost.Booster(model_file="model.nnb")._predictor
+    )
+    assert_array_equal(by_name.label, np.c_[days, np.where(happened, days, np.inf)])
+
+    assert_array_equal(training("a.csv --init-model model.nnb").train_set.label, np.c_[days, upper])
+    with pytest.raises(nnboost.NNBoostError, match="'end' censors"):
+        nnboost.train(
+            PARAMS | {"objective": f"survival:{objective}"},
+            nnboost.Dataset("a.csv"),
+            1,
+            init_model="model.nnb",
+        )
+
+
 def test_a_time_limit_is_for_one_run(run):
     assert training("houses.csv -t price --time-limit 600").params["time_limit"] == 600
     run(f"train houses.csv -t price --time-limit 600 {SMALL}")
@@ -514,8 +555,15 @@ def test_compare_prints_a_table_and_writes_the_report(run, houses, monkeypatch):
         ("train houses.csv -t price --text notes", "no column 'notes'"),
         ("train houses.csv -t price --init-model typo.csv", "not an nnboost model"),
         ("train houses.csv --init-model typo.csv -o typo.csv", "would overwrite"),
+        ("train houses.csv -t price --event zone", "time 'price' is negative"),
+        ("train times.csv -t days --event status", "neither 1 (happened) nor 0 (censored) in"),
+        ("train times.csv -t days --upper status", "'status' is below 'days' in data row 1"),
+        ("train times.csv -t days --event status -p objective=poisson", "need the objective"),
+        ("train times.csv -t days --event status --task binary", "not a binary task"),
+        ("train times.csv -t days --event status --upper x", "not allowed with"),
+        ("predict nowhere houses.csv --times 30,soon", "'soon' is not a time"),
         ("report typo.csv -t price", "--target needs the file"),
-        ("report typo.csv houses.csv --by zone", "need --target"),
+        ("report typo.csv houses.csv --by zone", "--by needs --target"),
         ("predict houses.csv houses.csv -o out", "not an nnboost model"),
         ("predict nowhere houses.csv -o out", "nowhere"),
         ("compare houses.csv -t price --contenders lgbm", "no contender 'lgbm'"),
@@ -524,6 +572,7 @@ def test_compare_prints_a_table_and_writes_the_report(run, houses, monkeypatch):
 )
 def test_a_mistake_is_one_line_and_writes_nothing(command, message, capsys):
     Path("typo.csv").write_text("area,price\n1,1\n2,2\n1.o,3\n4,4\n")
+    Path("times.csv").write_text("x,days,status\n1,5,1\n2,7,2\n")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     with pytest.raises(SystemExit) as stop:
         sys.exit(main([*command.split(), "-q"]))

@@ -74,7 +74,7 @@ class Report:
             raise NNBoostError("A label needs the data that it belongs to")
         data = as_dataset(data) if is_dataset(data) else data
         self.columns = columns = None if data is None else self.schema.read(data)
-        outcomes = columns and read_outcomes(data, label, columns.n_rows, self._notes)
+        outcomes = columns and read_outcomes(data, label, columns.n_rows, predictor)
         if by is not None and not outcomes:
             raise NNBoostError("Metrics by segment need data and labels")
         self.drift = None if columns is None else drift(self.summary, columns).reset_index()

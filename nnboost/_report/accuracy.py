@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ from scipy.optimize import least_squares
 
 from nnboost._explain.shapley import Floats
 from nnboost._model.link import Link
+from nnboost._params.objective import SURVIVAL
 from nnboost._report import metrics
 from nnboost._report.outcomes import Outcomes
 from nnboost._utils.bands import PRECISION, TENTHS, band_edges, band_of
+from nnboost._utils.concordance import concordance
 from nnboost._utils.privacy import MIN_ROWS
 from nnboost.errors import NNBoostError
 
@@ -20,6 +22,8 @@ _OF_CLASSES = ("binary", "multiclass", "multiclassova", "smooth_hinge")
 _OF_RANKS = ("lambdarank", "rank_xendcg", "ranknet", "i_divergence")
 #: The shares of the rows below the cut-offs. A rare class needs the last three.
 _BELOW_CUT_OFFS = np.r_[TENTHS, 0.95, 0.98, 0.99]
+#: The concordance costs about as much for a row as other metrics do for this many.
+_CELLS_OF_A_TIME = 50
 #: Predictions of shape (rows, targets): of the label's mean, or else of this quantile.
 Predict = Callable[[float | None], Floats]
 
@@ -93,6 +97,12 @@ class Accuracy:
                 raise NNBoostError(f"The labels must be classes from 0 to {width - 1}")
         elif link.name in _OF_CLASSES:
             actual = np.where(np.isnan(actual), np.nan, actual > 0)
+        #: None unless the labels bound the time to an event.
+        self.n_events = int(np.isfinite(actual[:, 1]).sum()) if link.name in SURVIVAL else None
+        if self.n_events is not None:  # A censored time is not to be compared with a prediction.
+            self._actual, self.series = actual, list[Series]()
+            self.n_resamples = metrics.count_resamples(_CELLS_OF_A_TIME * len(scores))
+            return
         if actual.shape[1] != width:
             raise NNBoostError(f"The label has {actual.shape[1]} columns, not {width}")
         self._actual, n_labelled = actual, (~np.isnan(actual)).sum(axis=0)
@@ -124,6 +134,10 @@ class Accuracy:
 
     def _metrics(self, predict: Predict) -> dict[str, metrics.Metric]:
         actual, query, mean = self._actual, self._outcomes.query, predict(None)
+        if self.n_events is not None:
+            risk = mean[:, 0] if self._link.is_of_hazards else -mean[:, 0]
+            metric = partial(concordance, risk, actual[:, 0], actual[:, 1])
+            return {"Concordance": metric} if self.n_events >= MIN_ROWS else {}
         if self._is_multiclass:
             return metrics.of_classes(mean, actual)
         if self.is_ranking:
@@ -149,6 +163,8 @@ class Accuracy:
     def _of_constant(self, alpha: float | None) -> Floats:
         """The mean label or its quantile. With offsets, the raw score that gives that mean."""
         actual, offset = self._actual, self._outcomes.init_score
+        if self.is_ranking or self.n_events is not None:  # only the order counts
+            return np.zeros_like(self._scores) if offset is None else offset
         weight = self._outcomes.weight[:, None] * ~np.isnan(actual) + 1e-300
 
         def mean(values: Floats) -> Floats:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nnboost._data.fields import survival_label
 from nnboost._data.options import find_columns
 from nnboost._model.predictor import Predictor
 from nnboost.dataset import Dataset, as_dataset
@@ -46,7 +47,14 @@ def applied(data: Any, settings: Mapping[str, Any], roles: Mapping[str, Any]) ->
 
 
 def require_fields(dataset: Dataset, roles: Mapping[str, Any]) -> None:
-    """Refuse rows that have the model's column of weights or queries, but do not use it."""
+    """Refuse rows that have the model's column of weights, queries or events, but do not use it."""
+    if (column := roles.get("censoring_column")) in (dataset._constructed().names or ()):
+        label = survival_label(dataset)
+        if label is not None and label.ndim == 1 and (label > 0).all():
+            raise NNBoostError(
+                f"The model was trained on times that the column {column!r} censors. These rows "
+                "have that column, but no censored label: give the Dataset the times' bounds"
+            )
     for name in _AMONG_FEATURES:
         if name in roles and getattr(dataset, field := _FIELDS[name]) is None:
             (column,) = roles[name]

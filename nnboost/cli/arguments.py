@@ -79,6 +79,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         metavar="K",
         help="add the K columns that speak most for each prediction",
     )
+    meaning = "add each row's chance of having had no event by these times, as in 30,365"
+    add("--times", type=_times, metavar="T,T", help=meaning)
     add = parser.add_mutually_exclusive_group().add_argument
     add("--offset", metavar="COLUMN", help="add it to the raw score (default: that of training)")
     add("--no-offset", action="store_true", help="leave out the offset of training")
@@ -94,12 +96,22 @@ def _report(parser: argparse.ArgumentParser) -> None:
 
 
 def _labels(parser: argparse.ArgumentParser, meaning: str) -> None:
-    add = parser.add_argument_group("columns").add_argument
+    group = parser.add_argument_group("columns")
+    add = group.add_argument
     add("-t", "--target", metavar="COLUMN", help=meaning)
     add("--query", metavar="COLUMN", help="the query ids (default: as in training)")
     add("--offset", metavar="COLUMN", help="added to the raw score (default: as in training)")
     add("--weight", metavar="COLUMN", help="the row weights (default: as in training)")
     _no_weight(parser)
+    _censoring(group)
+
+
+def _censoring(group: Any) -> None:
+    add = group.add_mutually_exclusive_group().add_argument
+    meaning = "for a target that is a time: 1 if the event happened then, 0 if it had not yet"
+    add("--event", metavar="COLUMN", help=meaning)
+    meaning = "for an event between the target and this time; empty if it has not happened"
+    add("--upper", metavar="COLUMN", help=meaning)
 
 
 def _no_weight(parser: argparse.ArgumentParser) -> None:
@@ -171,6 +183,7 @@ def _training(parser: argparse.ArgumentParser, rounds: str) -> None:
     _columns(group, "--text", "columns to learn from by their words, or none (default: found)")
     meaning = "a column to add to the raw score, such as the logarithm of exposure"
     group.add_argument("--offset", metavar="COLUMN", help=meaning)
+    _censoring(group)
     training = parser.add_argument_group("training")
     add = training.add_argument
     add("--valid", type=Path, metavar="FILE", help="held-out rows, to stop early on")
@@ -217,6 +230,10 @@ def _assignment(text: str) -> tuple[str, Any]:
         return name, value
 
 
+def _times(text: str) -> list[float]:
+    return list(dict.fromkeys(map(_time, text.split(","))))
+
+
 def _positive(kind: type, wanted: str) -> Callable[[str], Any]:
     def convert(text: str) -> Any:
         with suppress(ValueError):
@@ -230,3 +247,4 @@ def _positive(kind: type, wanted: str) -> Callable[[str], Any]:
 _count = _positive(int, "a whole number above 0")
 _share = _positive(float, "a share above 0, such as 0.01")
 _seconds = _positive(float, "a number of seconds above 0")
+_time = _positive(float, "a time above 0")

@@ -66,8 +66,9 @@ def report(args: Namespace) -> None:
     _check_output(args.out, [args.model, args.data])
     if args.target and not args.data:
         raise NNBoostError("--target needs the file that has that column, after the model")
-    if not args.target and (args.weight or args.offset or args.query or args.by):
-        raise NNBoostError("--weight, --offset, --query and --by need --target")
+    for name, value in _options(args, "weight", "offset", "query", "event", "upper", "by").items():
+        if value and not args.target:
+            raise NNBoostError(f"--{name} needs --target")
     booster = _load(args)
     rows = labelled_rows(booster, args) if args.target else args.data
     page = booster.report(rows, args.out, by=args.by)
@@ -134,7 +135,8 @@ def _options(args: Namespace, *names: str) -> dict[str, Any]:
 
 
 def _describe(task: Task, args: Namespace, n_features: int) -> None:
-    hint = " (--task overrides this)" if args.task is None and task.group is None else ""
+    is_inferred = args.task is None and task.group is None and task.label.ndim == 1
+    hint = " (--task overrides this)" if is_inferred else ""
     _tell(args, f"{args.data}: {task.describe(n_features)}{hint}")
     for field in task.side_files:
         _tell(args, f"Read {args.data}{SIDE_FILES[field]}")

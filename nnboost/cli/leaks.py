@@ -9,7 +9,9 @@ from scipy.stats import rankdata
 from nnboost._data.task import Task
 from nnboost._data.views import TableColumns
 from nnboost._explain.shapley import Floats, Integers
+from nnboost._params.objective import SURVIVAL
 from nnboost._report.metrics import of_order
+from nnboost._report.outcomes import time_bounds
 from nnboost._utils import logs
 from nnboost._utils.streams import random_stream
 
@@ -23,16 +25,23 @@ _SMALLEST_BIN, _LARGEST_BIN = 10, 20
 
 
 def warn_of_leaks(booster: Any, task: Task, train_set: Any) -> None:
-    predictor, is_class = booster._predictor, bool(task.classes)
+    predictor, label = booster._predictor, np.asarray(train_set.get_label(), np.float64)
     columns, candidates = predictor.schema.read(train_set), predictor.summary.measured
-    label = np.asarray(train_set.get_label(), np.float64)
-    found = [f"{name!r} ({score})" for name, score in leaks(columns, candidates, label, is_class)]
-    if found:
-        listed = ", ".join(found[:_MOST_NAMED]) + " and more" * (len(found) > _MOST_NAMED)
-        logs.warn(
-            f"One column alone predicts {task.target_name!r} almost perfectly on held-out rows: "
-            f"{listed}. If it is known only after the label, it is a leak: leave it out with --drop"
-        )
+    parts = {repr(task.target_name): (label, bool(task.classes))}
+    if predictor.params.objective_name in SURVIVAL:
+        lower, upper = time_bounds(label.reshape(len(label), -1)).T
+        parts = {
+            repr(task.target_name): (lower, False),
+            "the event": (np.isfinite(upper) * 1, True),
+        }
+    for subject, part in parts.items():
+        found = [f"{name!r} ({score})" for name, score in leaks(columns, candidates, *part)]
+        if found:
+            listed = ", ".join(found[:_MOST_NAMED]) + " and more" * (len(found) > _MOST_NAMED)
+            logs.warn(
+                f"One column alone predicts {subject} almost perfectly on held-out rows: {listed}. "
+                "If it is known only after the label, it is a leak: leave it out with --drop"
+            )
 
 
 def leaks(

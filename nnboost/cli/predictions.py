@@ -14,12 +14,16 @@ from nnboost._data.readers import TableFile
 from nnboost._data.roles import read_side_file
 from nnboost._data.sources import from_libsvm
 from nnboost._data.task.named_columns import find_names, read_numbers
+from nnboost._model.survival import survival
+from nnboost._params.objective import SURVIVAL
 from nnboost._utils.arrays import chunks
 from nnboost.cli.reasons import contribution_table, reason_table
 from nnboost.errors import NNBoostError
 
 
 def predict_file(booster: Any, args: Namespace) -> Iterator[pd.DataFrame]:
+    if args.times and booster._predictor.params.objective_name not in SURVIVAL:
+        raise NNBoostError("--times needs a model of the time to an event, as --event trains")
     name = None if args.no_offset else args.offset or booster._notes.get("offset")
     initial_scores = None if args.no_offset or name else _initial_scores(booster, args)
     n_rows = 0
@@ -98,6 +102,10 @@ def _predicted(
     classes = booster._notes.get("classes") or []
     linked = scores if args.raw_score else booster._predictor.link(scores)
     tables = [_as_table(linked, [] if args.raw_score else classes)]
+    if args.times:
+        model = booster._predictor
+        chances = survival(model.curves, model.params, scores, args.times)
+        tables.append(pd.DataFrame(chances, columns=[f"survival_{t:.15g}" for t in args.times]))
     if args.contributions or args.reasons:
         names = booster.feature_name()
         values = predict(pred_contrib=True)

@@ -19,6 +19,7 @@ from nnboost._data.task.files import read_task
 from nnboost._data.task.named_columns import find_names
 from nnboost._model.file import saved_params
 from nnboost._params import given, overridden, parse
+from nnboost._params.objective import SURVIVAL
 from nnboost._utils import logs
 from nnboost.errors import NNBoostError
 
@@ -29,6 +30,9 @@ _TASK_BY_OBJECTIVE = {
     **dict.fromkeys(("multiclass", "multiclassova"), "multiclass"),
     **dict.fromkeys(("lambdarank", "rank_xendcg", "ranknet", "i_divergence"), "ranking"),
 }
+#: The options that say which times are censored, and the objective that each implies.
+_CENSORING = {"event": "survival:cox", "upper": "survival:aft"}
+_ROLES = ("query", "weight", "offset", *_CENSORING)
 #: These end one run, so the next does not take them over from its model.
 _STOPPING_PARAMS = ("num_iterations", "early_stopping_round")
 #: The parameter that gives a column the same role as each of these options.
@@ -48,7 +52,7 @@ class Training:
     def of(cls, args: Namespace, start: Any = None) -> Self:
         """A booster to `start` from supplies whatever the options leave unsaid."""
         params = _params(args, start)
-        roles = {name: getattr(args, name) for name in ("query", "weight", "offset", "drop")}
+        roles = {name: getattr(args, name) for name in (*_ROLES, "drop")}
         roles |= {"task": args.task, "categorical": [*args.categorical, *named_texts(args)]}
         roles["no_weight"] = args.no_weight
         task = read_like(start, args.data, args.target, params, **roles)
@@ -61,6 +65,8 @@ class Training:
         implied: dict[str, Any] = {"objective": task.kind.replace("ranking", "lambdarank")}
         if task.kind == "multiclass":
             implied["num_class"] = len(task.classes)
+        for role in _CENSORING.keys() & task.role_columns.keys():
+            implied["objective"] = _CENSORING[role]
         if args.text:
             params = overridden(
                 params, {"text_feature": find_names(task.features, named_texts(args))}
@@ -98,6 +104,9 @@ def read_like(
     settings = parse(params)
     if roles.get("task") is None and "objective" in given(params):
         roles["task"] = _TASK_BY_OBJECTIVE.get(settings.objective_name, "regression")
+    has_censoring = any(map(roles.get, _CENSORING))
+    if has_censoring and "objective" in given(params) and settings.objective_name not in SURVIVAL:
+        raise NNBoostError(f"--event and --upper need the objective {' or '.join(SURVIVAL)}")
     if booster is None:
         return read_task(path, target, options=data_options(params), **roles)
 
@@ -106,6 +115,8 @@ def read_like(
     for role in ("target", "query", "offset"):
         if not (roles.get(role) or _COLUMN_PARAMS.get(role) in options) and notes.get("columns"):
             roles[role] = notes.get(role)
+    if not has_censoring:
+        roles |= {role: notes.get(role) for role in _CENSORING}
     for role, parameter in _COLUMN_PARAMS.items():
         if roles.get(role) or (role == "weight" and no_weight):
             options.pop(parameter, None)
@@ -122,7 +133,7 @@ def read_like(
 
 def labelled_rows(booster: Any, args: Namespace) -> Any:
     """The Dataset in `args.data`, for a command that examines or remakes a model."""
-    roles = {name: getattr(args, name) for name in ("query", "weight", "offset", "no_weight")}
+    roles = {name: getattr(args, name) for name in (*_ROLES, "no_weight")}
     task = read_like(booster, args.data, args.target, model_params(booster), **roles)
     if (weights := _lacks_weights(booster, task)) and not args.no_weight:
         logs.warn(f"The model was trained with {weights}, but the rows of {args.data} count alike")
@@ -141,7 +152,7 @@ def _file_options(params: dict[str, Any], booster: Any) -> dict[str, Any]:
 def _notes(task: Task, header: bool | None) -> dict[str, Any]:
     """Names of columns and classes, and no other cell of the training rows."""
     names = {"target": task.target_name, **task.role_columns}
-    notes: dict[str, Any] = dict.fromkeys(("query", "weight", "offset")) | names
+    notes: dict[str, Any] = dict.fromkeys(_ROLES) | names
     notes |= {"classes": task.classes, "columns": task.column_names}
     # So that `nnboost.train` goes on from this model with the same roles.
     file_roles: dict[str, Any] = {} if header is None else {"header": header}
@@ -149,6 +160,8 @@ def _notes(task: Task, header: bool | None) -> dict[str, Any]:
         file_roles |= {
             name: [names[role]] for role, name in _COLUMN_PARAMS.items() if role in names
         }
+    for role in _CENSORING.keys() & names.keys():
+        file_roles["censoring_column"] = names[role]
     return notes | {"side_files": list(task.side_files), "file_roles": file_roles}
 
 

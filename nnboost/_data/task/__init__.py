@@ -18,7 +18,7 @@ from nnboost._data.task.named_columns import (
     refuse_rows,
     role_values,
 )
-from nnboost._data.task.target import TASKS, infer_task, read_label
+from nnboost._data.task.target import TASKS, infer_task, read_bounds, read_label
 from nnboost.errors import NNBoostError
 
 
@@ -27,7 +27,7 @@ class Task:
     """A table split into features, labels and the other roles, and what is to be predicted."""
 
     features: Any  # a pandas frame or a CSR matrix
-    #: Numbers, or positions in `classes`.
+    #: Numbers, or positions in `classes`. Two columns bound the time to an event.
     label: np.ndarray
     #: One of `TASKS`.
     kind: str
@@ -43,7 +43,8 @@ class Task:
     offset: np.ndarray | None = None
     #: In ranking, the position at which each row was shown.
     position: np.ndarray | None = None
-    #: The name of the column that has each of the roles "query", "weight" and "offset".
+    #: The name of the column that has each of the roles "query", "weight", "offset",
+    #: "event" and "upper".
     role_columns: Mapping[str, str] = field(default_factory=dict)
     #: The fields that came from side files, as `SIDE_FILES` names them.
     side_files: tuple[str, ...] = ()
@@ -58,6 +59,7 @@ class Task:
 
     def describe(self, n_features: int) -> str:
         words = {"binary": "binary classification", "multiclass": f"{len(self.classes)} classes"}
+        words |= {"regression": "time to an event"} if self.label.ndim == 2 else {}
         return (
             f"{len(self.label):,} rows, {n_features:,} features, {words.get(self.kind, self.kind)}"
         )
@@ -74,6 +76,8 @@ def make_task(
     time: Any = None,
     weight: Any = None,
     offset: Any = None,
+    event: str | None = None,
+    upper: str | None = None,
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
     index: Sequence[Any] | None = None,
@@ -81,7 +85,8 @@ def make_task(
     """Give columns their roles. Each is a column's name or an array with a value for every row.
 
     `classes` are those of the training rows, when these are validation rows. `index` lists the
-    columns of a saved row index, which by default are found.
+    columns of a saved row index, which by default are found. With `event` or `upper`, which are
+    names, the target is the time until which a row is known to have had no event.
     """
     if task not in (None, *TASKS):
         raise NNBoostError(f"task={task!r} is not one of {', '.join(TASKS)}")
@@ -100,13 +105,20 @@ def make_task(
     values = role_values(table, target, "target")
     if is_name(target) and values.name in find_names(table, drop):
         raise NNBoostError(f"{values.name!r} is the target, so it cannot be dropped")
-    task = task or infer_task(values)
-    label, classes = read_label(values, task, classes)
-    unused = [role for role in (target, group, weight, offset) if is_name(role)]
+    if event is None and upper is None:
+        task = task or infer_task(values)
+        label, classes = read_label(values, task, classes)
+    elif task in (None, "regression"):
+        flags = None if event is None else role_values(table, event, "event")
+        ends = None if upper is None else table[find_names(table, [upper])[0]]
+        task, label, classes = "regression", read_bounds(values, flags, ends), []
+    else:
+        raise NNBoostError(f"A time to an event is not a {task} task")
+    unused = [role for role in (target, group, weight, offset, event, upper) if is_name(role)]
     if index is None:
         index = [] if sparse.issparse(table) else index_columns(table)
     unused += [column for column in index if column not in find_names(table, categorical)]
-    named = {"query": query, "weight": weight, "offset": offset}
+    named = {"query": query, "weight": weight, "offset": offset, "event": event, "upper": upper}
     return Task(
         _features(table, [*unused, *drop], categorical),
         label,

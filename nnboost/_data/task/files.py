@@ -100,9 +100,10 @@ def _typed_table(
     known = typings_like(schema, list(file.data.columns), has_names=True)
 
     # What is not a feature or a number may hold anything, and is read as it was typed.
-    numbers = [roles[role] for role in ("weight", "offset", "time") if is_name(roles.get(role))]
+    numeric_roles = ("weight", "offset", "time", "upper")
+    numbers = [roles[role] for role in numeric_roles if is_name(roles.get(role))]
     as_typed = [*roles.get("categorical", ()), *roles["drop"], *roles["index"]]
-    as_typed += [roles[role] for role in ("query", "group") if is_name(roles.get(role))]
+    as_typed += [roles[role] for role in ("query", "group", "event") if is_name(roles.get(role))]
     if known and schema:  # A model reads only its own columns.
         own = schema.positions_by_name([*map(str, file.data.columns)])
         as_typed += [*file.data.columns.delete(own)]

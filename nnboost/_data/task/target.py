@@ -15,6 +15,9 @@ TASKS = ("regression", "binary", "multiclass", "ranking")
 MAX_NUMBERED_CLASSES = 20
 _MIN_ROWS_PER_CLASS = 5
 _MAX_RELEVANCE = 30
+_EVENT_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes"), True)
+_EVENT_FLAGS |= dict.fromkeys(("0", "0.0", "false", "no"), False)
+_OPEN_ENDS = ("", "inf", "+inf", "infinity")
 
 
 def infer_task(target: pd.Series) -> str:
@@ -72,3 +75,19 @@ def read_label(
     label = pd.Index(classes).get_indexer(values)
     refuse_rows(values, label < 0, f"{subject} has a class that the training rows lack")
     return label, classes
+
+
+def read_bounds(times: pd.Series, event: pd.Series | None, upper: pd.Series | None) -> np.ndarray:
+    """(rows, 2): the times between which each event lies. The second is NaN if it is still open."""
+    lower = read_numbers(times, "target")
+    refuse_rows(times, lower < 0, f"The time {times.name!r} is negative")
+    if event is not None:
+        flags = event.astype(str).str.strip().str.casefold().map(_EVENT_FLAGS)
+        complaint = f"The event {event.name!r} is neither 1 (happened) nor 0 (censored)"
+        refuse_rows(event, flags.isna(), complaint)
+        return np.column_stack([lower, np.where(flags.astype(bool), lower, np.nan)])
+    assert upper is not None
+    is_open = upper.isna() | upper.astype(str).str.strip().str.casefold().isin(_OPEN_ENDS)
+    ends = np.where(is_open, np.nan, read_numbers(upper.astype(object).mask(is_open, 0), "bound"))
+    refuse_rows(upper, ends < lower, f"The upper bound {upper.name!r} is below {times.name!r}")
+    return np.column_stack([lower, ends])
