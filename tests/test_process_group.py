@@ -106,6 +106,23 @@ def train_on(shards, n_rounds, path, objective, frame=FRAME):
     return played, folds
 
 
+def test_ranks_share_one_set_of_survival_curves_and_refuse_cox():
+    def curves(objective):
+        def train(group, rows):
+            data = nnboost.Dataset(FRAME.iloc[rows], np.exp(LABEL[rows] / 4))
+            training = TrainingState(small(objective=objective), data, None, group)
+            training.boost()
+            return nnboost.Booster._in_training(training).predict_survival(FRAME, 1.5)
+
+        return on_ranks(train, [slice(150), slice(150, None)])
+
+    first, second = curves("survival:aft")
+    np.testing.assert_array_equal(first, second)
+    assert first.mean() == pytest.approx(np.mean(np.exp(LABEL / 4) > 1.5), abs=0.1)
+    with pytest.raises(nnboost.NNBoostError, match="cannot train on several ranks"):
+        curves("survival:cox")
+
+
 def squared(scores, data, power=1):
     return power * (scores - data.get_label()), np.ones(len(scores))
 

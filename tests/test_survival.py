@@ -192,6 +192,18 @@ def test_a_changed_model_has_curves_that_suit_it(booster):
     assert np.abs(slower - TRUTH).mean() < 0.06
 
 
+def test_xgboosts_model_joins_a_blend_only_under_its_own_objective(booster):
+    xgboost = pytest.importorskip("xgboost")
+    rows, valid = xgboost.DMatrix(X, Y, nthread=1, **as_bounds(Y)), Dataset(NEW_X, NEW_Y)
+    for objective in (AFT, COX):
+        trees = xgboost.train({"objective": objective, "max_depth": 2, "nthread": 1}, rows, 10)
+        if objective == booster.params["objective"]:
+            assert curve_error(nnboost.blend([trees], valid)) < 0.08
+        else:  # Both links are exp, but a longer time is a lower hazard.
+            with pytest.raises(NNBoostError, match="do not mean the same"):
+                nnboost.blend([trees, booster], valid)
+
+
 def test_attributions_and_exports_give_the_prediction(booster, tmp_path):
     expected = booster.predict(X[:20])
     assert_allclose(np.exp(booster.predict(X[:20], pred_contrib=True).sum(1)), expected, rtol=1e-5)

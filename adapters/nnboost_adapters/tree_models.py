@@ -227,6 +227,8 @@ class _XGBoost(TreeModel):
         }
         for group in learner["objective"].values():
             self.objective |= _loss_settings(group) if isinstance(group, dict) else {}
+        if float(self.objective.get("aft_loss_distribution_scale", 0)) == 1:
+            del self.objective["aft_loss_distribution_scale"]  # the default, which nobody chose
         directions, groups = (json.loads(f"[{settings.get(n, '')[1:-1]}]") for n in _CONSTRAINTS)
         directions += [0] * (self.n_columns - len(directions))
         # Unlike LightGBM, XGBoost uses a column that is in no group, on its own.

@@ -1,5 +1,7 @@
 """Cox's proportional hazards model, whose score is the logarithm of a hazard ratio."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -19,12 +21,26 @@ _MOST_KNOTS = 64
 _STEEPEST = 14.0
 
 
+class RiskSets(NamedTuple):
+    label: Tensor
+    is_event: Tensor
+    #: The rows by time, and for each row the first and last place there that has its time.
+    order: Tensor
+    first: Tensor
+    last: Tensor
+
+    def totals(self, values: Tensor) -> Tensor:
+        """For each row, the sum over the rows of its time or later."""
+        return values[self.order].flip(0).cumsum(0).flip(0)[self.first].clamp(min=1e-300)
+
+
 class Cox(Survival):
     """The partial likelihood, with Breslow's ties. A holdout or a batch is its own risk set."""
 
     name = "survival:cox"
     default_metric = "cox-nloglik"
     needs_one_process = True
+    _latest: RiskSets | None = None
 
     def check(self, targets: Targets) -> None:
         super().check(targets)
@@ -33,24 +49,27 @@ class Cox(Survival):
         refuse_labels(targets.label, (upper.isfinite() & (lower < upper))[:, None], rule)
 
     def loss(self, scores: Tensor, targets: Targets) -> Tensor:
-        time, upper = bounds(targets)
-        ratio, (ordered, order) = bounded_exp(scores[:, 0]), time.sort(stable=True)
-        at_risk = _from_here_on(ordered, (ratio * targets.weight)[order])[order.argsort()]
-        return (at_risk.log() - ratio.log()) * targets.weight * upper.isfinite()
+        sets, ratio = self._risk_sets(targets), bounded_exp(scores[:, 0])
+        at_risk = sets.totals(ratio * targets.weight)
+        return (at_risk.log() - ratio.log()) * targets.weight * sets.is_event
 
     def derivatives(self, scores: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
-        time, upper = bounds(targets)
-        ordered, order = time.sort(stable=True)
-        observed = targets.weight * upper.isfinite()
-        risk = bounded_exp(scores[:, 0]) * targets.weight
-        steps, hazard = (
-            observed[order] / _from_here_on(ordered, risk[order]),
-            torch.empty_like(risk),
-        )
-        hazard[order] = steps.cumsum(0)[torch.searchsorted(ordered, ordered, right=True) - 1]
+        sets, risk = self._risk_sets(targets), bounded_exp(scores[:, 0]) * targets.weight
+        observed = targets.weight * sets.is_event
+        expected = risk * (observed / sets.totals(risk))[sets.order].cumsum(0)[sets.last]
         # Given the baseline this is Poisson's loss, so it takes the same h.
-        expected = risk * hazard
         return (expected - observed)[:, None], (expected + observed)[:, None] / 2
+
+    def _risk_sets(self, targets: Targets) -> RiskSets:
+        """The last are kept, since lookup tables ask about the same rows hundreds of times."""
+        if (sets := self._latest) is None or sets.label is not targets.label:
+            time, upper = bounds(targets)
+            ordered, order = time.sort(stable=True)
+            _, tie, sizes = ordered.unique_consecutive(return_inverse=True, return_counts=True)
+            tie, ends = torch.empty_like(tie).scatter_(0, order, tie), sizes.cumsum(0)
+            places = (ends - sizes)[tie], ends[tie] - 1
+            sets = self._latest = RiskSets(targets.label, upper.isfinite(), order, *places)
+        return sets
 
     def _curves(self, scores: Tensor, held: Targets, whole: Targets) -> BaselineHazard:
         """From knot to knot, the held rows at risk survive as Kaplan and Meier say that all do.
@@ -75,11 +94,6 @@ class Cox(Survival):
             if len(later := np.flatnonzero(held_time > knot)) >= MIN_ROWS:
                 rows = later
         return BaselineHazard(np.r_[0, knots], np.r_[0, np.cumsum(steps)])
-
-
-def _from_here_on(ordered: Tensor, values: Tensor) -> Tensor:
-    """For each of some sorted times, the sum of the values at that time or later."""
-    return values.flip(0).cumsum(0).flip(0)[torch.searchsorted(ordered, ordered)].clamp(min=1e-300)
 
 
 def _knots(events: Values) -> Values:
