@@ -1,5 +1,6 @@
 """Rows held as their differences from one baseline row."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -20,8 +21,48 @@ Floats = NDArray[np.float64]
 BLOCK_CELLS = 2**22
 
 
+class _CellRows(ABC):
+    """What `Columns` asks of rows that give all their cells as floats."""
+
+    layout: Layout
+    contents: Mapping[int, NDArray[Any]]
+    is_mapped = False
+
+    @abstractmethod
+    def cells(self, positions: Positions, rows: RowIndex) -> Floats: ...
+
+    def numbers(self, rows: RowIndex, which: Positions | None = None) -> Floats:
+        numeric, _ = _positions(self.layout)
+        return self.cells(numeric if which is None else numeric[which], rows)
+
+    def codes(self, rows: RowIndex) -> Positions:
+        layout, (_, categorical) = self.layout, _positions(self.layout)
+        codes = floats_as_codes(self.cells(categorical, rows))
+        codes[:, categorical.searchsorted(list(layout.vectors))] = -1
+        for column in layout.text:
+            index, strings = self.texts(rows, column)
+            codes[:, categorical.searchsorted(column)] = layout.lookups[column].codes(
+                [*strings], index
+            )
+        return codes
+
+    def texts(self, rows: RowIndex, column: int) -> Texts:
+        index, strings = self._used(rows, column)
+        return as_texts(index, strings.tolist())
+
+    def vectors(self, rows: RowIndex, column: int) -> Floats:
+        index, vectors = self._used(rows, column)
+        return np.vstack([vectors, np.full(vectors.shape[1], np.nan)])[index]
+
+    def _used(self, rows: RowIndex, column: int) -> tuple[Positions, NDArray[Any]]:
+        """Each row's index into the contents that occur, or −1, and those contents."""
+        cells = floats_as_codes(self.cells(np.array([column]), rows)[:, 0])
+        used = np.unique(cells[cells >= 0])
+        return np.where(cells < 0, -1, used.searchsorted(cells)), self.contents[column][used]
+
+
 @dataclass(frozen=True)
-class PatchedRows:
+class PatchedRows(_CellRows):
     """A `Columns` in which every cell is the baseline's unless a patch replaces it."""
 
     layout: Layout
@@ -33,7 +74,6 @@ class PatchedRows:
     #: The strings of each text column, and the vectors of each vector column. A cell of such a
     #: column is a position here, since no code stands for what training did not see.
     contents: Mapping[int, NDArray[Any]] = field(default_factory=dict)
-    is_mapped = False
 
     @classmethod
     def of_baseline(cls, layout: Layout, baseline: Floats) -> Self:
@@ -85,10 +125,6 @@ class PatchedRows:
         cells[patches.row, patches.col] = patches.data
         return cells
 
-    def numbers(self, rows: RowIndex, which: Positions | None = None) -> Floats:
-        numeric, _ = _positions(self.layout)
-        return self.cells(numeric if which is None else numeric[which], rows)
-
     def sparse_numbers(self, rows: RowIndex) -> csr_array:
         numeric, _ = _positions(self.layout)
         is_zero = self.baseline[numeric] == 0
@@ -99,30 +135,29 @@ class PatchedRows:
         values = np.r_[first.data, second.data]
         return csr_array((values, where), shape=(first.shape[0], len(numeric)))
 
-    def codes(self, rows: RowIndex) -> Positions:
-        layout, (_, categorical) = self.layout, _positions(self.layout)
-        codes = floats_as_codes(self.cells(categorical, rows))
-        codes[:, categorical.searchsorted(list(layout.vectors))] = -1
-        for column in layout.text:
-            index, strings = self.texts(rows, column)
-            codes[:, categorical.searchsorted(column)] = layout.lookups[column].codes(
-                [*strings], index
-            )
-        return codes
+    def dense(self, cells: Floats) -> "DenseRows":
+        """Like `with_cells`, for rows that are only to be scored."""
+        return DenseRows(self.layout, cells, self.contents)
 
-    def texts(self, rows: RowIndex, column: int) -> Texts:
-        index, strings = self._used(rows, column)
-        return as_texts(index, strings.tolist())
 
-    def vectors(self, rows: RowIndex, column: int) -> Floats:
-        index, vectors = self._used(rows, column)
-        return np.vstack([vectors, np.full(vectors.shape[1], np.nan)])[index]
+@dataclass(frozen=True)
+class DenseRows(_CellRows):
+    """A `Columns` that holds every cell, and so is several times quicker to make and to read."""
 
-    def _used(self, rows: RowIndex, column: int) -> tuple[Positions, NDArray[Any]]:
-        """Each row's index into the contents that occur, or −1, and those contents."""
-        cells = floats_as_codes(self.cells(np.array([column]), rows)[:, 0])
-        used = np.unique(cells[cells >= 0])
-        return np.where(cells < 0, -1, used.searchsorted(cells)), self.contents[column][used]
+    layout: Layout
+    matrix: Floats
+    contents: Mapping[int, NDArray[Any]]
+    is_sparse = False
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.matrix)
+
+    def cells(self, positions: Positions, rows: RowIndex) -> Floats:
+        return self.matrix[rows].take(positions, axis=1)
+
+    def sparse_numbers(self, rows: RowIndex) -> csr_array:
+        return csr_array(self.numbers(rows))
 
 
 def differs(cells: Floats, baseline: Floats) -> NDArray[np.bool_]:

@@ -7,7 +7,7 @@ measured once, as the column's mean attribution over the background, and moved i
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from tqdm import tqdm
 from nnboost._data.columns import Columns
 from nnboost._data.patched_rows import PatchedRows
 from nnboost._explain.mixtures import Plan, all_walks
-from nnboost._explain.sampling import Sampler
+from nnboost._explain.sampling import FEWEST_ROWS, Sampler
 from nnboost._explain.shapley import Floats, Integers, Score, shapley_values
 from nnboost._model.summary import Summary
 from nnboost._utils import logs
@@ -32,8 +32,6 @@ _EXACT_BUDGET = 4096
 _REFERENCE_CELLS = 96
 _MOST_REFERENCES, MOST_BACKGROUND = 16, 512
 _BLOCK_ROWS, _QUIET_SECONDS = 64, 2
-#: Fewer rows take another path through a model, which differs in the last digits.
-_FEWEST_ROWS = 36
 #: "split" importances are whole numbers that add up to about this.
 _SPLIT_TOTAL = 10_000
 
@@ -77,7 +75,9 @@ class Explainer:
 
     def score(self, rows: PatchedRows) -> Floats:
         """Raw scores, which are the same for a row whatever comes with it."""
-        return _padded_scores(self._score, rows)
+        if rows.n_rows >= FEWEST_ROWS:
+            return self._score(rows)
+        return self._score(rows.take(np.arange(FEWEST_ROWS) % rows.n_rows))[: rows.n_rows]
 
     @cached_property
     def bias(self) -> Floats:
@@ -159,8 +159,7 @@ class Explainer:
 
     @cached_property
     def _sampler(self) -> Sampler:
-        parts = [partial(_padded_scores, part) for part in self._parts]
-        return Sampler(parts, self.background, self.blank, self.is_given)
+        return Sampler(self._parts, self.background, self.blank, self.is_given)
 
     def _values(self, rows: PatchedRows) -> Floats:
         if self._is_sampled:
@@ -231,12 +230,6 @@ class Explainer:
             last = sparse.csr_array(np.full((rows.n_rows, 1), constant))
             matrices.append(matrix_type(sparse.hstack([body, last])))
         return matrices[0] if len(matrices) == 1 else matrices
-
-
-def _padded_scores(score: Score, rows: PatchedRows) -> Floats:
-    if rows.n_rows >= _FEWEST_ROWS:
-        return score(rows)
-    return score(rows.take(np.arange(_FEWEST_ROWS) % rows.n_rows))[: rows.n_rows]
 
 
 def sample_of_rows(n_rows: int, most: int) -> Integers:

@@ -1,53 +1,67 @@
-"""A model as a sum of parts, each of which holds some of its members."""
+"""A model as a sum of parts, such as its networks and its lookup tables."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from nnboost._explain.shapley import Score
-from nnboost._model.ensemble import Ensemble
+from nnboost._data.columns import Columns
+from nnboost._encoding.cells import TableCells
+from nnboost._explain.shapley import Floats, Score
+from nnboost._model.chain import Chain, n_retired
+from nnboost._model.ensemble import Ensemble, Member
 from nnboost._model.weighted_sum import Term, WeightedSum
+from nnboost._utils.arrays import chunks
 from nnboost._utils.hardware import Hardware
 
-#: Each part encodes its rows again, so more would cost more than they gain.
-_MOST_PARTS = 4
+#: Each part encodes its rows again, so members are cut into no more than this many in all.
+_MOST_PARTS = 32
 
 
 def part_scores(model: WeightedSum, hardware: Hardware) -> list[Score]:
     """Functions that add up to the model's raw score, but for a constant."""
-    n_members = max((len(_used_members(term)) for term in model.terms), default=0)
-    if n_members < 2:
-        return [partial(model.scores, hardware=hardware)]
-    n_parts = min(n_members, _MOST_PARTS)
-    parts = (model.with_terms(_terms(model, part, n_parts)) for part in range(n_parts))
-    return [partial(part.scores, hardware=hardware) for part in parts]
-
-
-def _used_members(term: Term) -> list[int]:
-    if isinstance(term.model, Ensemble) and term.model.members:
-        return np.flatnonzero(term.model.weights).tolist()
-    return []
-
-
-def _terms(model: WeightedSum, part: int, n_parts: int) -> Iterator[Term]:
-    """The parts take the members in turn. Trees and corrections go to the first part."""
+    ensembles = [term.model for term in model.terms if isinstance(term.model, Ensemble)]
+    n_members = sum(int(np.count_nonzero(each.weights)) for each in ensembles if each.members)
+    n_pieces = max(_MOST_PARTS // max(n_members, 1), 1)
+    scores: list[Score] = []
     for term in model.terms:
-        if own := _used_members(term)[part::n_parts]:
-            assert isinstance(term.model, Ensemble)
-            yield replace(term, model=_with_members(term.model, own, is_corrected=part == 0))
-        elif part == 0:
-            yield term
+        if not isinstance(term.model, Ensemble):
+            scores.append(partial(term.scores, hardware=hardware))
+            continue
+        for piece in _ensembles(term.model, n_pieces):
+            part = model.with_terms([replace(term, model=piece)])
+            scores.append(partial(part.scores, hardware=hardware))
+        if term.model.corrections:
+            scores.append(partial(_correction_scores, term, term.model))
+    return scores
 
 
-def _with_members(model: Ensemble, own: list[int], is_corrected: bool) -> Ensemble:
-    assert model.encoder is not None
-    mixture = replace(
-        model.mixture,
-        weights=np.take(model.weights, own),
-        corrections=model.corrections if is_corrected else (),
-    )
-    encoder = replace(model.encoder, expansions=tuple(model.encoder.expansions[i] for i in own))
-    members = tuple(model.members[i] for i in own)
-    return replace(model, encoder=encoder, members=members, mixtures=(mixture,), offsets=())
+def _correction_scores(term: Term, model: Ensemble, columns: Columns) -> Floats:
+    def score(own: Columns) -> Floats:
+        cells, zeros = TableCells(own, slice(0, own.n_rows)), np.zeros((own.n_rows, 1))
+        return sum((correction(cells) for correction in model.corrections), zeros)
+
+    return term.weight * term.apply(score, model.n_outputs, columns)
+
+
+def _ensembles(model: Ensemble, n_pieces: int) -> Iterator[Ensemble]:
+    """One for each piece of each member, without the corrections."""
+    if model.encoder is None:
+        return
+    for i, weight in enumerate(model.weights):
+        encoder = replace(model.encoder, expansions=model.encoder.expansions[i : i + 1])
+        for piece, share in _pieces(model.members[i], n_pieces) if weight else ():
+            mixture = replace(model.mixture, weights=np.array([weight * share]), corrections=())
+            yield replace(model, encoder=encoder, members=(piece,), mixtures=(mixture,), offsets=())
+
+
+def _pieces(member: Member, most: int) -> Iterator[tuple[Member, float]]:
+    """Runs of a chain's steps, each with the share of it that the later steps keep."""
+    if not isinstance(member, Chain) or any(step.is_stacked for step in member.steps):
+        yield member, 1.0
+        return
+    steps = [replace(step, n_retired=0) for step in member.steps[n_retired(member.steps) :]]
+    for run in chunks(len(steps), max(math.ceil(len(steps) / most), 1)):
+        yield Chain(tuple(steps[run])), math.prod(step.keep for step in steps[run.stop :])

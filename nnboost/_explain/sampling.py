@@ -2,40 +2,47 @@
 
 A walk turns a *reference* row into the explained row one column at a time, and credits each column
 with the change in score. Each reference is walked in one order and its reverse, and the estimate
-is the mean over the references. Four things make a few of them enough:
+is the mean over the references. Five things make a few of them enough:
 
 - References and orders come from a Sobol sequence. At 8 references that divided the error of
   random ones by 1.6 to 6.
-- Each part of the model has other references. The parts compute much the same function, so their
-  errors cancel: the error falls by a factor of 1.6 to 2.2 for the same work in the networks.
+- Each network of the model has other references. They compute much the same function, so their
+  errors cancel: at 4 references the error is up to 2.2 times smaller.
+- Pilot rows try many references, and keep those that stand best for them all. At 4 references
+  that divided the error by 1.1 to 2.4. They also tell how many are needed.
 - The true values have a mean of zero over the background, so the estimates' mean is subtracted.
   That leaves no error in an additive model.
-- A pilot finds how many references this model needs, and a row whose two largest values are too
-  close to rank takes more.
+- A row whose two largest values are too close to rank takes more references.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from nnboost._data.patched_rows import BLOCK_CELLS, PatchedRows, differs
 from nnboost._explain.designs import herded_rows, quantile_rows, ranks, sobol_points
+from nnboost._explain.selection import chosen_walks, held_out_errors
 from nnboost._explain.shapley import Floats, Integers, Score
 from nnboost._utils.arrays import chunks
 
 #: The mean absolute error that is aimed at, as a share of the mean absolute value.
-_TOLERANCE = 0.018
-#: The most scores that a row may cost, unless its largest values are close.
-_BUDGET = 1152
-#: What twice the references leave of the error: about this, or less, on three models.
-_DOUBLING = 0.66
-_FEWEST_REFERENCES, _MOST_REFERENCES, _PILOT_ROWS = 4, 64, 16
+_TOLERANCE = 0.02
+#: A part's references, on average. Past the last, twice the time takes off only a fifth to a third.
+_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
+_ROUGH_REFERENCES, _CANDIDATES = 4, 64
+#: The pilot's rows, the most scores that each may cost, and the candidates that it tries at a time.
+_PILOT_ROWS, _PILOT_BUDGET, _PILOT_STEP = 32, 1152, 8
+#: It stops early once it has tried this many times the references that are needed.
+_SURPLUS = 8
 #: Values are close within this many standard errors, and then take this many times the references.
-_CLOSE_ERRORS, _CLOSE_FACTOR = 2, 4
-#: Centring costs as much as this many rows, but pairs rows with references within these limits.
-_CENTRING_ROWS, _CENTRING_PAIRS = 32, (512, 2048)
+_CLOSE_ERRORS, _CLOSE_FACTOR = 1, 4
+#: Centring pairs rows with references about this many times, in all parts together.
+_CENTRING_PAIRS = 2048
+#: Fewer rows take another path through a model, which differs in the last digits.
+FEWEST_ROWS = 36
 
 
 @dataclass(frozen=True)
@@ -47,32 +54,46 @@ class Walks:
     #: (references, columns): the step at which each column changes.
     steps: Integers
 
+    def take(self, picks: Integers | slice) -> Self:
+        return replace(self, references=self.references[picks], steps=self.steps[picks])
+
     def values(self, rows: PatchedRows) -> Floats:
         """(rows, columns, outputs): the mean over all references."""
         count = len(self.references)
         row, reference = np.indices((rows.n_rows, count)).reshape(2, -1)
-        return self._sums(rows, row, reference, np.full(len(row), 1 / count))
+        return self._sums(rows, row, reference, row, np.full(len(row), 1 / count))
 
-    def mean(self, rows: PatchedRows) -> Floats:
+    def centred_credits(self, rows: PatchedRows) -> Floats:
+        """(references, rows, columns). The rows take the outputs in turn."""
+        reference, row = np.indices((len(self.references), rows.n_rows)).reshape(2, -1)
+        credits = self._sums(rows, row, reference, np.arange(len(row)), np.ones(len(row)))
+        credits = credits.reshape(-1, rows.n_rows, *credits.shape[1:])
+        credits -= credits.mean(axis=1, keepdims=True)
+        return np.stack([credits[:, i, :, i % credits.shape[3]] for i in range(rows.n_rows)], 1)
+
+    def mean(self, rows: PatchedRows, n_pairs: int) -> Floats:
         """An estimate of the mean of `values`, in which a reference meets only some of the rows.
 
         All rows weigh the same, as do all references, so it is exact for an additive model.
         """
         count = len(self.references)
-        n_pairs = int(np.clip(_CENTRING_ROWS * count, *_CENTRING_PAIRS))
         n_slots = rows.n_rows * min(max(n_pairs // rows.n_rows, 1), count)
         # One line is cut evenly among the slots and among the references. Each piece is a pair.
         cuts = np.union1d(np.arange(n_slots + 1) * count, np.arange(count + 1) * n_slots)
         row, reference = cuts[:-1] // count % rows.n_rows, cuts[:-1] // n_slots
-        return self._sums(rows, row, reference, np.diff(cuts) / cuts[-1]).sum(axis=0)
+        return self._sums(rows, row, reference, 0 * row, np.diff(cuts) / cuts[-1])[0]
+
+    def _scores(self, like: PatchedRows, cells: Floats) -> Floats:
+        padded = cells if len(cells) >= FEWEST_ROWS else cells[np.arange(FEWEST_ROWS) % len(cells)]
+        return self.score(like.dense(padded))[: len(cells)]
 
     def _sums(
-        self, rows: PatchedRows, row: Integers, reference: Integers, weights: Floats
+        self, rows: PatchedRows, row: Integers, reference: Integers, slot: Integers, weights: Floats
     ) -> Floats:
-        """(rows, columns, outputs): the weighted credits of some pairs of a row and a reference."""
+        """(slots, columns, outputs): weighted credits of some pairs of a row and a reference."""
         cells = rows.cells()
-        ends = self.score(rows.with_cells(np.vstack([cells, self.references])))
-        sums = np.zeros((*cells.shape, ends.shape[1]))
+        ends = self._scores(rows, np.vstack([cells, self.references]))
+        sums = np.zeros((slot[-1] + 1, cells.shape[1], ends.shape[1]))
         cells_per_pair = 2 * cells.shape[1] * (cells.shape[1] + ends.shape[1])
         for some in chunks(len(row), BLOCK_CELLS // 8 // cells_per_pair + 1):
             own, other = np.tile(row[some], 2), np.tile(reference[some], 2)
@@ -80,7 +101,7 @@ class Walks:
             steps = np.vstack([steps, cells.shape[1] - 1 - steps])
             first, last = ends[len(cells) + other], ends[own]
             credits = self._credits(rows, self.references[other], cells[own], steps, first, last)
-            np.add.at(sums, own, credits * np.tile(weights[some], 2)[:, None, None] / 2)
+            np.add.at(sums, slot[some], sum(np.split(credits, 2)) * weights[some, None, None] / 2)
         return sums
 
     def _credits(
@@ -100,9 +121,7 @@ class Walks:
         if is_midway.any():
             walk, step = np.nonzero(is_new := is_change & is_midway)
             mixed = np.where(steps[walk] <= step[:, None], goals[walk], starts[walk])
-            scores[is_midway] = self.score(like.with_cells(mixed))[
-                is_new.cumsum()[is_midway.ravel()] - 1
-            ]
+            scores[is_midway] = self._scores(like, mixed)[is_new.cumsum()[is_midway.ravel()] - 1]
         changes = np.diff(scores, axis=1, prepend=first_scores[:, None])
         return np.take_along_axis(changes, steps[..., None], axis=1)
 
@@ -134,45 +153,59 @@ class Sampler:
 
     def rough_values(self, rows: PatchedRows) -> Floats:
         """From few references, and not centred: good enough to be averaged over many rows."""
-        return _values(self._walks(_FEWEST_REFERENCES), rows)
+        return np.asarray(sum(walks.values(rows) for walks in self._walks(_ROUGH_REFERENCES)))
 
-    def _walks(self, count: int, seed: int = 0) -> list[Walks]:
+    def _walks(self, count: int) -> list[Walks]:
         cells, n_parts = self._cells, len(self._parts)
         if self._is_given and count > len(cells):
             count -= count % len(cells)
-        places, orders = np.hsplit(sobol_points(count * n_parts, 2 * cells.shape[1], seed), 2)
+        places, orders = np.hsplit(sobol_points(count * n_parts, 2 * cells.shape[1], seed=0), 2)
         if self._is_given:
-            references = np.resize(herded_rows(cells, seed), places.shape)
+            references = np.resize(herded_rows(cells, seed=0), places.shape)
         else:
             references = quantile_rows(cells, places)
         own = np.split(references, n_parts), np.split(ranks(orders, axis=1), n_parts)
         return list(map(Walks, self._parts, *own))
 
     @cached_property
-    def _pilot(self) -> tuple[int, Floats]:
-        """The number of references, and the standard errors with them, (columns, outputs)."""
-        rows = self._background
-        rows = rows.take(np.linspace(0, rows.n_rows - 1, _PILOT_ROWS).astype(np.int64))
-        estimate = cache(lambda count: _values(self._walks(count, seed=count), rows))
-        # Smooth models gain the most from the first doubling, so that one is measured too.
-        for count in (_FEWEST_REFERENCES, 2 * _FEWEST_REFERENCES):
-            excess, errors = _errors(estimate(count), estimate(2 * count))
-            if excess <= 1:
-                break
-        if self._background.n_rows < _PILOT_ROWS:  # too few to tell the error
-            excess = np.inf
-        most = min(_BUDGET / max(2 * (self._cells.shape[1] - 1), 1), _MOST_REFERENCES)
-        while excess > 1 and 2 * count <= most:
-            count, excess, errors = 2 * count, excess * _DOUBLING, errors * _DOUBLING
-        return count, errors
+    def _pilot(self) -> tuple[list[Walks], list[Walks], Floats]:
+        """The usual walks, those for close values, and each column's usual standard error."""
+        parts, (n_rows, n_columns) = self._walks(_CANDIDATES), self._cells.shape
+        if n_rows < _PILOT_ROWS:  # too few to choose by
+            parts = self._walks(max(_COUNTS[-1], min(_PILOT_BUDGET // 2 // n_columns, _CANDIDATES)))
+            return parts, parts, np.zeros(n_columns)
+        rows = self._background.take(np.linspace(0, n_rows - 1, _PILOT_ROWS).astype(np.int64))
+        most = min(len(parts[0].steps), _PILOT_BUDGET // max(2 * (n_columns - 1), 1))
+        credits = np.empty((len(parts), 0, _PILOT_ROWS, n_columns))
+        while True:
+            n_tried = credits.shape[1]
+            n_candidates = max(2 * n_tried, _PILOT_STEP)
+            blocks = [
+                [walks.take(slice(i, i + _PILOT_STEP)).centred_credits(rows) for walks in parts]
+                for i in range(n_tried, n_candidates, _PILOT_STEP)
+            ]
+            credits = np.concatenate([credits, *map(np.array, blocks)], axis=1)
+            is_last = 2 * n_candidates > most
+            allowed = _TOLERANCE * abs(credits.sum(axis=0).mean(axis=0)).mean()
+            limit = n_candidates if is_last else n_candidates // _SURPLUS
+            for count in (count for count in _COUNTS if count <= limit):
+                errors = held_out_errors(credits, count)
+                if errors.mean() <= allowed or (is_last and count == min(limit, _COUNTS[-1])):
+                    usual = list(map(Walks.take, parts, chosen_walks(credits, count)))
+                    if (more := _CLOSE_FACTOR * count) < n_candidates:
+                        finer = list(map(Walks.take, parts, chosen_walks(credits, more)))
+                    else:
+                        finer = [walks.take(slice(more)) for walks in parts]
+                    return usual, finer, np.sqrt(np.square(errors).mean(axis=0))
 
     def _close_rows(self, values: Floats, bias: Floats) -> Integers:
         """The rows whose largest value, for their highest output, may belong to another column."""
         row, output = np.arange(len(values)), (bias + values.sum(axis=1)).argmax(axis=1)
-        sizes, errors = abs(values[row, :, output]), self._pilot[1].T[output]
-        top = row[:, None], sizes.argmax(axis=1, keepdims=True)
-        is_close = sizes[top] - sizes < _CLOSE_ERRORS * np.hypot(errors[top], errors)
-        is_close[top] = False
+        sizes, errors = abs(values[row, :, output]), self._pilot[2]
+        top = sizes.argmax(axis=1)
+        gaps = sizes[row, top, None] - sizes
+        is_close = gaps < _CLOSE_ERRORS * np.hypot(errors[top, None], errors)
+        is_close[row, top] = False
         return np.flatnonzero(is_close.any(axis=1))
 
     @cached_property
@@ -181,22 +214,11 @@ class Sampler:
 
     @cached_property
     def _finer(self) -> list[tuple[Walks, Floats]]:
-        return self._with_means(self._pilot[0] * _CLOSE_FACTOR)
+        return self._with_means(self._pilot[1])
 
-    def _with_means(self, count: int) -> list[tuple[Walks, Floats]]:
-        return [(walks, walks.mean(self.origin)) for walks in self._walks(count)]
-
-
-def _errors(estimate: Floats, doubled: Floats) -> tuple[float, Floats]:
-    """An estimate's error in tolerances, and its standard errors, from one with twice the walks."""
-    estimate, doubled = estimate - estimate.mean(axis=0), doubled - doubled.mean(axis=0)
-    errors = (estimate - doubled) / np.hypot(1, _DOUBLING)
-    return abs(errors).mean() / (_TOLERANCE * abs(doubled).mean() or 1), errors.std(axis=0)
-
-
-def _values(parts: list[Walks], rows: PatchedRows) -> Floats:
-    return np.sum([walks.values(rows) for walks in parts], axis=0)
+    def _with_means(self, parts: list[Walks]) -> list[tuple[Walks, Floats]]:
+        return [(walks, walks.mean(self.origin, _CENTRING_PAIRS // len(parts))) for walks in parts]
 
 
 def _centred_values(parts: list[tuple[Walks, Floats]], rows: PatchedRows) -> Floats:
-    return np.sum([walks.values(rows) - mean for walks, mean in parts], axis=0)
+    return np.asarray(sum(walks.values(rows) - mean for walks, mean in parts))
