@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from nnboost._data.columns import Columns
-from nnboost._encoding.cells import TableCells
-from nnboost._explain.shapley import Floats, Score
+from nnboost._explain.shapley import Score
 from nnboost._model.chain import Chain, n_retired
+from nnboost._model.correction import Correction
 from nnboost._model.ensemble import Ensemble, Member
-from nnboost._model.weighted_sum import Term, WeightedSum
+from nnboost._model.trees import Trees
+from nnboost._model.weighted_sum import WeightedSum
 from nnboost._utils.arrays import chunks
 from nnboost._utils.hardware import Hardware
 
@@ -23,38 +23,31 @@ _MOST_PARTS = 32
 def part_scores(model: WeightedSum, hardware: Hardware) -> list[Score]:
     """Functions that add up to the model's raw score, but for a constant."""
     ensembles = [term.model for term in model.terms if isinstance(term.model, Ensemble)]
-    n_members = sum(int(np.count_nonzero(each.weights)) for each in ensembles if each.members)
+    n_members = sum(int(np.count_nonzero(each.weights)) for each in ensembles)
     n_pieces = max(_MOST_PARTS // max(n_members, 1), 1)
-    scores: list[Score] = []
-    for term in model.terms:
-        if not isinstance(term.model, Ensemble):
-            scores.append(partial(term.scores, hardware=hardware))
-            continue
-        for piece in _ensembles(term.model, n_pieces):
-            part = model.with_terms([replace(term, model=piece)])
-            scores.append(partial(part.scores, hardware=hardware))
-        if term.model.corrections:
-            scores.append(partial(_correction_scores, term, term.model))
-    return scores
+    return [
+        partial(model.with_terms([replace(term, model=part)]).scores, hardware=hardware)
+        for term in model.terms
+        for part in _parts(term.model, n_pieces)
+    ]
 
 
-def _correction_scores(term: Term, model: Ensemble, columns: Columns) -> Floats:
-    def score(own: Columns) -> Floats:
-        cells, zeros = TableCells(own, slice(0, own.n_rows)), np.zeros((own.n_rows, 1))
-        return sum((correction(cells) for correction in model.corrections), zeros)
-
-    return term.weight * term.apply(score, model.n_outputs, columns)
-
-
-def _ensembles(model: Ensemble, n_pieces: int) -> Iterator[Ensemble]:
-    """One for each piece of each member, without the corrections."""
-    if model.encoder is None:
+def _parts(model: Ensemble | Trees, n_pieces: int) -> Iterator[Ensemble | Trees]:
+    """The pieces of each member, and then the corrections."""
+    if not isinstance(model, Ensemble) or (encoder := model.encoder) is None:
+        yield model
         return
-    for i, weight in enumerate(model.weights):
-        encoder = replace(model.encoder, expansions=model.encoder.expansions[i : i + 1])
-        for piece, share in _pieces(model.members[i], n_pieces) if weight else ():
-            mixture = replace(model.mixture, weights=np.array([weight * share]), corrections=())
-            yield replace(model, encoder=encoder, members=(piece,), mixtures=(mixture,), offsets=())
+
+    def alone(i: int, member: Member, weight: float, *corrections: Correction) -> Ensemble:
+        own = replace(encoder, expansions=encoder.expansions[i : i + 1])
+        mixture = replace(model.mixture, weights=np.array([weight]), corrections=corrections)
+        return replace(model, encoder=own, members=(member,), mixtures=(mixture,), offsets=())
+
+    for i in np.flatnonzero(model.weights).tolist():
+        for piece, share in _pieces(model.members[i], n_pieces):
+            yield alone(i, piece, model.weights[i] * share)
+    if model.corrections:
+        yield alone(0, Chain(), 0.0, *model.corrections)
 
 
 def _pieces(member: Member, most: int) -> Iterator[tuple[Member, float]]:

@@ -32,11 +32,11 @@ from nnboost._utils.arrays import chunks
 _TOLERANCE = 0.02
 #: A part's references, on average. Past the last, twice the time takes off only a fifth to a third.
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
-_ROUGH_REFERENCES, _CANDIDATES = 4, 64
-#: The pilot's rows, the most scores that each may cost, and the candidates that it tries at a time.
-_PILOT_ROWS, _PILOT_BUDGET, _PILOT_STEP = 32, 1152, 8
-#: It stops early once it has tried this many times the references that are needed.
-_SURPLUS = 8
+_ROUGH_REFERENCES = 4
+#: The pilot's rows, and the most scores that each may cost.
+_PILOT_ROWS, _PILOT_BUDGET = 32, 1152
+#: It tries this many references for each that it keeps, up to a limit. Twice that gained little.
+_PILOT_STEP, _MOST_TRIED = 8, 32
 #: Values are close within this many standard errors, and then take this many times the references.
 _CLOSE_ERRORS, _CLOSE_FACTOR = 1, 4
 #: Centring pairs rows with references about this many times, in all parts together.
@@ -170,33 +170,29 @@ class Sampler:
     @cached_property
     def _pilot(self) -> tuple[list[Walks], list[Walks], Floats]:
         """The usual walks, those for close values, and each column's usual standard error."""
-        parts, (n_rows, n_columns) = self._walks(_CANDIDATES), self._cells.shape
+        n_rows, n_columns = self._cells.shape
+        most = _PILOT_BUDGET // max(2 * (n_columns - 1), 1)
+        most = min(most - most % _PILOT_STEP, _MOST_TRIED)
         if n_rows < _PILOT_ROWS:  # too few to choose by
-            parts = self._walks(max(_COUNTS[-1], min(_PILOT_BUDGET // 2 // n_columns, _CANDIDATES)))
-            return parts, parts, np.zeros(n_columns)
+            return self._walks(most), [], np.zeros(n_columns)
         rows = self._background.take(np.linspace(0, n_rows - 1, _PILOT_ROWS).astype(np.int64))
-        most = min(len(parts[0].steps), _PILOT_BUDGET // max(2 * (n_columns - 1), 1))
+        parts = self._walks(_CLOSE_FACTOR * _COUNTS[-1])
         credits = np.empty((len(parts), 0, _PILOT_ROWS, n_columns))
-        while True:
-            n_tried = credits.shape[1]
-            n_candidates = max(2 * n_tried, _PILOT_STEP)
-            blocks = [
-                [walks.take(slice(i, i + _PILOT_STEP)).centred_credits(rows) for walks in parts]
-                for i in range(n_tried, n_candidates, _PILOT_STEP)
-            ]
-            credits = np.concatenate([credits, *map(np.array, blocks)], axis=1)
-            is_last = 2 * n_candidates > most
-            allowed = _TOLERANCE * abs(credits.sum(axis=0).mean(axis=0)).mean()
-            limit = n_candidates if is_last else n_candidates // _SURPLUS
-            for count in (count for count in _COUNTS if count <= limit):
-                errors = held_out_errors(credits, count)
-                if errors.mean() <= allowed or (is_last and count == min(limit, _COUNTS[-1])):
-                    usual = list(map(Walks.take, parts, chosen_walks(credits, count)))
-                    if (more := _CLOSE_FACTOR * count) < n_candidates:
-                        finer = list(map(Walks.take, parts, chosen_walks(credits, more)))
-                    else:
-                        finer = [walks.take(slice(more)) for walks in parts]
-                    return usual, finer, np.sqrt(np.square(errors).mean(axis=0))
+        for count in (count for count in _COUNTS if count <= most):
+            while (n_tried := credits.shape[1]) < min(_PILOT_STEP * count, most):
+                more = slice(n_tried, n_tried + _PILOT_STEP)
+                block = np.array([walks.take(more).centred_credits(rows) for walks in parts])
+                credits = np.concatenate([credits, block], axis=1)
+            errors = held_out_errors(credits, count)
+            if errors.mean() <= _TOLERANCE * abs(credits.sum(axis=0).mean(axis=0)).mean():
+                break
+
+        def best(count: int) -> list[Walks]:
+            if count >= n_tried:
+                return [walks.take(slice(count)) for walks in parts]
+            return list(map(Walks.take, parts, chosen_walks(credits, count)))
+
+        return best(count), best(_CLOSE_FACTOR * count), np.sqrt(np.square(errors).mean(axis=0))
 
     def _close_rows(self, values: Floats, bias: Floats) -> Integers:
         """The rows whose largest value, for their highest output, may belong to another column."""
