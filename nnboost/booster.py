@@ -625,13 +625,15 @@ class Booster:
             A `shap.Explanation`. Its values have shape (rows, columns), or (rows, columns, columns)
             with `interactions`, and then an axis for the outputs if there are several.
         """
+        from nnboost._explain.cells import output_names
         from nnboost._explain.explanation import explanation
 
         predictor = self._rounds(None)
         schema, explainer = predictor.schema, self._explainer(predictor.model, self._hardware)
         if background is not None:
             explainer = explainer.against(schema.read(background))
-        return explanation(explainer, schema, schema.read(data), bool(interactions))
+        outputs = output_names(predictor, self._notes.get("classes", ()))
+        return explanation(explainer, schema, schema.read(data), bool(interactions), outputs)
 
     def shape_functions(self, columns: Sequence[str] | str | None = None) -> pd.DataFrame:
         """Tabulate what each column adds to the raw score, over its values.

@@ -45,7 +45,9 @@ def test_contributions_add_up_to_the_raw_score(booster, table, rounds):
     np.testing.assert_allclose(alone[0], found[5], atol=1e-6)
 
 
-def test_the_parts_of_a_model_add_up_to_it_but_for_a_constant(booster, table):
+@pytest.mark.parametrize("most", [1, 8, 32])
+def test_the_parts_of_a_model_add_up_to_it_but_for_a_constant(booster, table, most, monkeypatch):
+    monkeypatch.setattr("nnboost._explain.parts._MOST_PARTS", most)
     model, hardware = booster._predictor.model, booster._hardware
     rows = booster._predictor.schema.read(table[0])
     parts = [score(rows) for score in part_scores(model, hardware)]
@@ -197,11 +199,14 @@ def test_a_small_table_gets_the_exact_values_for_its_background(shap, raw):
 
 def test_a_classifier_explains_each_class(shap, table):
     frame, label = table
-    model = nnboost.NNBoostClassifier(n_estimators=2, **SMALL).fit(
-        frame, np.digitize(label, [0, 2])
-    )
+    grades = np.array(["low", "mid", "high"])[np.digitize(label, [0, 2])]
+    model = nnboost.NNBoostClassifier(n_estimators=2, **SMALL).fit(frame, grades)
+    plain = model.explain(frame[:5])
+    assert plain.output_names == ["high", "low", "mid"]
+    np.testing.assert_array_equal(plain[:, :, "low"].values, plain.values[:, :, 1])
+    assert model.booster_.explain(frame[:5]).output_names == ["class 0", "class 1", "class 2"]
     found = model.explain(frame[:5], interactions=True)
-    assert found.shape == (5, 4, 4, 3)
+    assert (found.shape, found.output_names) == ((5, 4, 4, 3), plain.output_names)
     totals = found.values.sum(axis=(1, 2)) + found.base_values
     np.testing.assert_allclose(totals, model.predict(frame[:5], raw_score=True), atol=1e-5)
     with pytest.raises(nnboost.NNBoostError, match="background has no rows"):

@@ -16,6 +16,7 @@ from nnboost._data.schema import Schema
 from nnboost._explain.effects import Effect
 from nnboost._explain.explainer import Explainer
 from nnboost._explain.interactions import Interactions
+from nnboost._explain.selection import chosen_walks, held_out_errors
 from nnboost._model.summary import Summary
 from nnboost._utils.peers import Peers
 
@@ -130,6 +131,41 @@ def test_ten_columns_are_within_two_percent_and_have_the_right_top_reason(rng):
     np.testing.assert_allclose(found.sum(axis=1), formula(cells[:100]))
 
 
+def test_chosen_walks_beat_the_first_ones_on_other_rows_and_their_error_is_foretold(rng):
+    sizes, misses, errors = np.array([1, 1, 0.1, 0])[:, None, None, None], [], []
+    for _ in range(30):  # the error of one draw has only six degrees of freedom
+        common = rng.normal(size=(4, 32, 3)) @ rng.normal(size=(3, 640))
+        credits = sizes * (common + rng.normal(size=common.shape) / 5).reshape(4, 32, 64, 10)
+        pilot, later = credits[:, :, :32], credits[:, :, 32:]
+        chosen = chosen_walks(pilot, 4)
+        assert [len(set(picks)) for picks in chosen[2:]] == [1, 1]
+        assert sum(len(set(picks)) for picks in chosen) == 16
+        found = sum(own[picks].mean(axis=0) for own, picks in zip(later, chosen, strict=True))
+        first, whole = later[:, :4].mean(axis=1).sum(axis=0), later.mean(axis=1).sum(axis=0)
+        misses.append([abs(found - whole).mean(), abs(first - whole).mean()])
+        # The true mean is zero, and all candidates together miss it too.
+        errors.append([held_out_errors(pilot, 4).mean(), abs(found).mean()])
+    chosen_miss, first_miss = np.mean(misses, axis=0)
+    assert chosen_miss < first_miss / 3
+    foretold, actual = np.mean(errors, axis=0)
+    assert foretold == pytest.approx(actual, rel=0.25)
+
+
+@pytest.mark.parametrize("n_parts", [1, 5, 40])
+def test_each_output_of_many_parts_is_close_to_its_exact_values(rng, n_parts):
+    (slopes, formula), cells = products(rng, 2), rng.uniform(-1, 1, size=(256, 10))
+
+    def part(x):
+        return np.c_[x[:, 0], formula(x)] / n_parts
+
+    table = table_of(cells.repeat(8, axis=0))
+    explainer = explainer_of(lambda x: part(x) * n_parts, table, parts=[part] * n_parts)
+    found = explainer.contributions(table_of(cells[:30])).reshape(30, 2, 11)
+    exact = values_of_products(slopes, cells[:30], cells.mean(axis=0))
+    assert abs(found[:, 1, :-1] - exact).mean() < 0.02 * abs(exact).mean()
+    np.testing.assert_allclose(found[:, 0, 1:-1], 0, atol=1e-12)
+
+
 def test_only_a_row_with_close_values_costs_more_and_it_still_ignores_its_batch(rng):
     n_scored = []
 
@@ -142,8 +178,9 @@ def test_only_a_row_with_close_values_costs_more_and_it_still_ignores_its_batch(
     rows[1, 0] = 2
     together, costs = explainer.contributions(table_of(rows)), []
     for row, expected in zip(rows, together, strict=True):
-        n_scored.clear()
         np.testing.assert_allclose(explainer.contributions(table_of(row[None]))[0], expected)
+        n_scored.clear()
+        explainer.contributions(table_of(np.tile(row, (40, 1))))  # fewer would be padded
         costs.append(sum(n_scored))
     assert costs[0] > 2 * costs[1]
     np.testing.assert_allclose(together.sum(axis=1), formula(rows))

@@ -1,4 +1,7 @@
-"""A model's columns and cells, as its user knows them."""
+"""A model's columns, cells and outputs, as its user knows them."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -6,6 +9,19 @@ from numpy.typing import NDArray
 
 from nnboost._data.layout import Layout
 from nnboost._explain.shapley import Floats
+from nnboost._model.predictor import Predictor
+
+
+def output_names(predictor: Predictor, classes: Sequence[Any]) -> list[str]:
+    """A name for each raw score: its class's label, if there is one for each."""
+    params, n_outputs = predictor.params, predictor.model.n_outputs
+    if len(classes) == n_outputs:
+        return list(map(str, classes))
+    if params.objective_name == "normal":
+        return ["mean", "log deviation"]
+    if params.objective_name == "quantile" and isinstance(params.alpha, tuple):
+        return [f"quantile {alpha}" for alpha in params.alpha]
+    return [f"{'class' if params.num_class > 1 else 'output'} {i}" for i in range(n_outputs)]
 
 
 def readable_codes(schema: Layout, column: int) -> NDArray[np.int64]:

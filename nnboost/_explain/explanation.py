@@ -20,7 +20,11 @@ _YEAR = 365.2425 * 86_400
 
 
 def explanation(
-    explainer: Explainer, schema: Schema, columns: TableColumns, interactions: bool
+    explainer: Explainer,
+    schema: Schema,
+    columns: TableColumns,
+    interactions: bool,
+    outputs: list[str],
 ) -> Any:
     shap = import_extra("shap", "shap")
     shape = (columns.n_rows, *[explainer.n_columns] * (1 + interactions), len(explainer.bias))
@@ -36,8 +40,14 @@ def explanation(
     if shape[-1] == 1:
         values, base_values = values[..., 0], base_values[:, 0]
     numbers, shown = _cells(schema, columns)
-    names = list(columns.layout.names)
-    return shap.Explanation(values, base_values, numbers, shown, feature_names=names)
+    return shap.Explanation(
+        values,
+        base_values,
+        numbers,
+        shown,
+        feature_names=list(columns.layout.names),
+        output_names=outputs if shape[-1] > 1 else None,
+    )
 
 
 def _cells(schema: Schema, columns: TableColumns) -> tuple[Floats, NDArray[np.object_]]:

@@ -29,14 +29,18 @@ from nnboost._explain.shapley import Floats, Integers, Score
 from nnboost._utils.arrays import chunks
 
 #: The mean absolute error that is aimed at, as a share of the mean absolute value.
-_TOLERANCE = 0.02
-#: A part's references, on average. Past the last, twice the time takes off only a fifth to a third.
-_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
+_TOLERANCE = 0.018
+#: The references that a part may have, on average.
+_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+#: Past this many for each part, and this many in all, the time is not worth it: twice as many
+#: leave 0.7 of the error.
+_MOST_EACH, _MOST_IN_ALL = 16, 384
 _ROUGH_REFERENCES = 4
-#: The pilot's rows, and the most scores that each may cost.
-_PILOT_ROWS, _PILOT_BUDGET = 32, 1152
-#: It tries this many references for each that it keeps, up to a limit. Twice that gained little.
-_PILOT_STEP, _MOST_TRIED = 8, 32
+#: The most scores that a row may cost, unless its largest values are close.
+_BUDGET = 1152
+#: The pilot's rows, the references that it tries for each that it keeps, and how many are enough
+#: to choose from: twice that gained little.
+_PILOT_ROWS, _PILOT_STEP, _ENOUGH_TRIED = 32, 8, 32
 #: Values are close within this many standard errors, and then take this many times the references.
 _CLOSE_ERRORS, _CLOSE_FACTOR = 1, 4
 #: Centring pairs rows with references about this many times, in all parts together.
@@ -171,15 +175,16 @@ class Sampler:
     def _pilot(self) -> tuple[list[Walks], list[Walks], Floats]:
         """The usual walks, those for close values, and each column's usual standard error."""
         n_rows, n_columns = self._cells.shape
-        most = _PILOT_BUDGET // max(2 * (n_columns - 1), 1)
-        most = min(most - most % _PILOT_STEP, _MOST_TRIED)
+        affordable = _BUDGET // max(2 * (n_columns - 1), 1) // _PILOT_STEP * _PILOT_STEP
+        most = min(max(_MOST_EACH, _MOST_IN_ALL // len(self._parts)), affordable, _COUNTS[-1])
         if n_rows < _PILOT_ROWS:  # too few to choose by
             return self._walks(most), [], np.zeros(n_columns)
         rows = self._background.take(np.linspace(0, n_rows - 1, _PILOT_ROWS).astype(np.int64))
-        parts = self._walks(_CLOSE_FACTOR * _COUNTS[-1])
+        parts = self._walks(_CLOSE_FACTOR * most)
         credits = np.empty((len(parts), 0, _PILOT_ROWS, n_columns))
         for count in (count for count in _COUNTS if count <= most):
-            while (n_tried := credits.shape[1]) < min(_PILOT_STEP * count, most):
+            wanted = max(min(_PILOT_STEP * count, _ENOUGH_TRIED, affordable), count)
+            while (n_tried := credits.shape[1]) < wanted:
                 more = slice(n_tried, n_tried + _PILOT_STEP)
                 block = np.array([walks.take(more).centred_credits(rows) for walks in parts])
                 credits = np.concatenate([credits, block], axis=1)

@@ -313,7 +313,10 @@ class LGBMModel(BaseEstimator):
         Returns:
             A `shap.Explanation`.
         """
-        return self.booster_.explain(X, background, interactions)
+        explanation = self.booster_.explain(X, background, interactions)
+        if explanation.base_values.ndim == 2 and hasattr(self, "classes_"):
+            explanation.output_names = list(map(str, self.classes_))
+        return explanation
 
     def compact(
         self,
