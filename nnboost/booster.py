@@ -632,7 +632,7 @@ class Booster:
         schema, explainer = predictor.schema, self._explainer(predictor.model, self._hardware)
         if background is not None:
             explainer = explainer.against(schema.read(background))
-        outputs = output_names(predictor, self._notes.get("classes", ()))
+        outputs = output_names(predictor)
         return explanation(explainer, schema, schema.read(data), bool(interactions), outputs)
 
     def shape_functions(self, columns: Sequence[str] | str | None = None) -> pd.DataFrame:

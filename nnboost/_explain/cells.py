@@ -1,8 +1,5 @@
 """A model's columns, cells and outputs, as its user knows them."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -12,10 +9,10 @@ from nnboost._explain.shapley import Floats
 from nnboost._model.predictor import Predictor
 
 
-def output_names(predictor: Predictor, classes: Sequence[Any]) -> list[str]:
+def output_names(predictor: Predictor) -> list[str]:
     """A name for each raw score: its class's label, if there is one for each."""
     params, n_outputs = predictor.params, predictor.model.n_outputs
-    if len(classes) == n_outputs:
+    if len(classes := predictor.notes.get("classes", ())) == n_outputs:
         return list(map(str, classes))
     if params.objective_name == "normal":
         return ["mean", "log deviation"]

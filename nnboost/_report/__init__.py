@@ -9,7 +9,7 @@ import pandas as pd
 
 import nnboost
 from nnboost._data.patched_rows import differs
-from nnboost._explain.cells import as_given, readable_codes
+from nnboost._explain.cells import as_given, output_names, readable_codes
 from nnboost._explain.drift import drift
 from nnboost._explain.effects import Effect, word_effects
 from nnboost._explain.explainer import Explainer, sample_of_rows
@@ -89,7 +89,8 @@ class Report:
         self.used = [i for i in self.ranked if self.sizes[i] > _NEGLIGIBLE * self.total]
         #: The outputs that are shown, with their names.
         largest = np.argsort(-sizes.sum(axis=0), kind="stable")[:_MOST_OUTPUTS]
-        self.outputs = {k: self._output_name(k) for k in sorted(largest.tolist())}
+        names = output_names(predictor) if predictor.model.n_outputs > 1 else [""]
+        self.outputs = {k: names[k] for k in sorted(largest.tolist())}
         self.accuracy: Accuracy | None = None
         self.by, self.segments = "", list[tuple[str, Accuracy]]()
         self.score_drifts: list[ScoreDrift] = []
@@ -268,15 +269,3 @@ class Report:
     def _has_rare(self, column: int) -> bool:
         is_novel = self.summary.novelty[self.summary.measured == column].any()
         return column in self.schema.vocabularies and bool(is_novel)
-
-    def _output_name(self, output: int) -> str:
-        params, n_outputs = self.predictor.params, self.predictor.model.n_outputs
-        if n_outputs == 1:
-            return ""
-        if len(classes := self._notes.get("classes", ())) == n_outputs:
-            return str(classes[output])
-        if params.objective_name == "normal":
-            return ("mean", "log deviation")[output]
-        if params.objective_name == "quantile" and isinstance(params.alpha, tuple):
-            return f"quantile {params.alpha[output]}"
-        return f"{'class' if params.num_class > 1 else 'output'} {output}"
