@@ -33,7 +33,7 @@ def activation_backward(slope: Tensor, sums: Tensor, activation: str) -> Tensor:
     return slope * sigmoid * (1 + sums * (1 - sigmoid))
 
 
-def adamw(buffers: Sequence[Tensor], n_steps: Tensor, rate: float, decay: float) -> None:
+def adamw(buffers: Sequence[Tensor], n_steps: Tensor, rate: float | Tensor, decay: float) -> None:
     """One step in place, on the values, their slopes, and the slopes' two running moments."""
     values, slopes, means, squares = buffers
     if _FUSED_ADAMW is not None:  # the kernel of `AdamW(fused=True)`, whose Python costs as much
@@ -44,4 +44,4 @@ def adamw(buffers: Sequence[Tensor], n_steps: Tensor, rate: float, decay: float)
         return
     mean = means.lerp_(slopes, 1 - BETAS[0]) / (1 - BETAS[0] ** n_steps)
     square = squares.lerp_(slopes * slopes, 1 - BETAS[1]) / (1 - BETAS[1] ** n_steps)
-    values.mul_(1 - rate * decay).addcdiv_(mean, square.sqrt_().add_(EPSILON), value=-rate)
+    values.mul_(1 - rate * decay).addcdiv_(mean.mul_(-rate), square.sqrt_().add_(EPSILON))

@@ -6,13 +6,20 @@ directions and AdamW is slow to learn the rest.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import torch
 from torch import Size, Tensor
 
-_MOMENTUM, _MOST_ITERATIONS = 0.9, 4
-#: Of the quintic ax + bx³ + cx⁵, which takes singular values in (0, 1] quickly to about 1.
-_A, _B, _C = 3.4445, -4.775, 2.0315
+_MOMENTUM = 0.9
+#: Of a quintic ax + bx³ + cx⁵ that takes singular values in (0, 1] quickly to about 1.
+_QUINTIC = (3.4445, -4.775, 2.0315)
+#: The quintics of each level of strength. The last three are each the minimax one on what the one
+#: before leaves of [0.0095, 1] (Amsel et al., 2025), and do as well as four of the above.
+_LEVELS = (
+    *((_QUINTIC,) * count for count in (1, 2, 3)),
+    ((7.9618, -22.3608, 15.88), (3.6117, -2.6011, 0.4911), (2.5491, -1.8352, 0.3991)),
+)
 
 
 class Muon:
@@ -27,43 +34,63 @@ class Muon:
     ) -> None:
         """`buffers` hold the layers' values, slopes and momenta, flat."""
         self._buffers, self._strength, values = buffers, strength, buffers[0]
-        layers = list(zip(_views(values, shapes), _views(buffers[1], shapes), strict=True))
+        self._rate = values.new_zeros(())
+        layers = list(zip(*(_views(each, shapes) for each in buffers), strict=True))
         # Zeros around a matrix change nothing, so on a GPU all the layers share each launch.
         groups = [[each] for each in layers] if values.device.type == "cpu" else [layers]
         self._groups = []
         for group in groups:
-            shape = map(max, zip(*(weight.shape for weight, _ in group), strict=True))
+            shape = map(max, zip(*(weight.shape for weight, *_ in group), strict=True))
             self._groups.append((group, values.new_zeros(len(group), *shape, dtype=dtype)))
 
-    def step(self, rate: float, decay: float) -> None:
-        """One step in place, which uses the slopes up."""
+    def step(self, rate: float | Tensor, decay: float) -> None:
+        """One step in place. A rate that is a tensor has no axes, and lies with the buffers."""
         values, slopes, means = self._buffers
-        slopes.lerp_(means.lerp_(slopes, 1 - _MOMENTUM), _MOMENTUM)
-        values.mul_(1 - rate * decay)
-        n_iterations = math.ceil(self._strength * _MOST_ITERATIONS)
+        rate = rate if isinstance(rate, Tensor) else self._rate.fill_(rate)
+        means.lerp_(slopes, 1 - _MOMENTUM)
+        values.addcmul_(values, rate, value=-decay)
+        level = math.ceil(self._strength * len(_LEVELS))
         for layers, padded in self._groups:
-            for i, (_, ahead) in enumerate(layers):
-                padded[i, :, : ahead.shape[1], : ahead.shape[2]] = ahead
-            directions = orthogonalised(padded.flatten(0, 1), n_iterations).view(padded.shape)
-            for i, (weight, _) in enumerate(layers):
+            for i, (_, slope, mean) in enumerate(
+                layers
+            ):  # Nesterov's step, whose size is no matter
+                ahead = padded[i, :, : slope.shape[1], : slope.shape[2]]
+                torch.add(slope, mean, alpha=_MOMENTUM / (1 - _MOMENTUM), out=ahead)
+            directions = orthogonalised(padded.flatten(0, 1), level).view(padded.shape)
+            for i, (weight, *_) in enumerate(layers):
                 _, d_in, d_out = weight.shape
-                size = rate * self._strength * math.sqrt(max(d_in, d_out))
-                weight.sub_(directions[i, :, :d_in, :d_out], alpha=size)
+                size = self._strength * math.sqrt(max(d_in, d_out))
+                weight.addcmul_(directions[i, :, :d_in, :d_out], rate, value=-size)
 
 
-def orthogonalised(matrices: Tensor, n_iterations: int) -> Tensor:
+def orthogonalised(matrices: Tensor, level: int) -> Tensor:
     """The matrices with their singular values drawn towards 1, by Newton and Schulz's iteration."""
-    if matrices.shape[1] < matrices.shape[2]:
-        return orthogonalised(matrices.mT, n_iterations).mT
-    gram = matrices.mT @ matrices
+    _, n_rows, n_columns = matrices.shape
+    if n_rows < n_columns:
+        return orthogonalised(matrices.mT, level).mT
+    gram, quintics = matrices.mT @ matrices, _LEVELS[level - 1]
     # This bounds the largest singular value more tightly than the matrix's own norm.
-    bound = torch.linalg.matrix_norm(gram, keepdim=True).add_(1e-16)
-    matrices, gram = matrices * bound.rsqrt(), gram.div_(bound)
-    for iteration in range(n_iterations):
-        gram = matrices.mT @ matrices if iteration else gram
-        change = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
-        matrices = torch.baddbmm(matrices, matrices, change, beta=_A)
+    bound = torch.linalg.matrix_norm(gram, keepdim=True).add_(1e-14)
+    gram, scale = gram.div_(bound), bound.rsqrt_()
+    # This takes fewer operations for tall matrices, but more launches, and more digits.
+    if n_rows > 1.5 * n_columns and matrices.device.type == "cpu" and matrices.itemsize > 2:
+        return matrices @ _inverse_root(gram, quintics).mul_(scale)
+    matrices = matrices * scale
+    for i, (a, b, c) in enumerate(quintics):
+        gram = matrices.mT @ matrices if i else gram
+        change = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        matrices = torch.baddbmm(matrices, matrices, change, beta=a)
     return matrices
+
+
+def _inverse_root(gram: Tensor, quintics: Sequence[tuple[float, float, float]]) -> Tensor:
+    """The product of all that the iteration multiplies a matrix by, from its Gram matrix alone."""
+    factors: list[Tensor] = []
+    for a, b, c in quintics:
+        gram = factors[-1].bmm(gram).bmm(factors[-1]) if factors else gram
+        factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal(0, 1, 2).add_(a)
+    return reduce(torch.bmm, factors)
 
 
 def _views(flat: Tensor, shapes: list[Size]) -> Iterator[Tensor]:
