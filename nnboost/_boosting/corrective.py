@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.optim.adam import adam
 
 from nnboost._boosting.chain_cache import ChainCache, ChainState
 from nnboost._boosting.proposals import Start
 from nnboost._boosting.round import Round, warn_of_divergence
 from nnboost._boosting.validation import Subset
 from nnboost._learners.mlp.architectures import stacked, unstacked
-from nnboost._learners.mlp.fast_paths import BETAS
+from nnboost._learners.mlp.fast_paths import BETAS, EPSILON
 from nnboost._learners.mlp.fitting import BatchPlan
 from nnboost._learners.mlp.learner import NetworkLearner
 from nnboost._model.chain import Stage, Step, advance
@@ -68,7 +69,9 @@ class CorrectiveStep:
         trained = [tensor for net in networks for tensor in (*net.weights, *net.biases)]
         if this_round.params.boost_rate == "learned":
             trained.append(log_rates)
-        optimizer = torch.optim.Adam([t.requires_grad_() for t in trained], betas=BETAS, fused=True)
+        # The class `Adam` would import torch's compiler, which takes over a second.
+        moments = [[torch.zeros_like(t.requires_grad_()) for t in trained] for _ in BETAS]
+        counts = [log_rates.new_zeros(()) for _ in trained]
 
         def current() -> list[Any]:
             rates = log_rates.exp().to(frozen.scores.device)
@@ -85,10 +88,12 @@ class CorrectiveStep:
                     loss = self._loss([step.compiled() for step in current()], frozen, batch)
                     slopes = list(torch.autograd.grad(loss * loss_scale, trained))
             total = peers.total(torch.cat([slope.flatten() for slope in slopes]))
-            for tensor, slope in zip(trained, total.split(sizes), strict=True):
-                tensor.grad = slope.view_as(tensor)
-            optimizer.param_groups[0]["lr"] = float(rate) * RATE_SHARE
-            optimizer.step()
+            slopes = [s.view_as(t) for t, s in zip(trained, total.split(sizes), strict=True)]
+            adam(
+                trained, slopes, moments[0], moments[1], [], counts, fused=True, amsgrad=False,
+                lr=rate * RATE_SHARE, beta1=BETAS[0], beta2=BETAS[1], eps=EPSILON,
+                weight_decay=0.0, maximize=False,
+            )  # fmt: skip
         corrected = [(*unstacked(new.model, 1), new.gain.numpy(force=True)) for new in current()]
         return tuple(
             replace(old, model=network, gain=gain, revised=this_round.number, before=old)

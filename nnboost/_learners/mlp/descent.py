@@ -10,12 +10,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nnboost._learners.mlp.fast_paths import activation_backward, adamw
+from nnboost._learners.mlp.fast_paths import activated, adamw
 from nnboost._learners.mlp.muon import Muon
 from nnboost._model.network import Network
 from nnboost._utils.peers import Peers
 
-_ACTIVATIONS = {"silu": torch.nn.functional.silu, "relu": torch.relu}
+#: On a CPU, a product with fewer columns is 3 to 10 times as fast when it is transposed.
+_FEW_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,16 @@ class Descent:
             _flatten(settings.bounds[1]),
         )
         self._slopes = torch.zeros_like(self._values)
-        # With float32 these are the same buffers, and copying between them does nothing.
+        # With float32 these are the same buffers.
         self._fast_values, self._fast_slopes = self._values.to(dtype), self._slopes.to(dtype)
         self.network = _views(self._values, start)
         self._fast = _views(self._fast_values, start)
         self.gradient = _views(self._fast_slopes, start)
         self._moments = self._values.new_zeros(2, len(self._values))
         self._n_steps = self._values.new_zeros(())
+        # Of the weights and of the scales. No later launch of a step then takes a changing number.
+        self._speedups = self._values.new_tensor([1, settings.scale_speedup])
+        self._rates = torch.zeros_like(self._speedups)
         # A slope that cannot be followed must not turn Muon's step.
         self._is_free = self._bounds and self._bounds[0] < self._bounds[1]
         # The buffers hold the scales, then the matrices that Muon moves, and then the rest.
@@ -78,24 +82,23 @@ class Descent:
         n_networks, d_in, d_first = net.weights[0].shape
         first, scale = net.weights[0][:, None], net.scale.view(n_networks, -1, d_in, 1)
         weights = ((first * scale).flatten(0, 1), *net.weights[1:])
-        layer_inputs: list[Tensor] = []
-        sums: list[Tensor] = []
-        for matrix, bias in zip(weights, net.biases, strict=True):
-            hidden = _ACTIVATIONS[net.activation](sums[-1]) if sums else inputs
-            if masks and sums:
-                hidden.mul_(masks[len(sums) - 1].view(hidden.shape))
-            layer_inputs.append(hidden.view(len(matrix), -1, matrix.shape[1]))
-            sums.append(torch.baddbmm(bias, layer_inputs[-1], matrix))
+        layer_inputs, backwards, values = [], [], inputs
+        for layer, (matrix, bias) in enumerate(zip(weights, net.biases, strict=True)):
+            if layer:
+                values, backward = activated(values, net.activation)
+                backwards.append((backward, values.shape))
+                if masks:
+                    values.mul_(masks[layer - 1].view(values.shape))
+            layer_inputs.append(values.view(len(matrix), -1, matrix.shape[1]))
+            values = _affine(layer_inputs[-1], matrix, bias)
 
-        delta = loss_slope(sums[-1].view(*inputs.shape[:2], -1)).to(inputs.dtype)
+        delta = loss_slope(values.view(*inputs.shape[:2], -1)).to(inputs.dtype).view(values.shape)
         for layer in range(len(weights) - 1, 0, -1):
-            delta = delta.view(sums[layer].shape)
             _product(layer_inputs[layer].mT, delta, out=slope.weights[layer])
             torch.sum(delta, 1, keepdim=True, out=slope.biases[layer])
-            delta = _product(delta, weights[layer].mT).view(sums[layer - 1].shape)
-            if masks:
-                delta.mul_(masks[layer - 1].view(delta.shape))
-            delta = activation_backward(delta, sums[layer - 1], net.activation)
+            backward, shape = backwards[layer - 1]
+            delta = _product(delta, weights[layer].mT).view(shape)
+            delta = backward(delta.mul_(masks[layer - 1].view(shape)) if masks else delta)
         torch.sum(delta, 1, keepdim=True, out=slope.biases[0])
         by_head = _product(layer_inputs[0].mT, delta).view(n_networks, -1, d_in, d_first)
         if self._settings.learns is not None:
@@ -110,20 +113,20 @@ class Descent:
     def update(self, rate: float, peers: Peers | None = None) -> None:
         """Move along `gradient`, or along the sum of the peers' gradients."""
         settings = self._settings
-        self._slopes.copy_(self._fast_slopes)
+        weight_rate, scale_rate = torch.mul(self._speedups, rate, out=self._rates)
+        if self._fast_slopes is not self._slopes:
+            self._slopes.copy_(self._fast_slopes)
         if peers:
             peers.total(self._slopes)
         if self._is_free is not None:
             self._slopes.mul_(self._is_free)
         self._n_steps += 1
         if self._muon:
-            self._muon.step(rate, settings.weight_decay)
-        adamw(self._scales, self._n_steps, rate * settings.scale_speedup, 0.0)
-        adamw(self._others, self._n_steps, rate, settings.weight_decay)
+            self._muon.step(weight_rate, settings.weight_decay)
+        adamw(self._scales, self._n_steps, scale_rate, 0.0)
+        adamw(self._others, self._n_steps, weight_rate, settings.weight_decay)
         if settings.sparsity is not None:
-            self.network.scale.sub_(settings.sparsity, alpha=rate * settings.scale_speedup).clamp_(
-                min=0
-            )
+            self.network.scale.addcmul_(settings.sparsity, scale_rate, value=-1).clamp_(min=0)
         self._project()
 
     def average(self, peers: Peers, share: float) -> None:
@@ -135,12 +138,28 @@ class Descent:
         """Bring the values within their bounds, and into the precision of fitting."""
         if self._bounds:
             self._values.clamp_(*self._bounds)
-        self._fast_values.copy_(self._values)
+        if self._fast_values is not self._values:
+            self._fast_values.copy_(self._values)
+
+
+def _affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if _has_few_columns(weight):
+        rows = weight.mT.clone(memory_format=torch.contiguous_format)
+        return torch.baddbmm(bias.mT, rows, inputs.mT).mT.contiguous()
+    return torch.baddbmm(bias, inputs, weight)
 
 
 def _product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     """`bmm`. With an inner size of 1, torch 2.13 would compile a kernel for CUDA, or fail to."""
-    return (torch.mul if left.shape[2] == 1 else torch.bmm)(left, right, out=out)
+    if left.shape[2] == 1:
+        return torch.mul(left, right, out=out)
+    if out is not None and _has_few_columns(right):
+        return out.copy_(torch.bmm(right.mT, left.mT).mT)
+    return torch.bmm(left, right, out=out)
+
+
+def _has_few_columns(matrices: Tensor) -> bool:
+    return matrices.shape[2] < _FEW_COLUMNS and matrices.device.type == "cpu"
 
 
 def _flatten(network: Network) -> Tensor:

@@ -1,6 +1,6 @@
 """torch's private kernels. Each is used only where it exists, and has a public fallback."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -23,14 +23,17 @@ def scoring_layer(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str 
     return _FUSED_LAYER(rows, weight[0].T, bias.flatten(), name, [], "")[None]
 
 
-def activation_backward(slope: Tensor, sums: Tensor, activation: str) -> Tensor:
-    """The loss's slope at a layer's sums, from its slope at their activations."""
+def activated(sums: Tensor, activation: str) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """A layer's activations, and what takes a slope back through them. Both use their input up."""
     if activation == "relu":
-        return slope.mul_(sums > 0)
-    if _SILU_BACKWARD is not None:
-        return _SILU_BACKWARD(slope, sums)
+        is_on = sums > 0
+        return sums.relu_(), lambda slope: slope.mul_(is_on)
+    if _SILU_BACKWARD is not None and (sums.device.type != "cpu" or sums.dtype != torch.float32):
+        return torch.nn.functional.silu(sums), lambda slope: _SILU_BACKWARD(slope, sums)
+    # In more launches, this takes one exponential and not two.
     sigmoid = sums.sigmoid()
-    return slope * sigmoid * (1 + sums * (1 - sigmoid))
+    derivative = sigmoid.lerp_(sums.new_ones(()), sums.mul_(sigmoid))
+    return sums, lambda slope: slope.mul_(derivative)
 
 
 def adamw(buffers: Sequence[Tensor], n_steps: Tensor, rate: float | Tensor, decay: float) -> None:

@@ -18,7 +18,7 @@ from nnboost._utils.deadline import NO_DEADLINE, Deadline
 WARM_UP_SHARE = 0.1
 #: Input values gathered at once: few enough for a CPU's cache, many enough to keep a GPU busy.
 _BLOCK_VALUES = {"cpu": 1 << 21, "cuda": 1 << 27, "mps": 1 << 25}
-_N_MASK_OFFSETS = 1 << 16
+_N_MASK_OFFSETS, _N_STRIDES = 1 << 16, 1 << 9
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def fit(
     """
     device, dtype = backend.device, backend.fitting_dtype
     n_steps, batch_shape = plan.n_steps, (len(streams), plan.batch_size, descent.n_inputs)
-    order = _batches(targets.rows, plan, streams).to(targets.weight.device)
+    order = _Order(targets.rows, streams, home := targets.weight.device)
     masks = _Masks(dropout, batch_shape, n_steps, streams, device, dtype)
     hidden_dropout = [plan.hidden_dropout] * len(streams)
     hidden_masks = [
@@ -72,18 +72,21 @@ def fit(
     peers, is_joint = backend.peers, plan.interval == 1
     row_share = (plan.share if is_joint else 1) / plan.batch_size
 
-    networks = torch.arange(len(streams), device=order.device)[:, None] * targets.weight.shape[1]
+    networks = torch.arange(len(streams), device=home)[:, None] * targets.weight.shape[1]
     block_steps = max(1, _BLOCK_VALUES[device.type] // int(np.prod(batch_shape)))
+    output_slopes = torch.empty(
+        *batch_shape[:2], targets.weight.shape[2], dtype=dtype, device=device
+    )
     is_averaged = True
     for step, rate in enumerate(plan.rates()):
         if (i := step % block_steps) == 0:
-            rows = order[step : step + block_steps].long()
+            rows = order.batches(step, min(block_steps, n_steps - step), plan.batch_size)
             inputs = targets.inputs(rows).to(device, dtype)
-            weight, weighted_target = (
-                take_rows(table.flatten(0, 1), rows + networks).to(device) * row_share
-                for table in (targets.weight, targets.weighted_target)
+            weight, offset = (
+                take_rows(table.flatten(0, 1), rows + networks).to(device) * (sign * row_share)
+                for table, sign in ((targets.weight, 1), (targets.weighted_target, -1))
             )
-        slope = partial(_slope, weight[i], weighted_target[i])
+        slope = partial(torch.addcmul, offset[i], weight[i], out=output_slopes)
         if targets.true_slope:
             slope = partial(targets.true_slope, rows[i], row_share)
         kept = [each.at(step) for each in hidden_masks]
@@ -95,19 +98,40 @@ def fit(
         descent.average(peers, plan.share)
 
 
-def _batches(
-    seen: Sequence[NDArray[np.int64]], plan: BatchPlan, streams: Sequence[np.random.Generator]
-) -> Tensor:
-    """Row numbers (steps, networks, batch), in 32 bits, since a long fit has many."""
-    order = np.empty((plan.n_steps, len(streams), plan.batch_size), np.int32)
-    needed = plan.n_steps * plan.batch_size
-    for i, (rows, rng) in enumerate(zip(seen, streams, strict=True)):
+class _Order:
+    """Each network's rows are shuffled once, and every epoch visits them with another stride.
+
+    So a batch takes only whole-number arithmetic, which gives the same rows on any device.
+    """
+
+    def __init__(
+        self,
+        seen: Sequence[NDArray[np.int64]],
+        streams: Sequence[np.random.Generator],
+        device: torch.device,
+    ) -> None:
         # A rank's few rows may all be held out. They weigh nothing.
-        own = rows.astype(np.int32) if len(rows) else np.zeros(1, np.int32)
-        epochs = np.tile(own, (-(-needed // len(own)), 1))
-        rng.permuted(epochs, axis=1, out=epochs)
-        order[:, i] = epochs.ravel()[:needed].reshape(plan.n_steps, plan.batch_size)
-    return torch.from_numpy(order)
+        own = [rng.permutation(r if len(r) else 1) for r, rng in zip(seen, streams, strict=True)]
+        sizes = np.array([[len(each)] for each in own])
+        strides = streams[0].integers(1, 1 << 24, size=_N_STRIDES)
+        strides = np.append(strides[(np.gcd(strides, sizes) == 1).all(0)], 1)
+        arrays = (
+            np.concatenate(own, dtype=np.int32),
+            sizes,
+            sizes.cumsum()[:, None] - sizes,
+            strides,
+        )
+        self._rows, self._sizes, self._starts, self._strides = (
+            torch.from_numpy(each).to(device) for each in arrays
+        )
+
+    def batches(self, first_step: int, n_steps: int, size: int) -> Tensor:
+        """Row numbers (steps, networks, size)."""
+        count = torch.arange(
+            first_step * size, (first_step + n_steps) * size, device=self._rows.device
+        ).view(-1, 1, size)
+        strides = self._strides[(count // self._sizes).remainder_(len(self._strides))]
+        return self._rows[strides.mul_(count).remainder_(self._sizes).add_(self._starts)].long()
 
 
 class _Masks:
@@ -139,7 +163,3 @@ class _Masks:
     def at(self, step: int) -> Tensor:
         assert self._draw is not None
         return self._draw.narrow(1, self._offsets[step], self._length).view(self._shape)
-
-
-def _slope(weight: Tensor, weighted_target: Tensor, outputs: Tensor) -> Tensor:
-    return (outputs * weight).sub_(weighted_target)
