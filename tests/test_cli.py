@@ -331,7 +331,7 @@ def test_train_warns_of_a_leak_until_it_is_dropped(houses, capsys):
 
 
 @pytest.mark.parametrize(("role", "objective"), [("event", "cox"), ("upper", "aft")])
-def test_times_to_an_event_go_through_every_step(run, houses, role, objective, capsys):
+def test_times_to_an_event_go_through_every_step(run, houses, role, objective, capsys, monkeypatch):
     rng = np.random.default_rng(0)
     days, happened = np.exp(houses.area + rng.normal(size=200)).round(3), rng.random(200) < 0.7
     features, upper = houses[["area", "zone"]], np.where(happened, days, np.nan)
@@ -352,9 +352,11 @@ def test_times_to_an_event_go_through_every_step(run, houses, role, objective, c
     is_first = (times[:, None] < times) | ((times[:, None] == times) & ~happened)
     in_order = np.heaviside(risk[:, None] - risk, 0.5)[happened[:, None] & is_first].mean()
     assert scores_in(printed, "Validation concordance") == pytest.approx((in_order, 0.5), abs=1e-4)
+    monkeypatch.setattr("nnboost._report.metrics.count_resamples", lambda _: 20)
     run("report model.nnb a.csv -t days --by zone")
     page = Path("report.html").read_text("utf-8")
     assert f"Concordance is {in_order:.4g} on" in page
+    assert f"means {'an earlier' if objective == 'cox' else 'a later'} event" in page
     by_name = read_outcomes(
         "a.csv", "days", 200, nnboost.Booster(model_file="model.nnb")._predictor
     )
@@ -370,9 +372,20 @@ def test_times_to_an_event_go_through_every_step(run, houses, role, objective, c
         )
 
 
-def test_a_time_limit_is_for_one_run(run):
-    assert training("houses.csv -t price --time-limit 600").params["time_limit"] == 600
-    run(f"train houses.csv -t price --time-limit 600 {SMALL}")
+def test_times_with_no_censoring_get_a_warning_unless_they_are_signed(houses, recwarn):
+    houses.assign(days=houses.price.abs()).to_csv("a.csv", index=False)
+    training("a.csv -t price -p objective=survival:cox")
+    assert not recwarn
+    with pytest.warns(UserWarning, match="give --event"):
+        training("a.csv -t days -p objective=survival:cox")
+
+
+def test_a_time_limit_shows_progress_and_is_for_one_run(capsys):
+    assert main(f"train houses.csv -t price --time-limit 600 {SMALL}".split()) == 0
+    printed = capsys.readouterr()
+    loss, left = re.search(r"holdout's l2: (\S+)\t(\d+) s left", printed.err).groups()
+    assert float(loss) == pytest.approx(scores_in(printed.out, "Holdout l2")[0], rel=1e-4)
+    assert int(left) <= 600
     assert "time_limit" not in training("houses.csv --init-model model.nnb").params
 
 
@@ -393,6 +406,15 @@ def test_init_model_goes_on_with_the_models_target_classes_and_parameters(run, h
     assert (second.current_iteration(), second.params["hidden_size"]) == (5, 16)
     np.testing.assert_allclose(second.predict(houses, num_iteration=3), first.predict(houses))
     assert list(parsed(run("predict second all.csv"))) == list(parsed(run("predict first all.csv")))
+
+
+def test_init_model_says_when_it_adds_no_networks(run, houses, capsys):
+    run(f"train houses.csv -t price -o first {SMALL}")
+    fitted = nnboost.Booster(model_file="first").predict(houses[["area", "zone"]])
+    noise = np.random.default_rng(1).normal(size=200)
+    houses.assign(price=fitted + noise).to_csv("later.csv", index=False)
+    assert main(["train", "later.csv", "--init-model", "first", "--rounds", "1"]) == 0
+    assert "New networks did not help" in capsys.readouterr().err
 
 
 def test_init_model_reads_dates_as_its_training_did(run, houses):

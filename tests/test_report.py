@@ -217,6 +217,13 @@ def test_metrics_of_numbers_quantiles_classes_and_queries_are_sklearns():
     check(found, ndcg, x.round(), np.zeros(200))
 
 
+def test_a_few_rows_in_perfect_order_get_no_interval_that_claims_certainty():
+    scores = np.linspace(-2, 2, 11)
+    figures = accuracy(scores, scores > 0.1, objective="binary").figures
+    assert np.isnan([(figures[name].low, figures[name].high) for name in ("AUC", "KS")]).all()
+    assert figures["Log loss"].low < figures["Log loss"].high
+
+
 def test_the_interval_of_a_mean_is_that_of_the_normal_approximation():
     errors = np.random.default_rng(0).random(500)
     figure = accuracy(np.zeros(500), errors).figures["MAE"]

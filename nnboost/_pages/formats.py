@@ -7,7 +7,7 @@ from itertools import pairwise
 
 def aligned(value: float, reference: float) -> str:
     """To the decimal place that gives `reference` four digits, so that a column lines up."""
-    decimals = 3 - math.floor(math.log10(abs(reference) or 1.0))
+    decimals = 3 - math.floor(math.log10(abs(float(f"{reference:.4g}")) or 1.0))
     return f"{value:,.{max(decimals, 0)}f}" if -9 < decimals < 9 else f"{value:.3e}"
 
 

@@ -125,8 +125,9 @@ class Accuracy:
         own, constant = self._metrics(self._of_model), self._metrics(self._of_constant)
         unit = np.arange(self.n_rows) if query is None else np.unique(query, return_inverse=True)[1]
         ends = metrics.intervals([*own.values()], weight, unit, self.n_resamples)
-        if unit.max() + 1 < MIN_ROWS:  # a few queries show nothing of the spread
-            ends = ends * np.nan
+        # A few queries show nothing of the spread, nor do a few rows that are all in order.
+        has_no_width = np.isclose(*ends.T, rtol=1e-12, atol=0)
+        ends = np.where(has_no_width[:, None] | (unit.max() + 1 < MIN_ROWS), np.nan, ends)
         return {
             name: Figure(own[name](weight), low, high, round(constant[name](weight), 12) + 0.0)
             for name, (low, high) in zip(own, ends, strict=True)

@@ -23,6 +23,7 @@ _PATIENCE = 20
 
 
 def train(args: Namespace) -> None:
+    from nnboost._training.continuation import last_constant
     from nnboost.cli.leaks import warn_of_leaks
     from nnboost.cli.scores import score_lines  # it needs torch, and `predict` does not
 
@@ -42,6 +43,8 @@ def train(args: Namespace) -> None:
     _save(booster, args, run.notes)
     if lines := score_lines(booster, run.task.kind, run.valid_sets):
         print(*lines, sep="\n")
+    elif start and last_constant(booster._predictor.model):
+        _tell(args, "New networks did not help on these rows. For a score, give --valid")
     elif not run.valid_sets:
         _tell(args, "No rows were held out, so there is no score. For one, give --valid")
     warn_of_leaks(booster, run.task, run.train_set)

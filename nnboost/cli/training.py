@@ -67,6 +67,9 @@ class Training:
             implied["num_class"] = len(task.classes)
         for role in _CENSORING.keys() & task.role_columns.keys():
             implied["objective"] = _CENSORING[role]
+        is_survival = parse(params).objective_name in SURVIVAL
+        if is_survival and task.label.ndim == 1 and (task.label >= 0).all():
+            logs.warn("Every time counts as an event. If some are censored, give --event COLUMN")
         if args.text:
             params = overridden(
                 params, {"text_feature": find_names(task.features, named_texts(args))}
