@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nnboost._data.fields import checked
 from nnboost._data.views import TableColumns
 from nnboost._explain.drift import FEWEST_CHECKED, drift, drifted_columns
 from nnboost._explain.effects import effects_table
@@ -470,7 +471,7 @@ class Booster:
         return squeezed(scores)
 
     def predict_survival(
-        self, data: Any, times: Any, num_iteration: int | None = None
+        self, data: Any, times: Any, num_iteration: int | None = None, init_score: Any = None
     ) -> NDArray[np.float64]:
         """Give each row's chance that its event comes after each of some times.
 
@@ -478,6 +479,7 @@ class Booster:
             data: Rows, as `predict` takes them.
             times: A list of times, in the label's units.
             num_iteration: Rounds to use, as in `predict`.
+            init_score: Each row's starting raw score, if the model was trained with one.
 
         Returns:
             An array of shape (rows, times).
@@ -486,6 +488,10 @@ class Booster:
             NNBoostError: The objective is neither `survival:aft` nor `survival:cox`.
         """
         scores = self.predict(data, num_iteration=num_iteration, raw_score=True)
+        if (offset := checked("init_score", init_score, len(scores))) is not None:
+            if offset.ndim > 1:
+                raise NNBoostError("init_score must have one number for each row")
+            scores += offset
         predictor = self._rounds(num_iteration)
         return survival(predictor.curves, predictor.params, scores[:, None], times)
 

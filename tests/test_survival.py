@@ -161,6 +161,23 @@ def test_bounds_survive_a_file_and_cv(tmp_path):
     assert second < first
 
 
+@pytest.mark.parametrize(("objective", "factor"), [(AFT, 0.6), (COX, -1.2)])
+def test_curves_take_the_init_score(objective, factor):
+    rows = Dataset(X[:, 1:], Y, init_score=factor * X[:, 0])
+    booster = nnboost.train(params_of(objective), rows, 2)
+    found = booster.predict_survival(NEW_X[:, 1:], TIMES, init_score=factor * NEW_X[:, 0])
+    assert np.abs(found - TRUTH).mean() < 0.06
+
+
+@pytest.mark.parametrize("objective", [AFT, COX])
+def test_the_regressors_score_is_the_concordance(objective):
+    weight, both = 1.0 + (NEW_X[:, 2] > 0), np.column_stack([*as_bounds(NEW_Y).values()])
+    model = nnboost.LGBMRegressor(n_estimators=1, **params_of(objective, metric="concordance"))
+    model.fit(X, Y, eval_set=[(NEW_X, NEW_Y)], eval_sample_weight=[weight])
+    expected = pytest.approx(model.best_score_["valid_0"]["concordance"], abs=1e-4)
+    assert [model.score(NEW_X, label, weight) for label in (NEW_Y, both)] == [expected] * 2
+
+
 def test_a_given_scale_is_that_of_the_curves():
     params = small(objective=AFT, aft_loss_distribution_scale=0.7)
     booster = nnboost.train(params, Dataset(X[:100], Y[:100]), 1)
@@ -249,8 +266,11 @@ def test_the_baseline_counts_a_weight_of_two_as_two_rows():
         ({}, {"label": [[1, 1], [3, 2]]}, "2 at row 1, column 1: bounds must"),
         ({}, {"label": [[-1, 1], [1, 2]]}, "-1 at row 0, column 0"),
         ({}, {"label": [[1, 1], [np.nan, 2]]}, "nan at row 1"),
-        ({}, {"label": [[1, 1], [0, 0]]}, "row 1.*above zero"),
+        ({}, {"label": [[2, 2], [0, 0]]}, "row 1.*above zero"),
         ({}, {"label": [[1, 1, 1]] * 2}, "two of bounds, not 3"),
+        ({}, {"label": [[0, 5], [1, 8]]}, "event flag"),
+        ({}, {"label": [[5, 0], [8, 1]]}, "event flag"),
+        ({"objective": COX}, {"label": [0, 1]}, "event flag"),
         ({}, {"label": [-1, -2]}, "needs an event"),
         ({"objective": COX}, {"label": [1, -2], "weight": [0, 1]}, "needs an event"),
         ({"objective": COX}, {"label": [[1, 1], [1, 2]]}, "row 1.*use survival:aft"),

@@ -63,7 +63,31 @@ def survival_label(dataset: Any) -> NDArray[Any] | None:
     if (lower is None) != (upper is None):
         raise NNBoostError(f"The Dataset needs both {' and '.join(BOUNDS)}, and has only one")
     label = dataset.get_label() if lower is None else np.column_stack([lower, upper])
-    return None if label is None else np.where(np.isinf(label), np.nan, label)
+    if label is None:
+        return None
+    if lower is None and _has_event_flag(label.reshape(len(label), -1)):
+        raise NNBoostError(
+            "The label has a column of 0 and 1, which looks like an event flag and not a time. "
+            "Pass np.where(event, time, -time), or label_lower_bound and label_upper_bound"
+        )
+    return np.where(np.isinf(label), np.nan, label)
+
+
+def _has_event_flag(label: NDArray[Any]) -> bool:
+    """Whether it is (event, time), (time, event) or the event alone, which could pass as times."""
+    is_flag = np.isin(label, (0, 1)).all(0) & (label == 0).any(0) & (label == 1).any(0)
+    return bool(is_flag.any() and np.isfinite(label).all())
+
+
+def time_bounds(label: NDArray[Any]) -> NDArray[Any]:
+    """From a column of signed times or two of bounds to bounds, with infinity for an open end."""
+    if label.shape[1] == 1:
+        return np.hstack([abs(label), np.where(label > 0, label, np.inf)])
+    bounds = np.nan_to_num(label, nan=np.inf, posinf=np.inf)
+    lower, upper = bounds[:, 0], bounds[:, -1]
+    if label.shape[1] > 2 or not ((lower >= 0) & (lower <= upper) & (lower < np.inf)).all():
+        raise NNBoostError("The labels must be times, or two bounds with 0 ≤ lower ≤ upper")
+    return bounds
 
 
 def subset_of(field: str, values: NDArray[Any] | None, rows: NDArray[np.int64]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnboost._data.fields import survival_label
+from nnboost._data.fields import survival_label, time_bounds
 from nnboost._data.readers import open_table
 from nnboost._data.sources import is_path
 from nnboost._data.task import make_task
@@ -14,7 +14,6 @@ from nnboost._explain.shapley import Floats, Integers
 from nnboost._model.predictor import Predictor
 from nnboost._params.objective import SURVIVAL
 from nnboost.dataset import Dataset
-from nnboost.errors import NNBoostError
 
 
 @dataclass(frozen=True)
@@ -59,14 +58,3 @@ def read_outcomes(data: Any, label: Any, n_rows: int, predictor: Predictor) -> O
         None if start is None else np.array(start, np.float64).reshape(n_rows, -1),
         None if sizes is None else np.arange(len(sizes)).repeat(sizes),
     )
-
-
-def time_bounds(label: Floats) -> Floats:
-    """From a column of signed times or two of bounds to bounds, with infinity for an open end."""
-    if label.shape[1] == 1:
-        return np.hstack([abs(label), np.where(label > 0, label, np.inf)])
-    bounds = np.nan_to_num(label, nan=np.inf, posinf=np.inf)
-    lower, upper = bounds[:, 0], bounds[:, -1]
-    if label.shape[1] > 2 or not ((lower >= 0) & (lower <= upper) & (lower < np.inf)).all():
-        raise NNBoostError("The labels must be times, or two bounds with 0 ≤ lower ≤ upper")
-    return bounds

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from nnboost._data.fields import time_bounds
 from nnboost._data.task import Task
 from nnboost._data.views import TableColumns
 from nnboost._explain.shapley import Floats, Integers
 from nnboost._params.objective import SURVIVAL
 from nnboost._report.metrics import of_order
-from nnboost._report.outcomes import time_bounds
 from nnboost._utils import logs
 from nnboost._utils.streams import random_stream
 

@@ -9,10 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_consistent_length
 
+from nnboost._data.fields import time_bounds
 from nnboost._params import aliases_of
+from nnboost._params.objective import SURVIVAL
 from nnboost._utils import logs
+from nnboost._utils.concordance import concordance
 from nnboost.errors import NNBoostError
 from nnboost.sklearn.inputs import checked_table
 from nnboost.sklearn.learning_tasks import Classification, LearningTask, MultiLabel
@@ -69,7 +72,8 @@ class LGBMRegressor(RegressorMixin, LGBMModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Measure R², averaged over the targets and skipping their missing entries.
 
-        Of a distribution it scores the mean, and of several quantiles the most central.
+        Of a distribution it scores the mean, and of several quantiles the most central. Of a
+        survival model it measures the concordance instead.
 
         Args:
             X: The rows to predict.
@@ -81,9 +85,13 @@ class LGBMRegressor(RegressorMixin, LGBMModel):
         """
         labels, estimates = np.asarray(y, dtype=np.float64), np.asarray(self.predict(X))
         weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight)
+        if (link := self.booster_._predictor.link).name in SURVIVAL:
+            check_consistent_length(labels, estimates, weights)
+            lower, upper = time_bounds(labels.reshape(len(labels), -1)).T
+            return concordance(estimates * (1 if link.is_of_hazards else -1), lower, upper, weights)
         if estimates.ndim == 2 and labels.shape[1:] in [(), (1,)]:
             raw_scores = np.asarray(self.predict(X, raw_score=True))
-            estimates = self.booster_._predictor.link.estimate(raw_scores)
+            estimates = link.estimate(raw_scores)
         if labels.ndim == 1 or labels.shape != estimates.shape or not np.isnan(labels).any():
             return r2_score(labels, estimates, sample_weight=weights)
         by_target = [
