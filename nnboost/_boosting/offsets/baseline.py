@@ -16,14 +16,14 @@ from nnboost._encoding.encoder import Encoder
 from nnboost._encoding.features import BaseFeatures
 from nnboost._model.offsets import harmonics
 from nnboost._objectives.base import Objective
-from nnboost._objectives.likelihood import Tweedie
 from nnboost._utils.peers import Peers
 
 #: The size of the design, which decides how many rows are sampled.
 _DESIGN_VALUES = 1 << 22
 _N_PERIODS = 64
-#: With claims in 1% of 10,000 rows, this took forecasts from 0.4-2.7 times their rate to 0.8-1.1.
-_POSITIVES_PER_PERIOD = 16
+#: With 16 events in all, the level of 64 periods had 1.6 times the error of no level. With 70 to
+#: 280 events, asking 16 of each period made forecasts 10% worse.
+_EVENTS_PER_PERIOD = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +78,9 @@ class Baseline:
 
 
 def _n_periods(sample: Sample) -> int:
-    """Fewer under a log link if most labels are zero, as a period of zeros has the effect −∞."""
-    if not isinstance(sample.objective, Tweedie):
+    """Fewer if most rows share one label, as a period without an event can have the effect −∞."""
+    labels = np.concatenate(sample.peers.gather(sample.targets.label.numpy()[sample.rows]))
+    n_events = int((labels != np.median(labels, 0)).any(1).sum())
+    if 2 * n_events >= len(labels):
         return _N_PERIODS
-    own = (sample.targets.label.numpy()[sample.rows] > 0).any(1)
-    is_positive = np.concatenate(sample.peers.gather(own))
-    if 2 * (n_positive := int(is_positive.sum())) >= len(is_positive):
-        return _N_PERIODS
-    return min(max(n_positive // _POSITIVES_PER_PERIOD, 1), _N_PERIODS)
+    return min(max(n_events // _EVENTS_PER_PERIOD, 1), _N_PERIODS)
