@@ -280,6 +280,9 @@ class Booster:
         prediction. A normal model's mean moves, and its deviation is scaled. Any other model loses
         its bias on these rows, and a survival model's curves are fitted to them.
 
+        Give the rows in the order of time. An interval then follows a bias that lasts through them,
+        and widens for one that comes and goes.
+
         Args:
             data: At least 30 rows that the model was not trained on, as a `Dataset` takes them.
             label: Their labels.

@@ -90,11 +90,12 @@ def test_the_level_is_in_the_units_of_the_raw_score(rng, objective):
     assert booster.predict(x[day >= 800], raw_score=True).mean() == pytest.approx(1, abs=0.3)
 
 
-def test_periods_without_a_claim_do_not_move_the_forecast(rng):
+@pytest.mark.parametrize(("objective", "size"), [("tweedie", 1000.0), ("binary", 1)])
+def test_periods_without_an_event_do_not_move_the_level(rng, objective, size):
     x, day = daily(rng, 530, 3)
-    y = 1000.0 * np.isin(np.arange(len(x)), rng.choice(1400, 15, replace=False))
-    booster = fit(x[day < 500], y[day < 500], 1, objective="tweedie")
-    assert booster.predict(x[day >= 500]).mean() == pytest.approx(10, rel=0.4)
+    y = size * np.isin(np.arange(len(x)), rng.choice(1400, 15, replace=False))
+    rates = fit(x[day < 500], y[day < 500], 1, objective=objective).predict(x.assign(x=0.0)) / size
+    assert rates == pytest.approx(0.01, rel=0.4)
 
 
 @pytest.fixture(scope="module")
@@ -247,6 +248,16 @@ def test_recalibrating_restores_the_coverage(rng, params):
     np.testing.assert_array_equal(old.predict(x), before)
     with torch.no_grad():
         assert new.to_torch()(torch.tensor(x)).numpy() == pytest.approx(new.predict(x), abs=1e-4)
+
+
+@pytest.mark.parametrize("params", INTERVALS)
+def test_a_bias_that_comes_and_goes_widens_an_interval_to_both_sides(rng, params):
+    x = rng.normal(size=(1500, 2))
+    y, spell = x[:, 0] + 0.3 * rng.normal(size=1500), np.repeat([0, 1.2, 1.2, 0], 125)
+    new = fit(x[:500], y[:500], **params).recalibrate(x[500:1000], y[500:1000] + spell)
+    low, high = bounds(new, x[1000:])
+    assert np.mean((low + high) / 2 - y[1000:]) == pytest.approx(0, abs=0.15)
+    assert 0.7 < np.mean((low < y[1000:] + spell) & (y[1000:] + spell < high)) < 0.9
 
 
 def test_an_estimator_is_recalibrated_with_weights_after_a_refit(rng):

@@ -57,7 +57,7 @@ class LGBMRegressor(RegressorMixin, LGBMModel):
         """Refit the intercepts to recent rows, as `Booster.recalibrate` does.
 
         Args:
-            X: At least 30 rows that the model was not trained on.
+            X: At least 30 rows that the model was not trained on, in the order of time if any.
             y: Their targets.
             sample_weight: A weight for each row.
             init_score: Raw scores that are added to the model's, as in `fit`.
