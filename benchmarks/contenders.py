@@ -12,7 +12,6 @@ import numpy as np
 import optuna
 import pandas as pd
 from common import Split
-from unboosted import Unboosted
 
 import nnboost
 from nnboost.leaderboard.preparation import text_encoder
@@ -147,7 +146,6 @@ CONTENDERS: dict[str, Contender] = {
     "grownet": early_stopped(nnboost, boosting="grownet"),
     "resfgb": early_stopped(nnboost, boosting="resfgb"),
     "additive": additive(nnboost),
-    "unboosted": lambda split: Fitted(Unboosted(split).predict),
     "lightgbm": prepared(early_stopped(lightgbm, **LIGHTGBM_PARAMS)),
     "lightgbm-additive": prepared(additive(lightgbm, **LIGHTGBM_PARAMS)),
     "lightgbm-tuned": prepared(tuned_lightgbm),

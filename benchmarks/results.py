@@ -36,7 +36,6 @@ LABELS = {
     "lightgbm-additive": "LightGBM, additive",
     "catboost": "CatBoost",
     "realmlp": "RealMLP",
-    "unboosted": "Unboosted networks",
 }
 
 
