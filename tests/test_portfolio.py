@@ -67,8 +67,8 @@ def test_the_periodic_backward_pass_is_autograds():
     gradients = torch.autograd.grad(outputs.square().sum() / 2, leaves)
     for name, expected in zip(names, gradients, strict=True):
         np.testing.assert_allclose([getattr(each, name) for each in found], expected, atol=1e-4)
-    model = PeriodicNetwork(embeddings[1], unstacked(network, 3)[1])
-    np.testing.assert_allclose(model(inputs[1].numpy()), outputs[1].detach(), atol=1e-5)
+    model = PeriodicNetwork(embeddings[1], unstacked(network, 3)[1])  # in half precision
+    np.testing.assert_allclose(model(inputs[1].numpy()), outputs[1].detach(), atol=2e-4)
 
 
 def test_it_learns_what_boosting_missed_and_keeps_only_groups_with_weight(booster):

@@ -99,7 +99,7 @@ PLAIN = _plain(1, 2, 0, 4)
 
 _SCALED, _RAMPS = (Style(),), HEADS.styles
 _PERIODIC = OneShotLearner(
-    (96, 96, 96), n_steps=400, batch_size=512, rate=0.006, weight_decay=0.1, activation="silu",
+    (96, 96, 96), n_steps=400, batch_size=512, rate=0.012, weight_decay=0.1, activation="silu",
     hidden_dropout=0.05, muon=1.0, embedding=EmbeddingShape(turns=2.0),
 )  # fmt: skip
 _DROPOUT = OneShotLearner(
@@ -113,7 +113,7 @@ _SMOOTH = OneShotLearner(
     hidden_dropout=0.1, embedding=EmbeddingShape(turns=0.5),
 )  # fmt: skip
 _DECAYED = replace(
-    _PERIODIC, activation="relu", hidden_dropout=0.1, weight_decay=0.6,
+    _PERIODIC, activation="relu", hidden_dropout=0.1, rate=0.006, weight_decay=0.6,
     embedding=EmbeddingShape(turns=2.0, n_waves=8, width=8),
 )  # fmt: skip
 #: Groups that are each fitted once, in this order.

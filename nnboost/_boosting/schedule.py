@@ -110,7 +110,9 @@ def _rounds_without_gain(state: Progress, i: int, outcome: Outcome, rules: Rules
     if rules.min_gain is None:
         return 0 if result.fraction else count + 1
     gain = result.gain or 0
-    if result.fraction == 0 or (result.fraction == 0.5 and gain < LARGE_RELATIVE_GAIN / 2):
+    # Beside a group of the portfolio, the longest rounds would otherwise add almost nothing.
+    is_late = result.fraction == 0.5 or (state.n_fitted and result.gain is not None)
+    if result.fraction == 0 or (is_late and gain < LARGE_RELATIVE_GAIN / 2):
         return count + 2
     if gain > LARGE_RELATIVE_GAIN:  # If the next step fails, it has overshot and not overfitted.
         return -1
