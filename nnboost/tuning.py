@@ -216,7 +216,8 @@ def tune(
             callbacks.append(lambda env: trial.report(_validation_score(env)[1], env.iteration))
         else:
             drawn = _by_main_name(space(trial)) if space else suggest_params(trial, fixed=fixed)
-            callbacks.append(PruningCallback(trial))
+            if space or "preset" not in trial.params:  # Its gain comes in its last rounds.
+                callbacks.append(PruningCallback(trial))
         values = [value for _, value, _ in curve_of(drawn | fixed, n_rounds, *callbacks)]
         best = int(np.argsort(np.multiply(values, sign), kind="stable")[0])  # NaN sorts last
         searched = {name: value for name, value in drawn.items() if name not in fixed}

@@ -75,6 +75,12 @@ def test_each_group_of_the_portfolio_has_one_round():
     assert rounds == [[1], [2], []]
 
 
+@pytest.mark.parametrize(("gain", "without_gain"), [(0.009, 2), (0.011, 0), (None, 0)])
+def test_beside_the_portfolio_a_small_gain_is_the_last(gain, without_gain):
+    found = next_state(state(1, 2, n_fitted=1, n_due=1), outcome((1.0, gain)), 7, GBNN)
+    assert found.rounds_without_gain[0] == without_gain
+
+
 @pytest.mark.parametrize(("weight", "without_gain"), [(0.5, 0), (0.1, 1)])
 def test_a_gain_counts_as_far_as_the_mixture_uses_the_group(weight, without_gain):
     result = outcome((1.0, 0.002), (1.0, 0.002), weights=(1 - weight, weight))

@@ -128,11 +128,23 @@ assert "lightgbm" not in sys.modules
     assert len(set(drawn)) == len(drawn) >= 2
 
 
+def _extremes(values):
+    return (values.low, values.high) if isinstance(values, Range) else (values.value,)
+
+
+def test_every_tenth_trial_tries_the_best_preset_unless_one_is_set():
+    study = optuna.create_study()
+    drawn = [nnboost.suggest_params(study.ask()).get("preset") for _ in range(19)]
+    assert drawn == [None] * 9 + ["best"] + [None] * 9
+    assert study.trials[9].params["preset"] == "best"
+    assert nnboost.suggest_params(study.ask(), fixed={"preset": "fast"})["preset"] == "fast"
+
+
 @pytest.mark.parametrize("method", METHOD_SPACES)
 def test_every_searched_parameter_acts_on_its_method_and_is_in_range(method):
     for name, values in METHOD_SPACES[method].items():
         assert method in (details(name)["methods"] or [method])
-        for value in (values.low, values.high) if isinstance(values, Range) else values:
+        for value in values if isinstance(values, tuple) else _extremes(values):
             assert getattr(parse({"boosting": method, name: value}), name) == value
     params = nnboost.suggest_params(optuna.create_study().ask(), method, fixed=SMALL)
     assert params.items() >= (SMALL | {"boosting": method}).items()
@@ -149,7 +161,7 @@ def test_the_searched_ranges_hold_the_defaults(method):
         "input_dropout": group.learner.dropout[0],
         "relearn_fraction": group.relearn_fraction,
     }
-    assert group.learner.hidden_widths[0] in space["hidden_size"]
+    assert method == "gbnn" or group.learner.hidden_widths[0] in space["hidden_size"]
     for name in defaults.keys() & space.keys():
         assert space[name].low <= defaults[name] < space[name].high
 

@@ -26,7 +26,7 @@ class LearningParams(Section):
     portfolio_size: int | None = row(
         None,
         "How many other kinds of network are tried when boosting has stopped, one in each round. "
-        "There are none beside `num_members`.",
+        "They keep their own rate, regularisation and passes. None are tried beside `num_members`.",
         methods=("gbnn",),
         ge=0,
     )

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from nnboost._params import Params, details
 from nnboost._params.foreign import TREE_ONLY, WITHOUT_COUNTERPART
-from nnboost._params.search_space import METHOD_SPACES, Range
+from nnboost._params.search_space import METHOD_SPACES, Occasional, Range, Values
 
 _INTRODUCTION = """\
 # Parameters
@@ -77,7 +77,7 @@ def _describe(annotation: Any) -> str:
 
 
 def _search_spaces() -> str:
-    methods: dict[tuple[str, Range | tuple[Any, ...]], list[str]] = {}
+    methods: dict[tuple[str, Values], list[str]] = {}
     for method, space in METHOD_SPACES.items():
         for entry in space.items():
             methods.setdefault(entry, []).append(f"`{method}`")
@@ -85,6 +85,8 @@ def _search_spaces() -> str:
     for (name, values), users in methods.items():
         if isinstance(values, Range):
             shown = f"{values.low:g} to {values.high:g}" + (", log scale" if values.log else "")
+        elif isinstance(values, Occasional):
+            shown = f"{values.value}, in every {values.interval}th trial"
         else:
             shown = ", ".join(map(str, values))
         rows.append(f"| `{name}` | {shown} | {', '.join(users)} |")

@@ -20,8 +20,16 @@ class Range:
     log: bool = False
 
 
-#: A range or a tuple of choices for each parameter.
-Space = Mapping[str, Range | tuple[Any, ...]]
+@dataclass(frozen=True)
+class Occasional:
+    """A slow choice that only the last of every `interval` trials makes."""
+
+    value: Any
+    interval: int
+
+
+Values = Range | Occasional | tuple[Any, ...]
+Space = Mapping[str, Values]
 
 # Each range surrounds its default. Lower rates and wider layers would make trials much slower.
 _NETWORK: Space = {
@@ -33,11 +41,11 @@ _NETWORK: Space = {
 }
 METHOD_SPACES: Mapping[str, Space] = {
     "gbnn": {
+        "preset": Occasional("best", 10),
         "learning_rate": Range(0.03, 0.3, log=True),
-        "hidden_size": (48, 64, 96, 128),
         "optimizer_rate": Range(8e-3, 3e-2, log=True),
         "weight_decay": Range(0.01, 0.3, log=True),
-        "input_dropout": Range(0.0, 0.1),
+        "input_dropout": Range(0.0, 0.2),
         "relearn_fraction": Range(0.4, 0.9),
     },
     "grownet": {**_NETWORK, "stacked_features": (True, False), "corrective_window": Range(1, 3)},
@@ -47,10 +55,17 @@ METHOD_SPACES: Mapping[str, Space] = {
 
 def suggest(trial: "optuna.Trial", space: Space, fixed: Container[str] = ()) -> dict[str, Any]:
     """Draw a value for each parameter of the space that is not `fixed`."""
-    return {name: _draw(trial, name, values) for name, values in space.items() if name not in fixed}
+    return {
+        name: _draw(trial, name, values)
+        for name, values in space.items()
+        if name not in fixed
+        and not (isinstance(values, Occasional) and (trial.number + 1) % values.interval)
+    }
 
 
-def _draw(trial: "optuna.Trial", name: str, values: Range | tuple[Any, ...]) -> Any:
+def _draw(trial: "optuna.Trial", name: str, values: Values) -> Any:
+    if isinstance(values, Occasional):
+        values = (values.value,)
     if isinstance(values, tuple):
         return trial.suggest_categorical(name, values)
     if isinstance(values.low, int) and isinstance(values.high, int):
