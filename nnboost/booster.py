@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from nnboost._data.fields import checked
 from nnboost._data.views import TableColumns
+from nnboost._encoding.cells import CHUNK_ROWS
 from nnboost._explain.drift import FEWEST_CHECKED, drift, drifted_columns
 from nnboost._explain.effects import effects_table
 from nnboost._explain.explainer import Explainer
@@ -464,6 +465,8 @@ class Booster:
         predictor, hardware = self._predictor, self._hardware_for(kwargs, "predict")
         columns = predictor.schema.read(data, data_has_header or None)
         if columns.n_rows >= FEWEST_CHECKED:
+            if columns.n_rows <= CHUNK_ROWS:  # the check would double the cost of each column
+                columns.keep_codes()
             self._warn_about_drift(predictor.summary, columns)
         model = predictor.between(*self._span(predictor, num_iteration, start_iteration))
         if pred_contrib:

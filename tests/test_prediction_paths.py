@@ -1,6 +1,7 @@
 """A few rows and a batch take different paths, and both give what the model's definition says."""
 
-from itertools import product
+from dataclasses import replace
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -10,16 +11,21 @@ from small_tasks import small, table
 import nnboost
 from nnboost._encoding.cells import MatrixCells, TableCells
 from nnboost._encoding.encoder import read_features
+from nnboost._learners.mlp.periodic import EmbeddingShape
+from nnboost._model import tiled_sum
+from nnboost._model.chain import Chain, Step
 from nnboost._model.lookup import Coordinates, LookupTables
-from nnboost._utils.arrays import even_chunks, silu
+from nnboost._model.network import Network
+from nnboost._model.periodic import PeriodicNetwork
+from nnboost._utils.arrays import silu
+from nnboost._utils.hardware import Hardware
 
 FRAME, LABEL = table()
 NEW = table(300, seed=1)[0]
 
 
-def by_definition(booster, frame):
+def by_definition(model, columns):
     """Raw scores in float64, from the saved arrays, one step and one head at a time."""
-    model, columns = booster._predictor.model.terms[0].model, booster._predictor.schema.read(frame)
     features = read_features(model.encoder.blocks, TableCells(columns, slice(None)))
     total = model.intercept
     for chain, weight, expansion in zip(
@@ -27,14 +33,20 @@ def by_definition(booster, frame):
     ):
         inputs, score = expansion.transform(features).astype(float), 0
         for step in chain.steps[chain.steps[-1].n_retired :] if chain.steps else ():
-            values, net = inputs * step.model.scale.swapaxes(1, 2), step.model
+            values, net = inputs, step.model
+            if isinstance(net, PeriodicNetwork):
+                own, net = net.embedding, net.network
+                waves = np.cos(inputs[:, own.places, None] * own.frequency[:, 0] + own.phase[:, 0])
+                embedded = np.einsum("rnw,nwe->rne", waves, own.mixing)
+                values = np.hstack([inputs, embedded.reshape(len(inputs), -1)])
+            values = values * net.scale.swapaxes(1, 2)
             for matrix, bias in zip(net.weights, net.biases, strict=True):
                 sums = values @ matrix + bias
                 values = sums * (expit(sums) if net.activation == "silu" else sums > 0)
             move = step.gain * sums.mean(0)
             score = step.keep * score + (move.clip(-step.limit, step.limit) if step.limit else move)
         total = total + weight * score
-    return total.squeeze()
+    return total
 
 
 @pytest.mark.parametrize(
@@ -49,20 +61,46 @@ def by_definition(booster, frame):
 def test_any_count_of_rows_scores_as_defined(params, label):
     params = small(max_tables=0, epochs_per_round=3, **params)
     booster = nnboost.train(params, nnboost.Dataset(FRAME, label), 3)
-    expected = by_definition(booster, NEW)
+    assert_scores_as_defined(booster._predictor.model.terms[0].model, booster._predictor.schema)
+
+
+def assert_scores_as_defined(model, schema):
+    expected = by_definition(model, schema.read(NEW))
     assert expected.std() > 0.1
-    for n_rows in (0, 1, 2, 32, 33, 257):
-        found = booster.predict(NEW[:n_rows], raw_score=True)
+    for n_rows in (0, 1, 2, 32, 33, 48, 289):
+        found = model.scores(schema.read(NEW[:n_rows]), Hardware())
         np.testing.assert_allclose(found, expected[:n_rows], rtol=0, atol=3e-6)
 
 
-def test_rounding_never_turns_a_monotone_rise_into_a_fall():
+def test_periodic_networks_of_any_depth_score_as_defined():
+    """Members with random weights replace those of a model, whose encoding stays."""
+    booster = nnboost.train(small(max_tables=0, num_members=4), nnboost.Dataset(FRAME, LABEL), 1)
+    (term,), rng, members = booster._predictor.model.terms, np.random.default_rng(0), []
+    kinds = [("silu", [8, 12, 4], 2), ("silu", [8, 12, 4], 2), ("relu", [8], 1), ("silu", [8], 2)]
+    for i, (activation, hidden, n_numbers) in enumerate(kinds):
+        places = rng.permutation(3)[:n_numbers]
+        embedding = EmbeddingShape(turns=0.2).new(places, rng)
+        widths = [len(term.model.encoder.expansions[i].gain) + 4 * n_numbers, *hidden, 1]
+        weights = [np.float16(rng.normal(0, a**-0.5, (1, a, b))) for a, b in pairwise(widths)]
+        biases = [np.float16(rng.normal(size=(1, 1, width))) for width in widths[1:]]
+        scale = np.float16(rng.normal(2, 1, (1, widths[0], 1)))
+        network = Network(scale, tuple(weights), tuple(biases), activation)
+        members.append(Chain((Step(PeriodicNetwork(embedding, network), np.ones(1), 0.0, 1, 1),)))
+    model = replace(term.model, members=tuple(members))
+    assert all(model.weights)
+    assert_scores_as_defined(model, booster._predictor.schema)
+
+
+@pytest.mark.parametrize("trusts_blas", [True, False])
+def test_rounding_never_turns_a_monotone_rise_into_a_fall(trusts_blas, monkeypatch):
+    if not trusts_blas:
+        monkeypatch.setattr(tiled_sum, "_product_rounds_alike", lambda *_: False)
     x = np.random.default_rng(0).normal(size=(300, 3))
     params = small(monotone_constraints=[1, 0, 0], hidden_size=64)
     booster = nnboost.train(params, nnboost.Dataset(x, x.sum(1)), 2)
-    for row, n_rows in product(x[:2], (1, 7, 32, 257)):
+    for row, n_rows in product(x[:2], (1, 7, 32, 289)):
         # The steps are so small that most leave the float32 inputs as they were.
-        line = row + np.outer(np.arange(2 * 257), [1e-9, 0, 0])
+        line = row + np.outer(np.arange(2 * 289), [1e-9, 0, 0])
         starts = range(0, len(line) - n_rows + 1, n_rows)
         rises = np.diff(np.concatenate([booster.predict(line[i : i + n_rows]) for i in starts]))
         assert rises.min() == 0 < rises.max()
@@ -95,10 +133,3 @@ def test_silu_is_quiet_and_right_far_from_zero():
     with np.errstate(all="raise"):
         found = silu(x.copy())
     np.testing.assert_allclose(found, x * expit(x.astype(float)), rtol=3e-7, atol=1e-30)
-
-
-def test_even_chunks_cover_the_rows_and_leave_no_few():
-    for n_rows in range(33, 4097):
-        sizes = [each.stop - each.start for each in even_chunks(n_rows, 256)]
-        assert sum(sizes) == n_rows
-        assert 32 < min(sizes) <= max(sizes) <= 256

@@ -17,6 +17,8 @@ Factorized = tuple[NDArray[np.int64], list[Category]]
 DATE_OBJECTS = {"date", "datetime", "datetime64", "period"}
 DURATION_OBJECTS = {"timedelta", "timedelta64"}
 
+#: Converting so many categories is quicker than having pandas pick those that occur.
+_FEW_CATEGORIES = 32
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -42,7 +44,11 @@ def to_numbers(values: Any, are_dates: bool) -> NDArray[Any]:
 def factorize(values: Any) -> Factorized:
     if isinstance(values, pd.Categorical):
         index, used = pd.factorize(values.codes)
-        categories = to_categories(values.categories.array.take(used[used >= 0]))
+        declared, present = values.categories.array, used[used >= 0]
+        if len(declared) <= _FEW_CATEGORIES:
+            categories = [*map(to_categories(declared).__getitem__, present.tolist())]
+        else:
+            categories = to_categories(declared.take(present))
         return np.where(used < 0, -1, np.cumsum(used >= 0) - 1)[index], categories
     if len(values) == 1 and isinstance(values[0], str):  # a server's row, for which pandas is slow
         return np.zeros(1, np.int64), [str(values[0])]

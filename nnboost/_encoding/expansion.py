@@ -41,10 +41,15 @@ class Expansion(Record):
         wide = replace(self, gain=widened(self.gain, width), shift=np.zeros(width, np.float32))
         return replace(wide, shift=floats(-wide.transform(features).mean(0, np.float64)))
 
+    @property
+    def n_raw(self) -> int:
+        """The count of raw inputs: those that the blocks give, before gain, shift and padding."""
+        return sum(len(block.sources) for block in self.blocks)
+
     def transform(self, features: Array) -> Array:
         """Map (rows, features) to (rows, inputs)."""
         xp, parts = namespace(features), [block.transform(features) for block in self.blocks]
-        if n_spare := len(self.gain) - sum(part.shape[1] for part in parts):
+        if n_spare := len(self.gain) - self.n_raw:
             shape = (features.shape[0], n_spare)
             parts.append(xp.zeros(shape, dtype=xp.float32, device=features.device))
         inputs = xp.concat(parts, axis=1)

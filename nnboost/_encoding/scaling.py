@@ -10,11 +10,16 @@ from nnboost._utils.privacy import without_rare_values
 FARTHEST = 1e15
 
 
-def standardised(numbers: Array, centre: Array, spread: Array) -> Array:
-    """Each number's distance from the centre, in spreads. A missing one is at the centre."""
+def standardised(numbers: Array, centre: Array, spread: Array, *bounds: Array) -> Array:
+    """Each number's distance from the centre, in spreads, and between any two bounds.
+
+    A missing one is at the centre.
+    """
     xp = namespace(numbers)
     with np.errstate(over="ignore"):
         scaled = (xp.where(xp.isnan(numbers), centre, numbers) - centre) / spread
+    if bounds:
+        return xp.minimum(xp.maximum(scaled, bounds[0]), bounds[1])
     return scaled.clip(-FARTHEST, FARTHEST)
 
 

@@ -138,8 +138,10 @@ class Chain(Member):
 
     def summands(self) -> Summands | None:
         steps: Any = self.steps[n_retired(self.steps) :]
-        if not all(map(_kind, steps)):
-            return None
+        for step in steps:
+            is_network = isinstance(step.model, Network | PeriodicNetwork)
+            if not is_network or step.limit or step.is_stacked:
+                return None
         return [(step.model, gain) for step, gain in zip(steps, _kept_gains(steps), strict=True)]
 
     def features(self, inputs: Array) -> Array:

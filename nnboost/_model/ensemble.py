@@ -12,17 +12,18 @@ from numpy.typing import NDArray
 from nnboost._data.columns import Columns
 from nnboost._encoding.cells import CHUNK_ROWS, MatrixCells, TableCells
 from nnboost._encoding.encoder import Encoder, read_features
+from nnboost._encoding.expansion import Expansion
 from nnboost._model.correction import Correction
 from nnboost._model.mixture import Mixture
 from nnboost._model.network_sum import NetworkSum, Summands
 from nnboost._model.offsets import Offset
 from nnboost._model.progress import Progress
+from nnboost._model.tiled_sum import TILE_ROWS, TiledSum, rounds_rows_alike
 from nnboost._utils.arrays import (
     FEW_ROWS,
     Array,
     Doubles,
     chunks,
-    even_chunks,
     namespace,
     pad_rows,
     to_device,
@@ -32,7 +33,7 @@ from nnboost._utils.hardware import Hardware
 from nnboost._utils.records import Record
 
 #: Rows and networks at a time: few enough for a CPU's cache, many enough to keep a GPU busy.
-_CPU_BATCH, _GPU_BATCH = (256, 3), (1 << 15, 8)
+_CPU_BATCH, _GPU_BATCH = (6 * TILE_ROWS, 3), (1 << 15, 8)
 _FEW_ROWS_NETWORKS = 1 << 10
 
 
@@ -168,22 +169,23 @@ class Ensemble(Record):
     def _batch_scores(self, columns: Columns, hardware: Hardware) -> NDArray[np.float64]:
         is_cpu = hardware.device == "cpu"
         size, most_at_once = _CPU_BATCH if is_cpu else _GPU_BATCH
-        on_host = self.function(most_at_once)
+        networks, on_host = self._for_batches if is_cpu else (None, self.function(most_at_once))
         function = on_host if is_cpu else on_host.on(hardware.device)
         scores = np.empty((columns.n_rows, self.n_outputs))
 
         def run(part: tuple[Array, Array]) -> None:
-            features, out = pad_rows(part[0]), part[1]
+            features, out = pad_rows(part[0], TILE_ROWS), part[1]
+            out[:] = self.intercept + (networks(features)[: len(out)] if networks else 0)
             if not is_cpu:
                 features = to_device(features, hardware.device)
-            elif on_host.encoder.directions:
-                # A float32 product rounds a row by its place in it, which could make a rise a fall.
-                features = features.astype(np.float64)
-            out[:] = to_numpy(function.mean(features))[: len(out)] + self.intercept
+            elif function.members and on_host.encoder.directions:
+                features = features.astype(np.float64)  # see `_for_batches`
+            if function.members:
+                out += to_numpy(function.mean(features))[: len(out)]
 
         for rows in chunks(columns.n_rows, max(size, CHUNK_ROWS)):
             features = read_features(on_host.encoder.blocks, cells := TableCells(columns, rows))
-            parts = even_chunks(len(features), size)
+            parts = chunks(len(features), size)
             hardware.run(run, ((features[r], scores[rows][r]) for r in parts))
             for correction in self.corrections:
                 scores[rows] += correction(cells)
@@ -211,17 +213,31 @@ class Ensemble(Record):
 
     @cached_property
     def _for_few_rows(self) -> tuple[NetworkSum | None, EnsembleFunction]:
-        """The members that are sums of networks, as one sum, and the other members."""
+        expansions, summands, others = self._split(lambda *_: True)
+        networks = NetworkSum.of(expansions, summands) if summands else None
+        return networks, self._function_of(others, _FEW_ROWS_NETWORKS)
+
+    @cached_property
+    def _for_batches(self) -> tuple[TiledSum | None, EnsembleFunction]:
+        """A product that rounds a row by its place could turn a monotone rise into a fall."""
+        is_free = not (self.encoder and self.encoder.directions)
+        expansions, summands, others = self._split(lambda *own: is_free or rounds_rows_alike(*own))
+        networks = TiledSum.of(expansions, summands) if summands else None
+        return networks, self._function_of(others, _CPU_BATCH[1])
+
+    def _split(
+        self, may_join: Callable[[Expansion, Summands], bool]
+    ) -> tuple[list[Expansion], list[Summands], list[int]]:
+        """The members that can run as one sum of networks, and the places of the others."""
         assert self.encoder is not None
         weights, expansions, summands, others = self.weights, [], [], []
         for i in np.flatnonzero(weights).tolist():
-            if own := self.members[i].summands():
+            if (own := self.members[i].summands()) and may_join(self.encoder.expansions[i], own):
                 expansions.append(self.encoder.expansions[i])
                 summands.append([(network, weights[i] * gain) for network, gain in own])
             else:
                 others.append(i)
-        networks = NetworkSum.of(expansions, summands) if summands else None
-        return networks, self._function_of(others, _FEW_ROWS_NETWORKS)
+        return expansions, summands, others
 
     def _function_of(self, used: list[int], most_at_once: int) -> EnsembleFunction:
         assert self.encoder is not None

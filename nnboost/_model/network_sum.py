@@ -3,17 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from nnboost._encoding.block import InputBlock
 from nnboost._encoding.expansion import Expansion, joined_blocks
 from nnboost._model.network import Network, Perceptrons
+from nnboost._model.periodic import PeriodicEmbedding, PeriodicNetwork
 from nnboost._utils.arrays import Array, Doubles, Floats, Indices, chunks, floats
 
 #: Networks, each with the factors of its outputs.
-Summands = list[tuple[Network, Doubles]]
+Summands = list[tuple[Network | PeriodicNetwork, Doubles]]
 #: More networks in a product save nothing, and take more memory to join.
 _MOST_AT_ONCE = 16
 
@@ -31,23 +32,35 @@ class _Stack:
     places: Indices
     gain: Floats
     shift: Floats
+    embedding: PeriodicEmbedding | None
 
     @classmethod
-    def of(cls, parts: Sequence[tuple[Network, Doubles, Indices, Expansion]]) -> Self:
-        networks, arrays = [], []
-        for network, factor, places, expansion in parts:
-            dense, scale = network.dense(), network.scale[None, :, :, 0]
-            weights = floats(network.weights[0]), *dense.weights[1:]
-            biases = floats(network.biases[0].swapaxes(0, 1)), *dense.biases[1:]
-            networks.append(replace(dense, weights=weights, biases=biases))
+    def of(cls, parts: Sequence[tuple[Any, Doubles, Indices, Expansion]]) -> Self:
+        networks, arrays, embeddings = [], [], []
+        for model, factor, places, expansion in parts:
+            if isinstance(model, PeriodicNetwork):
+                own, scale = model.embedding.of_raw_inputs(expansion), np.ones((1, 1, 1), "f")
+                embeddings.append((places[own.places], own.frequency, own.phase, own.mixing))
+                networks.append(model.network.dense())
+            else:
+                dense, scale = model.dense(), model.scale[None, :, :, 0]
+                weights = floats(model.weights[0]), *dense.weights[1:]
+                biases = floats(model.biases[0].swapaxes(0, 1)), *dense.biases[1:]
+                networks.append(replace(dense, weights=weights, biases=biases))
             arrays.append((factor, places, scale * expansion.gain, scale * expansion.shift))
         factors, places, gain, shift = map(np.stack, zip(*arrays, strict=True))
         joined = Perceptrons.joined(networks).map(lambda array: array[:, None])
-        return cls(joined, factors[:, None], places[:, None], gain, shift)
+        columns = (np.stack(each)[:, None] for each in zip(*embeddings, strict=True))
+        embedding = PeriodicEmbedding(*columns) if embeddings else None
+        return cls(joined, factors[:, None], places[:, None], gain, shift, embedding)
 
     def __call__(self, shared: Array) -> Array:
         inputs = shared.take(self.places, 1).swapaxes(0, 1) * self.gain
         inputs += self.shift
+        if self.embedding:
+            numbers = shared.take(self.embedding.places[:, 0, :, None, None], 1).swapaxes(0, 1)
+            embedded = self.embedding.embed(numbers).reshape(*inputs.shape[:3], -1)
+            inputs = np.concatenate([inputs, embedded], 3)
         return np.add.reduce(self.networks.through(inputs)[0][:, :, 0] * self.factors)
 
 

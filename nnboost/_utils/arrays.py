@@ -1,6 +1,5 @@
 """Arithmetic that is written once, for numpy arrays, torch tensors and traced arrays alike."""
 
-import math
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Annotated, Any
@@ -98,22 +97,15 @@ def widened(table: Array, width: int) -> Array:
     return xp.concat([table, xp.zeros(shape, dtype=table.dtype, device=table.device)], axis=-1)
 
 
-def pad_rows(table: Array) -> Array:
-    if len(table) % ROW_MULTIPLE == 0:
+def pad_rows(table: Array, multiple: int = ROW_MULTIPLE) -> Array:
+    if len(table) % multiple == 0:
         return table
-    xp, shape = namespace(table), (-len(table) % ROW_MULTIPLE, table.shape[1])
+    xp, shape = namespace(table), (-len(table) % multiple, table.shape[1])
     return xp.concat([table, xp.zeros(shape, dtype=table.dtype, device=table.device)])
 
 
 def chunks(n_rows: int, size: int) -> Iterator[slice]:
     return (slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size))
-
-
-def even_chunks(n_rows: int, most: int) -> Iterator[slice]:
-    """As many chunks as `chunks` gives, but with no short one at the end."""
-    return chunks(
-        n_rows, ROW_MULTIPLE * math.ceil(n_rows / math.ceil(n_rows / most) / ROW_MULTIPLE)
-    )
 
 
 def value_chunks(table: Array) -> Iterator[slice]:

@@ -25,6 +25,7 @@ from nnboost._utils.arrays import (
     namespace,
     soft_clip,
     take_columns,
+    take_rows,
 )
 from nnboost._utils.privacy import MIN_ROWS
 from nnboost._utils.streams import random_stream
@@ -37,6 +38,8 @@ _MOST_COLUMNS, _MOST_CELLS = 48, 1 << 20
 _SCREENED_ROWS, _BLOCK_ROWS = 50_000, 1 << 16
 #: Codes stay below this, so that their products with multipliers below `_PRIME` fit in int64.
 _SPAN, _PRIME = 1 << 27, 2**34 - 41
+#: Past so many more lookups than keys, a hash table repays its making.
+_LEAST_HASHED = 4096
 #: Whole numbers are categories if each has this many rows, on average.
 _ROWS_PER_VALUE = 8
 
@@ -130,7 +133,8 @@ class CategoryEffects(RidgeScore):
 
     def transform(self, cells: Cells) -> Array:
         places, values = self._entries(cells)
-        return namespace(values).sum(self.coefficients[places] * values[:, :, None], axis=1)
+        terms = take_rows(self.coefficients, places) * values[:, :, None]
+        return namespace(values).sum(terms, axis=1)
 
     def is_sound(self) -> bool:
         is_hash = self.modulus > 0 and self.multipliers.shape == (3,)
@@ -161,7 +165,10 @@ class CategoryEffects(RidgeScore):
         """Each term's row of `coefficients` and its factor, which is zero for an unknown key."""
         codes, numbers = self._read(cells)
         keys = self._keys(codes)
-        places = namespace(keys).searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        if isinstance(keys, np.ndarray) and keys.size > len(self.keys) + _LEAST_HASHED:
+            places = pd.Index(self.keys).get_indexer(keys.ravel()).reshape(keys.shape)
+        else:
+            places = namespace(keys).searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return places, take_columns(numbers, self.terms[2]) * floats(self.keys[places] == keys)
 
     def _screen(self, data: TrainingTable, sizes: Positions) -> dict[screening.Term, float]:

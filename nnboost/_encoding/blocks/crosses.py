@@ -8,7 +8,7 @@ from nnboost._encoding.block import FeatureBlock, Positions, TrainingTable
 from nnboost._encoding.cells import Cells
 from nnboost._encoding.cross_search import OPERATIONS, crossed
 from nnboost._encoding.scaling import centre_and_spread, standardised
-from nnboost._utils.arrays import Array, Doubles, floats, namespace
+from nnboost._utils.arrays import Array, Doubles, floats
 from nnboost._utils.privacy import MIN_ROWS
 
 
@@ -42,9 +42,7 @@ class Crosses(FeatureBlock):
 
     def transform(self, cells: Cells) -> Array:
         values = crossed(self.operation, *map(cells.numbers, self.pairs))
-        scaled = standardised(values, self.centre, self.spread)
-        xp = namespace(scaled)
-        return floats(xp.minimum(xp.maximum(scaled, self.low), self.high))
+        return floats(standardised(values, self.centre, self.spread, self.low, self.high))
 
     @property
     def pairs(self) -> tuple[Positions, Positions]:

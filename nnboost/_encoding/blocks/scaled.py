@@ -16,7 +16,7 @@ from nnboost._encoding.block import (
 )
 from nnboost._encoding.cells import Cells
 from nnboost._encoding.scaling import centre_and_spread, standardised
-from nnboost._utils.arrays import Array, Doubles, floats, namespace, soft_clip, take_columns
+from nnboost._utils.arrays import Array, Doubles, floats, soft_clip, take_columns
 
 
 class Scaled(FeatureBlock):
@@ -44,9 +44,8 @@ class Scaled(FeatureBlock):
         return [cls(columns, centre, spread, scaled.min(0), scaled.max(0))]
 
     def transform(self, cells: Cells) -> Array:
-        scaled = standardised(self._values(cells.numbers(self.columns)), self.centre, self.spread)
-        xp = namespace(scaled)
-        return floats(xp.minimum(xp.maximum(scaled, self.low), self.high))
+        values = self._values(cells.numbers(self.columns))
+        return floats(standardised(values, self.centre, self.spread, self.low, self.high))
 
     def is_sound(self) -> bool:
         return bool((self.spread > 0).all())
