@@ -85,22 +85,20 @@ class Descent:
         layer_inputs, backwards, values = [], [], inputs
         for layer, (matrix, bias) in enumerate(zip(weights, net.biases, strict=True)):
             if layer:
-                values, backward = activated(values, net.activation)
+                mask = masks[layer - 1].view(values.shape) if masks else None
+                values, backward = activated(values, net.activation, mask)
                 backwards.append((backward, values.shape))
-                if masks:
-                    values.mul_(masks[layer - 1].view(values.shape))
             layer_inputs.append(values.view(len(matrix), -1, matrix.shape[1]))
             values = _affine(layer_inputs[-1], matrix, bias)
 
         delta = loss_slope(values.view(*inputs.shape[:2], -1)).to(inputs.dtype).view(values.shape)
         for layer in range(len(weights) - 1, 0, -1):
-            _product(layer_inputs[layer].mT, delta, out=slope.weights[layer])
+            product(layer_inputs[layer].mT, delta, out=slope.weights[layer])
             torch.sum(delta, 1, keepdim=True, out=slope.biases[layer])
             backward, shape = backwards[layer - 1]
-            delta = _product(delta, weights[layer].mT).view(shape)
-            delta = backward(delta.mul_(masks[layer - 1].view(shape)) if masks else delta)
+            delta = backward(product(delta, weights[layer].mT).view(shape))
         torch.sum(delta, 1, keepdim=True, out=slope.biases[0])
-        by_head = _product(layer_inputs[0].mT, delta).view(n_networks, -1, d_in, d_first)
+        by_head = product(layer_inputs[0].mT, delta).view(n_networks, -1, d_in, d_first)
         if self._settings.learns is not None:
             by_head.mul_(self._settings.learns[:, None])
         torch.sum((by_head * first).flatten(0, 1), 2, keepdim=True, out=slope.scale)
@@ -149,7 +147,7 @@ def _affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return torch.baddbmm(bias, inputs, weight)
 
 
-def _product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     """`bmm`. With an inner size of 1, torch 2.13 would compile a kernel for CUDA, or fail to."""
     if left.shape[2] == 1:
         return torch.mul(left, right, out=out)

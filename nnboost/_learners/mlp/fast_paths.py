@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import silu
 
 from nnboost._model.network import plain_layer
 
@@ -23,20 +24,30 @@ def scoring_layer(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str 
     return _FUSED_LAYER(rows, weight[0].T, bias.flatten(), name, [], "")[None]
 
 
-def activated(sums: Tensor, activation: str) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """A layer's activations, and what takes a slope back through them. Both use their input up."""
+def activated(
+    sums: Tensor, activation: str, mask: Tensor | None = None
+) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """A layer's activations times any mask, and what takes a slope back through them.
+
+    Both use their input up.
+    """
+
+    def masked(values: Tensor) -> Tensor:
+        return values if mask is None else values.mul_(mask)
+
     if activation == "relu":
-        is_on = sums > 0
-        return sums.relu_(), lambda slope: slope.mul_(is_on)
-    if _SILU_BACKWARD is not None and (sums.device.type != "cpu" or sums.dtype != torch.float32):
-        return torch.nn.functional.silu(sums), lambda slope: _SILU_BACKWARD(slope, sums)
-    # In more launches, this takes one exponential and not two.
-    sigmoid = sums.sigmoid()
-    derivative = sigmoid.lerp_(sums.new_ones(()), sums.mul_(sigmoid))
+        # On a CPU, booleans are four times as slow to make and to multiply by.
+        derivative = masked(torch.gt(sums, 0, out=torch.empty_like(sums)))
+        sums.mul_(derivative)
+    elif _SILU_BACKWARD is not None and (sums.device.type != "cpu" or sums.dtype != torch.float32):
+        return masked(silu(sums)), lambda slope: _SILU_BACKWARD(masked(slope), sums)
+    else:  # In more launches, this takes one exponential and not two.
+        sigmoid, kept = sums.sigmoid(), sums.new_ones(()) if mask is None else mask
+        derivative = torch.lerp(masked(sums.mul_(sigmoid)), kept, sigmoid, out=sigmoid)
     return sums, lambda slope: slope.mul_(derivative)
 
 
-def adamw(buffers: Sequence[Tensor], n_steps: Tensor, rate: float | Tensor, decay: float) -> None:
+def adamw(buffers: Sequence[Tensor], n_steps: Tensor, rate: Tensor, decay: float) -> None:
     """One step in place, on the values, their slopes, and the slopes' two running moments."""
     values, slopes, means, squares = buffers
     if _FUSED_ADAMW is not None:  # the kernel of `AdamW(fused=True)`, whose Python costs as much

@@ -34,7 +34,6 @@ class Muon:
     ) -> None:
         """`buffers` hold the layers' values, slopes and momenta, flat."""
         self._buffers, self._strength, values = buffers, strength, buffers[0]
-        self._rate = values.new_zeros(())
         layers = list(zip(*(_views(each, shapes) for each in buffers), strict=True))
         # Zeros around a matrix change nothing, so on a GPU all the layers share each launch.
         groups = [[each] for each in layers] if values.device.type == "cpu" else [layers]
@@ -43,17 +42,15 @@ class Muon:
             shape = map(max, zip(*(weight.shape for weight, *_ in group), strict=True))
             self._groups.append((group, values.new_zeros(len(group), *shape, dtype=dtype)))
 
-    def step(self, rate: float | Tensor, decay: float) -> None:
-        """One step in place. A rate that is a tensor has no axes, and lies with the buffers."""
+    def step(self, rate: Tensor, decay: float) -> None:
+        """One step in place. The rate has no axes, and lies with the buffers."""
         values, slopes, means = self._buffers
-        rate = rate if isinstance(rate, Tensor) else self._rate.fill_(rate)
         means.lerp_(slopes, 1 - _MOMENTUM)
         values.addcmul_(values, rate, value=-decay)
         level = math.ceil(self._strength * len(_LEVELS))
         for layers, padded in self._groups:
-            for i, (_, slope, mean) in enumerate(
-                layers
-            ):  # Nesterov's step, whose size is no matter
+            # Nesterov's step, whose size is no matter.
+            for i, (_, slope, mean) in enumerate(layers):
                 ahead = padded[i, :, : slope.shape[1], : slope.shape[2]]
                 torch.add(slope, mean, alpha=_MOMENTUM / (1 - _MOMENTUM), out=ahead)
             directions = orthogonalised(padded.flatten(0, 1), level).view(padded.shape)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nnboost._learners.mlp.descent import Descent, OptimizerSettings
+from nnboost._learners.mlp.descent import Descent, OptimizerSettings, product
 from nnboost._learners.mlp.fast_paths import adamw
 from nnboost._model.network import Network
 from nnboost._model.periodic import PeriodicEmbedding
@@ -53,34 +53,34 @@ class PeriodicDescent(Descent):
         self.embedding_gradient, *self._embedding_moments = self.embedding.new_zeros(
             3, *self.embedding.shape
         )
-        self._n_updates = self.embedding.new_zeros(())
         self.n_inputs -= self._places.shape[1] * (self.embedding.shape[2] - 2)
 
     def differentiate(
         self, inputs: Tensor, loss_slope: Callable[[Tensor], Tensor], masks: Sequence[Tensor] = ()
     ) -> Tensor:
-        n_rows, mixing = inputs.shape[1], self.embedding[:, :, 2:]
+        n_networks, n_rows, _ = inputs.shape
+        angle_weights, mixing = self.embedding.flatten(0, 1).tensor_split([2], 1)
         numbers = inputs.mT.gather(1, self._places[:, :, None].expand(-1, -1, n_rows)).float()
         # With a row of ones, one product makes the angles, and another both of their gradients.
-        numbers = torch.stack([numbers, torch.ones_like(numbers)], 2)
-        angles = self.embedding[:, :, :2].mT @ numbers  # (networks, numbers, waves, rows)
+        numbers = torch.nn.functional.pad(numbers.view(-1, 1, n_rows), (0, 0, 0, 1), value=1)
+        angles = product(angle_weights.mT, numbers)  # (networks · numbers, waves, rows)
         waves = angles.cos()
-        embedded = (mixing @ waves).flatten(1, 2).mT.to(inputs.dtype)
+        embedded = product(mixing, waves).view(n_networks, -1, n_rows).mT.to(inputs.dtype)
         delta = super().differentiate(torch.cat([inputs, embedded], 2), loss_slope, masks)
 
         first = self.network.weights[0][:, self.n_inputs :] * self.network.scale[:, self.n_inputs :]
-        at_embedded = (first @ delta.float().mT).view(*mixing.shape[:3], n_rows)
-        at_angles = (-mixing.mT @ at_embedded).mul_(angles.sin_())
-        torch.cat([numbers @ at_angles.mT, at_embedded @ waves.mT], 2, out=self.embedding_gradient)
+        at_embedded = product(first, delta.float().mT).view(len(mixing), -1, n_rows)
+        at_angles = product(-mixing.mT, at_embedded).mul_(angles.sin_())
+        slopes = product(numbers, at_angles.mT), product(at_embedded, waves.mT)
+        torch.cat(slopes, 1, out=self.embedding_gradient.flatten(0, 1))
         return delta
 
     def update(self, rate: float, peers: Peers | None = None) -> None:
         super().update(rate, peers)
         if peers:
             peers.total(self.embedding_gradient)
-        self._n_updates += 1
         buffers = self.embedding, self.embedding_gradient, *self._embedding_moments
-        adamw(buffers, self._n_updates, rate, 0.0)
+        adamw(buffers, self._n_steps, self._rates[0], 0.0)
 
     def average(self, peers: Peers, share: float) -> None:
         super().average(peers, share)
