@@ -4,6 +4,7 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from simulated_gpu import SimulatedGpu
 from small_tasks import METHODS, dataset, small, table
 
 import nnboost
+from nnboost._boosting.presets import PRESETS
 from nnboost._learners.backend import Backend
+from nnboost._learners.mlp.fitting import BatchPlan
 from nnboost._utils.hardware import Hardware
 
 FRAME, LABEL = table(300)
@@ -42,15 +45,27 @@ def test_a_device_gives_the_cpus_model_with_rows_kept_or_streamed(
     assert gpu.n_results > 100
 
 
-def test_a_step_takes_few_launches(monkeypatch):
-    def n_launches(epochs):
-        params = small(device="cuda:0", epochs_per_round=epochs, batch_size=60, holdout="none")
-        with simulate("cuda:0", monkeypatch) as gpu:
-            nnboost.train(params, dataset(60), 1)
-        return gpu.n_launches
+def test_a_step_takes_few_launches_and_never_waits(monkeypatch):
+    """The counts of docs/scale.md: in bfloat16, with Muon at full strength."""
+    counts, rates = [], BatchPlan.rates
 
+    def counted(plan):
+        for rate in rates(replace(plan, n_steps=2)):
+            before = gpu.n_launches, gpu.n_waits
+            yield rate
+        # Of the second step, since the first gathers the batches of many.
+        counts.append((gpu.n_launches - before[0], gpu.n_waits - before[1]))
+
+    gpu = simulate("cuda:0", monkeypatch)
+    monkeypatch.setattr(Backend, "has_fast_bfloat16", True)
+    monkeypatch.setattr(BatchPlan, "rates", counted)
     monkeypatch.setattr("nnboost._learners.mlp.learner._FULL_MUON_MULTIPLIER", 1)
-    assert 30 < (n_launches(21) - n_launches(1)) / 20 < 55
+    short = replace(PRESETS["gbnn"]["default"], max_rounds=1, group_size=1)
+    monkeypatch.setitem(PRESETS["gbnn"], "default", short)
+    params = {"device": "cuda:0", "verbosity": -1, "max_tables": 0, "portfolio_size": 1}
+    with gpu:
+        nnboost.train(params, dataset(60), 2)
+    assert counts == [(47, 0), (93, 0)]
 
 
 @pytest.mark.parametrize("boosting", ["gbnn", "resfgb"])

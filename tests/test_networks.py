@@ -83,6 +83,41 @@ def test_the_backward_pass_is_autograds(widths, activation, dtype, tolerance, n_
         assert (found - wanted).norm() < tolerance * wanted.norm()
 
 
+@pytest.mark.parametrize("activation", ["silu", "relu"])
+@pytest.mark.parametrize("device", ["cpu", "cuda:0"])
+def test_the_backward_pass_through_dropout_is_autograds(activation, device):
+    network = random_networks((5, 8, 8, 2), activation)
+    inputs = random_batch(network)[0]
+    masks = 2.0 * (torch.rand(2, 3, 40, 8, generator=torch.Generator().manual_seed(0)) < 0.5)
+    with SimulatedGpu(torch.device("cuda:0")):
+        descent = Descent(network.map(lambda t: t.to(device)), OptimizerSettings(), torch.float32)
+        descent.differentiate(inputs.to(device), torch.clone, list(masks.to(device)))
+
+    net = network.map(lambda tensor: tensor.clone().requires_grad_())
+    values, activate = inputs * net.scale.mT, getattr(torch.nn.functional, activation)
+    for i, (weight, bias) in enumerate(zip(net.weights, net.biases, strict=True)):
+        values = (activate(values) * masks[i - 1] if i else values) @ weight + bias
+    expected = torch.autograd.grad(values.square().sum() / 2, net.arrays)
+    torch.testing.assert_close(tuple(descent.gradient.arrays), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_every_epoch_shows_a_network_each_of_its_rows_once_in_a_new_order():
+    seen, drawn = [np.arange(0, 120, 2), np.arange(1, 91, 2)], []
+
+    def inputs(rows):
+        drawn.append(rows)
+        return torch.zeros(*rows.shape, 3)
+
+    targets = WeightedTargets(inputs, *torch.ones(2, 2, 120, 1), seen)
+    descent = Descent(random_networks((3, 4, 1), count=2), OptimizerSettings(), torch.float32)
+    streams = np.random.default_rng(0).spawn(2)
+    fit(descent, targets, BatchPlan(20, 9, 0.01), [0, 0], Backend(), streams)
+    for own, rows in zip(seen, torch.cat(drawn).transpose(0, 1).numpy(), strict=True):
+        epochs = rows.reshape(-1, len(own))
+        assert (np.sort(epochs) == own).all()
+        assert len(np.unique(epochs, axis=0)) > 1
+
+
 def test_steps_are_those_of_torchs_adamw(either_path):
     network = random_networks((6, 8, 8, 2))
     descent = Descent(network, OptimizerSettings(0.2, scale_speedup=6), torch.float32)
