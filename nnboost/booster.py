@@ -644,7 +644,7 @@ class Booster:
         schema, explainer = predictor.schema, self._explainer(predictor.model, self._hardware)
         if background is not None:
             explainer = explainer.against(schema.read(background))
-        outputs = output_names(predictor)
+        outputs = output_names(replace(predictor, notes=self._notes))
         return explanation(explainer, schema, schema.read(data), bool(interactions), outputs)
 
     def shape_functions(self, columns: Sequence[str] | str | None = None) -> pd.DataFrame:
