@@ -60,17 +60,22 @@ def timed_values(booster: Any, rows: pd.DataFrame) -> tuple[np.ndarray, float]:
     return values[:, :-1], time.process_time() - start
 
 
-def measure(split: Split, n_rows: int, n_references: int) -> dict[str, str]:
-    ours, trees, rows = split.fit(nnboost, {}), split.fit(lightgbm, {}), split.test.table[:n_rows]
+def measure(split: Split, n_rows: int, n_references: int, preset: str) -> dict[str, str]:
+    ours, trees = split.fit(nnboost, {"preset": preset}), split.fit(lightgbm, {})
+    rows, many = split.test.table[:n_rows], split.train.table
     (_, first), _ = timed_values(ours, rows), timed_values(trees, rows)
     (values, seconds), (_, tree_seconds) = timed_values(ours, rows), timed_values(trees, rows)
-    halves = true_values(ours, rows, split.train.table, n_references)
+    start = time.process_time()
+    ours.predict(many, num_threads=1)
+    prediction = (time.process_time() - start) / len(many)
+    halves = true_values(ours, rows, many, n_references)
     truth = halves.mean(axis=0)
     size = abs(truth).mean()
     return {
         "Columns": str(rows.shape[1]),
         "LightGBM, ms a row": f"{1e3 * tree_seconds / len(rows):.2f}",
         "Time": f"{seconds / tree_seconds:.1f}×",
+        "In predictions": f"{seconds / len(rows) / prediction:.0f}",
         "First call, s": f"{first - seconds:.1f}",
         "Error": f"{abs(values - truth).mean() / size:.1%}",
         "Truth's error": f"{abs(halves[0] - truth).mean() / size:.1%}",
@@ -84,9 +89,12 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=8_000)
     parser.add_argument("--explained", type=int, default=100, help="rows of the test part")
     parser.add_argument("--references", type=int, default=2048, help="a power of two")
+    parser.add_argument("--preset", default="default")
     args = parser.parse_args()
     figures = {
-        name: measure(random_split(args, name, args.rows), args.explained, args.references)
+        name: measure(
+            random_split(args, name, args.rows), args.explained, args.references, args.preset
+        )
         for name in args.sets
     }
     print(markdown(pd.DataFrame(figures).T))

@@ -16,7 +16,7 @@ from nnboost._data.schema import Schema
 from nnboost._explain.effects import Effect
 from nnboost._explain.explainer import Explainer
 from nnboost._explain.interactions import Interactions
-from nnboost._explain.selection import chosen_walks, held_out_errors
+from nnboost._explain.selection import allocation, chosen_walks, held_out_errors
 from nnboost._model.summary import Summary
 from nnboost._utils.peers import Peers
 
@@ -137,17 +137,17 @@ def test_chosen_walks_beat_the_first_ones_on_other_rows_and_their_error_is_foret
         common = rng.normal(size=(4, 32, 3)) @ rng.normal(size=(3, 640))
         credits = sizes * (common + rng.normal(size=common.shape) / 5).reshape(4, 32, 64, 10)
         pilot, later = credits[:, :, :32], credits[:, :, 32:]
-        chosen = chosen_walks(pilot, 4)
+        chosen = chosen_walks(pilot, counts := allocation(pilot, 16, 32))
         assert [len(set(picks)) for picks in chosen[2:]] == [1, 1]
         assert sum(len(set(picks)) for picks in chosen) == 16
         found = sum(own[picks].mean(axis=0) for own, picks in zip(later, chosen, strict=True))
         first, whole = later[:, :4].mean(axis=1).sum(axis=0), later.mean(axis=1).sum(axis=0)
         misses.append([abs(found - whole).mean(), abs(first - whole).mean()])
         # The true mean is zero, and all candidates together miss it too.
-        errors.append([held_out_errors(pilot, 4).mean(), abs(found).mean()])
+        errors.append([np.mean(held_out_errors(pilot, counts) ** 2), np.mean(found**2)])
     chosen_miss, first_miss = np.mean(misses, axis=0)
     assert chosen_miss < first_miss / 3
-    foretold, actual = np.mean(errors, axis=0)
+    foretold, actual = np.sqrt(np.mean(errors, axis=0))
     assert foretold == pytest.approx(actual, rel=0.25)
 
 
@@ -164,6 +164,26 @@ def test_each_output_of_many_parts_is_close_to_its_exact_values(rng, n_parts):
     exact = values_of_products(slopes, cells[:30], cells.mean(axis=0))
     assert abs(found[:, 1, :-1] - exact).mean() < 0.02 * abs(exact).mean()
     np.testing.assert_allclose(found[:, 0, 1:-1], 0, atol=1e-12)
+
+
+def test_a_part_gets_walks_as_it_needs_them_and_an_additive_column_stays_exact(rng):
+    (_, formula), cells = products(rng, 3), rng.uniform(-2, 2, size=(256, 12))
+    n_scored = np.zeros(3, int)
+
+    def part(i, x):
+        n_scored[i] += len(x)
+        return [formula(x[:, :10]), formula(x[:, :10]) / 100, x[:, 10] ** 3][i]
+
+    parts, table = [partial(part, i) for i in range(3)], table_of(cells.repeat(8, axis=0))
+    explainer = explainer_of(
+        lambda x: 1.01 * formula(x[:, :10]) + x[:, 10] ** 3, table, None, parts
+    )
+    found, cubes = explainer.contributions(table_of(cells[:40])), cells[:, 10] ** 3
+    np.testing.assert_allclose(found[:, 10], cubes[:40] - cubes.mean(), atol=1e-9)
+    assert not found[:, 11].any()
+    n_scored[:] = 0
+    explainer.contributions(table_of(cells[:40]))
+    assert n_scored[0] > 4 * max(n_scored[1:])
 
 
 def test_only_a_row_with_close_values_costs_more_and_it_still_ignores_its_batch(rng):

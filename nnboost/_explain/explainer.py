@@ -163,7 +163,7 @@ class Explainer:
 
     def _values(self, rows: PatchedRows) -> Floats:
         if self._is_sampled:
-            return self._sampler.values(rows, self.bias)
+            return self._sampler.values(rows, self.score(rows), self.bias)
         values = np.zeros((rows.n_rows, *self._offsets.shape))
         row, column, shares = self._shares(rows)
         values[row, column] = shares

@@ -16,23 +16,23 @@ from nnboost._model.weighted_sum import WeightedSum
 from nnboost._utils.arrays import chunks
 from nnboost._utils.hardware import Hardware
 
-#: Each part encodes its rows again, so members are cut into no more than this many in all.
-_MOST_PARTS = 32
+#: Each part encodes its rows again, so the steps are joined in about this many runs at most.
+_MOST_PARTS = 64
 
 
 def part_scores(model: WeightedSum, hardware: Hardware) -> list[Score]:
     """Functions that add up to the model's raw score, but for a constant."""
     ensembles = [term.model for term in model.terms if isinstance(term.model, Ensemble)]
-    n_members = sum(int(np.count_nonzero(each.weights)) for each in ensembles)
-    n_pieces = max(_MOST_PARTS // max(n_members, 1), 1)
+    used = [each.members[i] for each in ensembles for i in np.flatnonzero(each.weights)]
+    length = max(math.ceil(sum(len(list(_pieces(each, 1))) for each in used) / _MOST_PARTS), 1)
     return [
         partial(model.with_terms([replace(term, model=part)]).scores, hardware=hardware)
         for term in model.terms
-        for part in _parts(term.model, n_pieces)
+        for part in _parts(term.model, length)
     ]
 
 
-def _parts(model: Ensemble | Trees, n_pieces: int) -> Iterator[Ensemble | Trees]:
+def _parts(model: Ensemble | Trees, length: int) -> Iterator[Ensemble | Trees]:
     """The pieces of each member, and then the corrections."""
     if not isinstance(model, Ensemble) or (encoder := model.encoder) is None:
         yield model
@@ -44,17 +44,17 @@ def _parts(model: Ensemble | Trees, n_pieces: int) -> Iterator[Ensemble | Trees]
         return replace(model, encoder=own, members=(member,), mixtures=(mixture,), offsets=())
 
     for i in np.flatnonzero(model.weights).tolist():
-        for piece, share in _pieces(model.members[i], n_pieces):
+        for piece, share in _pieces(model.members[i], length):
             yield alone(i, piece, model.weights[i] * share)
     if model.corrections:
         yield alone(0, Chain(), 0.0, *model.corrections)
 
 
-def _pieces(member: Member, most: int) -> Iterator[tuple[Member, float]]:
+def _pieces(member: Member, length: int) -> Iterator[tuple[Member, float]]:
     """Runs of a chain's steps, each with the share of it that the later steps keep."""
     if not isinstance(member, Chain) or any(step.is_stacked for step in member.steps):
         yield member, 1.0
         return
     steps = [replace(step, n_retired=0) for step in member.steps[n_retired(member.steps) :]]
-    for run in chunks(len(steps), max(math.ceil(len(steps) / most), 1)):
+    for run in chunks(len(steps), length):
         yield Chain(tuple(steps[run])), math.prod(step.keep for step in steps[run.stop :])

@@ -9,12 +9,16 @@ is the mean over the references. Five things make a few of them enough:
 - Each network of the model has other references. They compute much the same function, so their
   errors cancel: at 4 references the error is up to 2.2 times smaller.
 - Pilot rows try many references, and keep those that stand best for them all. At 4 references
-  that divided the error by 1.1 to 2.4. They also tell how many are needed.
+  that divided the error by 1.1 to 2.4. They also tell how many each network needs.
 - The true values have a mean of zero over the background, so the estimates' mean is subtracted.
   That leaves no error in an additive model.
 - A row whose two largest values are too close to rank takes more references.
+
+A fitted sum of products, whose values have a closed form, is not worth it as a control variate:
+it took a quarter off the error on one table, and nothing on another.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,27 +28,31 @@ import numpy as np
 
 from nnboost._data.patched_rows import BLOCK_CELLS, PatchedRows, differs
 from nnboost._explain.designs import herded_rows, quantile_rows, ranks, sobol_points
-from nnboost._explain.selection import chosen_walks, held_out_errors
+from nnboost._explain.selection import allocation, chosen_walks, held_out_errors
 from nnboost._explain.shapley import Floats, Integers, Score
 from nnboost._utils.arrays import chunks
 
-#: The mean absolute error that is aimed at, as a share of the mean absolute value.
-_TOLERANCE = 0.018
-#: The references that a part may have, on average.
-_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-#: Past this many for each part, and this many in all, the time is not worth it: twice as many
-#: leave 0.7 of the error.
-_MOST_EACH, _MOST_IN_ALL = 16, 384
+#: The mean standard error that is aimed at, as a share of the mean absolute value.
+_TOLERANCE = 0.02
+#: Past this many references for each part on average, and this many in all, the time is not worth
+#: it: twice as many leave 0.7 of the error.
+_MOST_EACH, _MOST_IN_ALL = 16, 768
+#: Nor is it past this many on average, however few the parts.
+_MOST_EVER = 64
+#: The references that are laid out for a part. A power of two keeps them evenly spread.
+_LAID_OUT = 512
 _ROUGH_REFERENCES = 4
-#: The most scores that a row may cost, unless its largest values are close.
+#: The most scores of an average part that a row may cost, unless its largest values are close.
 _BUDGET = 1152
 #: The pilot's rows, the references that it tries for each that it keeps, and how many are enough
 #: to choose from: twice that gained little.
 _PILOT_ROWS, _PILOT_STEP, _ENOUGH_TRIED = 32, 8, 32
+#: It tries this many totals of references, each a fixed multiple of the last.
+_N_TOTALS = 16
 #: Values are close within this many standard errors, and then take this many times the references.
 _CLOSE_ERRORS, _CLOSE_FACTOR = 1, 4
-#: Centring pairs rows with references about this many times, in all parts together.
-_CENTRING_PAIRS = 2048
+#: Centring pairs each reference with this many rows, from this many shuffles of the quantiles.
+_CENTRING_ROWS, _N_SHUFFLES = 32, 8
 #: Fewer rows take another path through a model, which differs in the last digits.
 FEWEST_ROWS = 36
 
@@ -75,16 +83,15 @@ class Walks:
         credits -= credits.mean(axis=1, keepdims=True)
         return np.stack([credits[:, i, :, i % credits.shape[3]] for i in range(rows.n_rows)], 1)
 
-    def mean(self, rows: PatchedRows, n_pairs: int) -> Floats:
+    def mean(self, rows: PatchedRows) -> Floats:
         """An estimate of the mean of `values`, in which a reference meets only some of the rows.
 
         All rows weigh the same, as do all references, so it is exact for an additive model.
         """
-        count = len(self.references)
-        n_slots = rows.n_rows * min(max(n_pairs // rows.n_rows, 1), count)
-        # One line is cut evenly among the slots and among the references. Each piece is a pair.
-        cuts = np.union1d(np.arange(n_slots + 1) * count, np.arange(count + 1) * n_slots)
-        row, reference = cuts[:-1] // count % rows.n_rows, cuts[:-1] // n_slots
+        count, n_rows = len(self.references), rows.n_rows
+        # One line is cut evenly among the rows and among the references. Each piece is a pair.
+        cuts = np.union1d(np.arange(n_rows + 1) * count, np.arange(count + 1) * n_rows)
+        row, reference = cuts[:-1] // count, cuts[:-1] // n_rows
         return self._sums(rows, row, reference, 0 * row, np.diff(cuts) / cuts[-1])[0]
 
     def _scores(self, like: PatchedRows, cells: Floats) -> Floats:
@@ -145,15 +152,21 @@ class Sampler:
         """The rows that values are measured from. Their mean score is the bias."""
         cells = self._cells
         if not self._is_given:
-            cells = quantile_rows(cells, sobol_points(len(cells), cells.shape[1], seed=1))
+            points = np.split(
+                sobol_points(_N_SHUFFLES * len(cells), cells.shape[1], 1), _N_SHUFFLES
+            )
+            cells = np.vstack([quantile_rows(cells, each) for each in points])
         return self._background.with_cells(cells)
 
-    def values(self, rows: PatchedRows, bias: Floats) -> Floats:
-        """(rows, columns, outputs), which add up to each row's score less the bias."""
+    def values(self, rows: PatchedRows, scores: Floats, bias: Floats) -> Floats:
+        """(rows, columns, outputs), which add up to the rows' scores less the bias."""
         values = _centred_values(self._usual, rows)
-        if len(close := self._close_rows(values, bias)):
+        if len(close := self._close_rows(values, scores)):
             values[close] = _centred_values(self._finer, rows.take(close))
-        return values
+        # Centring sees only some of the origin. What that misses goes to the least sure columns.
+        variances = (values != 0) * (self._pilot[2][:, None] ** 2 + 1e-100)
+        shares = variances / variances.sum(axis=1, keepdims=True).clip(min=1e-100)
+        return np.asarray(values + shares * (scores - bias - values.sum(axis=1))[:, None])
 
     def rough_values(self, rows: PatchedRows) -> Floats:
         """From few references, and not centred: good enough to be averaged over many rows."""
@@ -161,11 +174,12 @@ class Sampler:
 
     def _walks(self, count: int) -> list[Walks]:
         cells, n_parts = self._cells, len(self._parts)
-        if self._is_given and count > len(cells):
+        if self._is_given and len(cells) < min(count, _PILOT_ROWS):
             count -= count % len(cells)
         places, orders = np.hsplit(sobol_points(count * n_parts, 2 * cells.shape[1], seed=0), 2)
         if self._is_given:
-            references = np.resize(herded_rows(cells, seed=0), places.shape)
+            picks = np.arange(n_parts)[:, None] * len(cells) // n_parts + np.arange(count)
+            references = herded_rows(cells, seed=0)[picks.ravel() % len(cells)]
         else:
             references = quantile_rows(cells, places)
         own = np.split(references, n_parts), np.split(ranks(orders, axis=1), n_parts)
@@ -174,34 +188,34 @@ class Sampler:
     @cached_property
     def _pilot(self) -> tuple[list[Walks], list[Walks], Floats]:
         """The usual walks, those for close values, and each column's usual standard error."""
-        n_rows, n_columns = self._cells.shape
+        (n_rows, n_columns), n_parts = self._cells.shape, len(self._parts)
         affordable = _BUDGET // max(2 * (n_columns - 1), 1) // _PILOT_STEP * _PILOT_STEP
-        most = min(max(_MOST_EACH, _MOST_IN_ALL // len(self._parts)), affordable, _COUNTS[-1])
+        most = min(max(_MOST_EACH, _MOST_IN_ALL // n_parts), affordable, _MOST_EVER)
         if n_rows < _PILOT_ROWS:  # too few to choose by
             return self._walks(most), [], np.zeros(n_columns)
         rows = self._background.take(np.linspace(0, n_rows - 1, _PILOT_ROWS).astype(np.int64))
-        parts = self._walks(_CLOSE_FACTOR * most)
-        credits = np.empty((len(parts), 0, _PILOT_ROWS, n_columns))
-        for count in (count for count in _COUNTS if count <= most):
-            wanted = max(min(_PILOT_STEP * count, _ENOUGH_TRIED, affordable), count)
-            while (n_tried := credits.shape[1]) < wanted:
-                more = slice(n_tried, n_tried + _PILOT_STEP)
-                block = np.array([walks.take(more).centred_credits(rows) for walks in parts])
-                credits = np.concatenate([credits, block], axis=1)
-            errors = held_out_errors(credits, count)
-            if errors.mean() <= _TOLERANCE * abs(credits.sum(axis=0).mean(axis=0)).mean():
+        parts = self._walks(_LAID_OUT)
+        credits = [walks.take(slice(_PILOT_STEP)).centred_credits(rows) for walks in parts]
+        for total in np.unique(np.geomspace(n_parts, most * n_parts, _N_TOTALS).round()):
+            counts = allocation(credits, int(total), _LAID_OUT)
+            wanted = np.maximum(np.minimum(_PILOT_STEP * counts, _ENOUGH_TRIED), counts)
+            for i, walks in enumerate(parts):
+                while (n_tried := len(credits[i])) < wanted[i]:
+                    more = walks.take(slice(n_tried, n_tried + _PILOT_STEP))
+                    credits[i] = np.vstack([credits[i], more.centred_credits(rows)])
+            errors = held_out_errors(credits, counts)
+            if errors.mean() <= _TOLERANCE * abs(sum(own.mean(axis=0) for own in credits)).mean():
                 break
+        more_counts = allocation(credits, _CLOSE_FACTOR * int(total), _LAID_OUT)
+        usual, finer = (
+            list(map(Walks.take, parts, chosen_walks(credits, each)))
+            for each in (counts, more_counts)
+        )
+        return usual, finer, np.sqrt(np.square(errors).mean(axis=0))
 
-        def best(count: int) -> list[Walks]:
-            if count >= n_tried:
-                return [walks.take(slice(count)) for walks in parts]
-            return list(map(Walks.take, parts, chosen_walks(credits, count)))
-
-        return best(count), best(_CLOSE_FACTOR * count), np.sqrt(np.square(errors).mean(axis=0))
-
-    def _close_rows(self, values: Floats, bias: Floats) -> Integers:
+    def _close_rows(self, values: Floats, scores: Floats) -> Integers:
         """The rows whose largest value, for their highest output, may belong to another column."""
-        row, output = np.arange(len(values)), (bias + values.sum(axis=1)).argmax(axis=1)
+        row, output = np.arange(len(values)), scores.argmax(axis=1)
         sizes, errors = abs(values[row, :, output]), self._pilot[2]
         top = sizes.argmax(axis=1)
         gaps = sizes[row, top, None] - sizes
@@ -218,7 +232,13 @@ class Sampler:
         return self._with_means(self._pilot[1])
 
     def _with_means(self, parts: list[Walks]) -> list[tuple[Walks, Floats]]:
-        return [(walks, walks.mean(self.origin, _CENTRING_PAIRS // len(parts))) for walks in parts]
+        """Each part meets other rows of the origin, in whole shuffles."""
+        size, means, end = len(self._cells), [], 0
+        for walks, usual in zip(parts, self._pilot[0], strict=True):
+            n_rows = size * math.ceil(min(_CENTRING_ROWS, size) * len(usual.references) / size)
+            rows, end = np.arange(end, end + n_rows) % self.origin.n_rows, end + n_rows
+            means.append(walks.mean(self.origin.take(rows)))
+        return list(zip(parts, means, strict=True))
 
 
 def _centred_values(parts: list[tuple[Walks, Floats]], rows: PatchedRows) -> Floats:
