@@ -12,7 +12,7 @@ from test_process_group import on_ranks
 
 import nnboost
 from nnboost._encoding.cells import MatrixCells
-from nnboost._learners.lookup.booster import TableBooster
+from nnboost._learners.lookup.booster import TableBooster, _Run
 from nnboost._learners.lookup.grids import Grid
 from nnboost._model.lookup import LookupTables
 from nnboost._utils.peers import Peers
@@ -187,6 +187,24 @@ def test_what_they_remember_does_not_touch_a_new_entity_or_date(kind, tmp_path):
     assert not tables_of(booster)(MatrixCells(matrix[100:].astype(float))).any()
     found = booster.to_torch()(torch.tensor(matrix)).detach()
     np.testing.assert_allclose(found, booster.predict(rows), atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [23, 49, 262_147])
+def test_numpys_slots_and_leave_one_out_sums_are_torchs(size, monkeypatch):
+    rng, n_rows = np.random.default_rng(0), 40_000
+    coordinates = torch.from_numpy(2 * rng.random((9, n_rows), np.float32))
+    labels = torch.from_numpy(rng.normal(1, [[1], [3]], (2, n_rows)))
+    scales, offsets = np.full(8, 2**22, "f4"), rng.random(8, np.float32)
+    grid = Grid(np.arange(8, 0, -1), scales, offsets, 2.0**24 - np.arange(1, 9), size, False)
+    is_counted = torch.from_numpy(rng.random(n_rows) < 0.8)
+    booster = TableBooster(coordinates, is_counted, lambda s: (s - labels, s + 1), 0.0, Peers())
+    run = _Run(0 * labels, is_counted, booster)
+    cells = run.cells(grid, grid.slots(coordinates))
+    sums = run.leave_one_out(cells)
+    for module in ("grids", "booster"):
+        monkeypatch.setattr(f"nnboost._learners.lookup.{module}.suits_numpy", lambda _: False)
+    np.testing.assert_array_equal(cells.slots, grid.slots(coordinates))
+    np.testing.assert_allclose(sums, run.leave_one_out(cells), rtol=1e-4)
 
 
 def test_a_table_along_one_number_holds_nothing_for_a_rare_value():

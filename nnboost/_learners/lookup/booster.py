@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nnboost._learners.lookup.grids import Grid, GridSampler
+from nnboost._learners.lookup.grids import NUMPY_CHUNK_ROWS, Grid, GridSampler, suits_numpy
 from nnboost._model.lookup import Coordinates, LookupTables
 from nnboost._utils.arrays import chunks
 from nnboost._utils.deadline import Deadline
@@ -192,15 +192,15 @@ class _Run:
 
     def along_scores(self) -> Tensor:
         """Shape (2, rows): the loss's first two derivatives in a factor on the scores."""
-        terms = [self._gradient * self.scores, self._hessian * self.scores.square()]
-        return torch.stack(terms).sum(1)
+        terms = [self._gradient * self.scores, self.scores.square().mul_(self._hessian)]
+        return torch.stack([each.sum(0) for each in terms])
 
     def _expand(self) -> None:
         """In units in which float32 serves any labels and weights."""
         booster, is_fitted = self._booster, self._is_fitted
         gradient, curvature = booster.differentiate(self.scores)
-        energy = gradient.square() * is_fitted
-        totals = torch.stack([energy.sum(1), (energy * curvature).sum(1), (energy > 0).sum(1)])
+        energy = gradient.square().mul_(is_fitted)
+        totals = torch.stack([energy.sum(1), (energy * curvature).sum(1), energy.sign().sum(1)])
         energies, weighted, n_rows = booster.peers.total(totals).clamp(min=1e-300)[:, :, None]
         # The usual curvature is that of the rows which have errors left.
         usual_gradient, usual_curvature = (
@@ -210,8 +210,8 @@ class _Run:
         importance = (energies / usual_curvature)[:, 0]
         self._importance = (importance / importance.max()).float()
         self._penalty = (_PRIOR_ROWS + booster.l2 / usual_curvature).float()
-        scaled = torch.cat([-gradient / usual_gradient, curvature / usual_curvature])
-        self._rows = scaled.where(is_fitted, 0).float()
+        scaled = [(gradient / -usual_gradient).float(), (curvature / usual_curvature).float()]
+        self._rows = torch.cat(scaled).where(is_fitted, 0)
         self._slope, self._curvature = self._rows.chunk(2)
         self._gradient, self._hessian = gradient, curvature
         self._move = torch.zeros_like(self._slope)
@@ -228,10 +228,25 @@ class _Run:
 
     def leave_one_out(self, cells: _Cells) -> Tensor:
         """Σ −g·s and Σ h·s², for each row's step s from the other rows of its cell."""
+        if suits_numpy(self._rows):
+            return torch.from_numpy(self._numpy_leave_one_out(cells))
         steps, denominators = _taken(cells.sums, cells.slots).sub_(self._rows).chunk(2)
         steps /= denominators.clamp_(min=_PRIOR_ROWS)
         sums = [(self._slope * steps).sum(1), steps.square_().mul_(self._curvature).sum(1)]
         return torch.stack(sums) @ self._importance
+
+    @np.errstate(all="ignore")
+    def _numpy_leave_one_out(self, cells: _Cells) -> NDArray[np.float32]:
+        table, slots, own = cells.sums.numpy(), cells.slots.numpy(), self._rows.numpy()
+        sums, n_outputs = np.zeros(len(table), np.float32), len(table) // 2
+        for rows in chunks(len(slots), NUMPY_CHUNK_ROWS):
+            terms = table.take(slots[rows], 1)
+            terms -= own[:, rows]
+            steps, others = terms[:n_outputs], terms[n_outputs:]
+            steps /= others.clip(_PRIOR_ROWS, np.inf, others)
+            np.square(steps, others)
+            sums += np.vecdot(terms, own[:, rows])
+        return sums.reshape(2, -1) @ self._importance.numpy()
 
     def add(self, cells: _Cells, steps: Tensor) -> None:
         own = _taken(steps, cells.slots)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from nnboost._learners.lookup.coordinates import MOST_MULTIPLIER, Placement
 from nnboost._model.lookup import EXACT_SCALE
+from nnboost._utils.arrays import chunks
 
 #: The counts of axes that a new grid may have.
 _N_AXES = (1, 2, 2, 3, 3, 4, 6, 8)
@@ -25,6 +26,8 @@ _N_CANDIDATES, _N_REMEMBERED = 6, 20
 _N_FIRST_EXACT = 4
 #: A table has this many slots for each cell, but no more than so many for each row, or in all.
 _SLOTS_PER_CELL, _SLOTS_PER_ROW, _MOST_SLOTS = 16, 1.25, 1 << 18
+#: The workings for so many rows stay in the processor's cache.
+NUMPY_CHUNK_ROWS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,8 @@ class Grid:
 
     def slots(self, coordinates: Tensor) -> Tensor:
         """Each row's slot, from (coordinates, rows)."""
+        if suits_numpy(coordinates):
+            return torch.from_numpy(self._numpy_slots(coordinates.numpy()))
         hashes = torch.zeros_like(coordinates[0], dtype=torch.float64)
         axes = (
             each.tolist() for each in (self.places, self.scales, self.offsets, self.multipliers)
@@ -48,6 +53,22 @@ class Grid:
         for place, scale, offset, multiplier in zip(*axes, strict=True):
             hashes.add_((coordinates[place] * scale).add_(offset).floor_(), alpha=multiplier)
         return hashes.long().remainder_(self.size)
+
+    def _numpy_slots(self, coordinates: NDArray[np.float32]) -> NDArray[np.int64]:
+        slots = np.empty(coordinates.shape[1], np.int64)
+        for rows in chunks(len(slots), NUMPY_CHUNK_ROWS):
+            along = coordinates[self.places, rows]
+            along *= self.scales[:, None]
+            along += self.offsets[:, None]
+            # An integer remainder is slow. With the half, no quotient rounds past a whole number.
+            hashes = self.multipliers.dot(np.floor(along, along).astype(np.float64)) + 0.5
+            slots[rows] = hashes - np.floor(hashes * (1 / self.size)) * self.size
+        return slots
+
+
+def suits_numpy(table: Tensor) -> bool:
+    """For (any, rows). On a CPU numpy takes half of torch's time, unless threads share the rows."""
+    return table.device.type == "cpu" and (table.shape[1] <= 1 << 16 or torch.get_num_threads() < 3)
 
 
 class GridSampler:
@@ -95,20 +116,20 @@ class GridSampler:
         return self._grid(places, n_cells ** (1 / len(places)) * self._jitter(len(places), 0.5))
 
     def _varied(self, grid: Grid) -> Grid:
-        places, scales, chance = grid.places.tolist(), grid.scales.astype(float), self._rng.random()
+        places, scales, chance = grid.places.tolist(), grid.scales.tolist(), self._rng.random()
         if chance < 0.25 and len(places) > 1:
             dropped = self._rng.integers(bool(self._anchors), len(places))
-            places, scales = np.delete(places, dropped).tolist(), np.delete(scales, dropped)
+            del places[dropped], scales[dropped]
         elif chance < 0.5 and len(places) < max(_N_AXES):
             places = self._extended(places, len(places) + 1)
-            scales = np.r_[scales, 3.0][: len(places)]
-        return self._grid(places, scales * self._jitter(len(places), 0.4))
+            scales = [*scales, 3.0][: len(places)]
+        return self._grid(places, self._jitter(len(places), 0.4) * scales)
 
     def _extended(self, places: list[int], count: int) -> list[int]:
         """With more coordinates, up to `count`, all of which may interact."""
-        rng = self._rng
+        rng, anchors = self._rng, self._anchors
         places = places or [
-            int(rng.choice(self._anchors) if self._anchors else self._pick(self._odds))
+            anchors[rng.integers(len(anchors))] if anchors else self._pick(self._odds)
         ]
         odds = self._odds.copy()
         if self._groups:
@@ -128,13 +149,14 @@ class GridSampler:
         return 2 ** self._rng.normal(0, octaves, count)
 
     def _grid(self, places: list[int], scales: NDArray[np.float64]) -> Grid:
-        rng, is_number = self._rng, self._placement.is_number[places]
-        scales = np.where(is_number, scales.clip(max=EXACT_SCALE), 1)
-        n_values = self._placement.n_values[places]
-        n_cells = np.where(is_number, np.minimum(scales + 2, n_values), n_values).prod(dtype=float)
-        most = max(min(_SLOTS_PER_ROW * self._n_rows, _MOST_SLOTS), 2 * n_values.max())
+        rng, axes = self._rng, np.array(places)
+        is_number, n_values = self._placement.is_number[axes], self._placement.n_values[axes]
+        scales = np.where(is_number, np.minimum(scales, EXACT_SCALE), 1)
+        along = np.where(is_number, np.minimum(scales + 2, n_values), n_values)
+        n_cells = math.prod(along.tolist())
+        most = max(min(_SLOTS_PER_ROW * self._n_rows, _MOST_SLOTS), 2 * max(n_values.tolist()))
         return Grid(
-            np.array(places),
+            axes,
             scales.astype(np.float32),
             (rng.random(len(places)) * is_number).astype(np.float32),
             rng.integers(1, MOST_MULTIPLIER, len(places)).astype(float),
