@@ -54,6 +54,22 @@ def test_the_cached_scores_are_the_predictions(run):
     np.testing.assert_allclose(run[2], ((run[1] - LABEL) ** 2).mean(1), rtol=1e-5)
 
 
+def test_an_early_stop_runs_no_network_on_the_training_rows_again(monkeypatch):
+    n_rows, through = [], Perceptrons.through
+
+    def counted(self, values, *arguments):
+        n_rows.append(len(values))
+        return through(self, values, *arguments)
+
+    def stop(env):
+        if env.iteration == N_ROUNDS - 1:
+            monkeypatch.setattr(Perceptrons, "through", counted)
+            raise nnboost.EarlyStopException(2, [])
+
+    assert train(callbacks=[stop]).best_iteration == 3
+    assert n_rows == []
+
+
 def test_a_continued_run_is_an_uninterrupted_one(run):
     continued = train(2, init_model=train(N_ROUNDS - 2))
     np.testing.assert_array_equal(continued.predict(FRAME), run[1][-1])

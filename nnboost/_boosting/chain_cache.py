@@ -10,6 +10,7 @@ from nnboost._learners.inputs import EncodedRows
 from nnboost._learners.mlp.fast_paths import scoring_layer
 from nnboost._model.chain import Chain, Step, advance, n_retired
 from nnboost._model.ensemble import Ensemble
+from nnboost._model.network import plain_layer
 from nnboost._model.weak_model import WeakModel
 from nnboost._utils.arrays import pad_rows, value_chunks
 
@@ -17,6 +18,10 @@ from nnboost._utils.arrays import pad_rows, value_chunks
 N_RECENT = 2
 #: Their outputs are cached for up to this many scores. Past that, memory comes first.
 MAX_RECENT_SCORES = 1 << 22
+#: Up to this many outputs of older steps are cached too, for a rejected step or an earlier round.
+_MOST_OUTPUTS = 1 << 18
+#: On fewer rows, compiling a fused layer for each shape takes longer than all its runs.
+_FEWEST_FUSED_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,14 +94,16 @@ class ChainCache:
         empty = partial(torch.empty, inputs.n_rows, dtype=torch.float32, device=inputs.home)
         tables = empty(len(step.gain)), empty(step.stacked_width) if step.is_stacked else None
         stage = step.compiled().on(device := inputs.backend.device)
+        layer = scoring_layer if inputs.n_rows >= _FEWEST_FUSED_ROWS else plain_layer
         for rows, chunk in inputs.chunks(self._index):
             previous = None if after.hidden is None else pad_rows(after.hidden[rows]).to(device)
-            outputs, hidden = stage.evaluate(chunk, previous, scoring_layer)
+            outputs, hidden = stage.evaluate(chunk, previous, layer)
             for table, result in zip(tables, (outputs[0], hidden), strict=True):
                 if table is not None and result is not None:
                     table[rows] = result[: rows.stop - rows.start]
         if not step.is_stacked and self._zeros.numel() <= MAX_RECENT_SCORES:
-            self._recent = dict([*self._recent.items(), (step.model, tables[0])][-N_RECENT:])
+            n_kept = max(N_RECENT, _MOST_OUTPUTS // max(self._zeros.numel(), 1))
+            self._recent = dict([*self._recent.items(), (step.model, tables[0])][-n_kept:])
         return tables
 
 
