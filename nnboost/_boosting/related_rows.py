@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from nnboost._data.columns import Columns, RowIndex
+from nnboost._encoding.cells import CHUNK_ROWS
 from nnboost._encoding.scaling import centre_and_spread, standardised
 from nnboost._utils.arrays import chunks, soft_clip
 from nnboost._utils.streams import random_stream
@@ -133,10 +134,13 @@ def _points(table: Columns, shuffles: bool) -> NDArray[np.float64]:
     scales = centre_and_spread(table.numbers(sample, numeric))
     directions = rng.normal(size=(len(numeric) + len(coded), _N_DIRECTIONS))
     for rows in chunks(table.n_rows, _CHUNK_ROWS):
-        numbers = soft_clip(standardised(table.numbers(rows, numeric), *scales))
-        # Any two categories are far apart, but for a small chance.
-        turns = table.codes(rows)[:, coded] * _GOLDEN_RATIO
-        values = np.hstack([numbers, 3 * (turns - np.floor(turns))])
+        values = np.empty((rows.stop - rows.start, len(directions)))
+        for part in chunks(len(values), CHUNK_ROWS):
+            own = slice(rows.start + part.start, rows.start + part.stop)
+            numbers = soft_clip(standardised(table.numbers(own, numeric), *scales))
+            # Any two categories are far apart, but for a small chance.
+            turns = table.codes(own)[:, coded] * _GOLDEN_RATIO
+            np.concatenate([numbers, 3 * (turns - np.floor(turns))], 1, values[part])
         points[rows] = np.einsum(
             "rc,cd->rd", rng.permuted(values, axis=0) if shuffles else values, directions
         )
@@ -144,7 +148,8 @@ def _points(table: Columns, shuffles: bool) -> NDArray[np.float64]:
 
 
 def _near(points: NDArray[np.float64]) -> Groups:
-    _, first, exact = np.unique(points.sum(1), return_index=True, return_inverse=True)
+    exact = np.unique(points.sum(1), return_inverse=True)[1]
+    first = first_rows(exact)
     if not 1 < len(first) <= _MOST_SEARCHED_ROWS:
         return exact
     tree = KDTree(points[first], balanced_tree=False)

@@ -55,6 +55,8 @@ def composed(text: str) -> str:
 def to_categories(values: Any) -> list[Category]:
     if isinstance(values, pd.arrays.ArrowExtensionArray):  # whose own `tolist` goes cell by cell
         values = values.to_numpy(object)
+    elif isinstance(values, pd.arrays.NumpyExtensionArray) and values.dtype.kind in "iu":
+        values = values.to_numpy()
     return [each if type(each) in (str, int) else to_category(each) for each in values.tolist()]
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -125,7 +126,7 @@ class FeatureSample:
     style: Style
     rng: np.random.Generator
 
-    @property
+    @cached_property
     def n_values(self) -> Positions:
         return np.array([len(each.values) for each in self.distributions], dtype=int)
 
@@ -134,7 +135,7 @@ class FeatureSample:
         """The numbers that may have any shape."""
         return (self.n_values > 2) & ~self.is_constrained
 
-    @property
+    @cached_property
     def emphasis(self) -> NDArray[np.float64]:
         """A factor for each number that grows with its relevance. Their mean square is 1."""
         relevance, shares = self.stumps.relevance, self.number_factors**2

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nnboost._data.columns import Columns
 from nnboost._encoding.block import Positions, SupervisedBlock
 from nnboost._encoding.target import N_INNER_FOLDS, EncodingTarget
-from nnboost._utils.arrays import Floats
+from nnboost._utils.arrays import Floats, floats
 from nnboost._utils.peers import Peers
 
 Matrix = NDArray[np.float32]
@@ -120,10 +120,10 @@ def cross_fit_ridge(
         (~in_fold).repeat(target.n_components, 1),
         (N_INNER_FOLDS, target.n_components),
     )
-    weights = by_block(target.weight[:, None] * is_used)
+    weights = by_block(floats(target.weight)[:, None] * is_used)
     energy = backward(by_block(target.weight), (block**2 for block in transposed))[:, None]
     unit = float(energy.sum() / peers.total(target.weight.sum(keepdims=True))[0]) + 1e-9
-    right = backward(by_block(np.tile(target.weighted, N_INNER_FOLDS) * is_used))
+    right = backward(by_block(np.tile(floats(target.weighted), N_INNER_FOLDS) * is_used))
     squares = np.square(target.weighted).sum(1) / target.weight.clip(1e-300)
     total = (N_INNER_FOLDS - 1) * float(peers.total(squares.sum(keepdims=True))[0])
     solutions, unpenalised, tried = np.zeros_like(right), right, []

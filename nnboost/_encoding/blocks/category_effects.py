@@ -12,7 +12,7 @@ from nnboost._data.columns import Columns
 from nnboost._encoding import screening
 from nnboost._encoding.block import Positions, TrainingTable
 from nnboost._encoding.blocks.codes import Codes
-from nnboost._encoding.cells import Cells, TableCells, as_codes
+from nnboost._encoding.cells import CHUNK_ROWS, Cells, TableCells, as_codes
 from nnboost._encoding.identifiers import merged_counts
 from nnboost._encoding.ridge import PartlyDense, RidgeScore
 from nnboost._encoding.scaling import centre_and_spread, standardised
@@ -123,12 +123,18 @@ class CategoryEffects(RidgeScore):
             matrix.eliminate_zeros()
             return matrix
 
-        for rows in chunks(table.n_rows, _BLOCK_ROWS):
+        def read(rows: slice) -> tuple[Array, Array, Array]:
             codes, numbers = self._read(TableCells(table, rows))
-            keys, values = self._keys(codes), take_columns(numbers, self.terms[2])
-            sparse = placed(keys.compress(~is_dense, 1), values.compress(~is_dense, 1))
-            where = placed(keys[0, is_dense, None], np.ones(is_dense.sum(), np.float32))
-            design.append(PartlyDense(sparse, values.compress(is_dense, 1), where))
+            values = (numbers.take(self.terms[2, own], 1) for own in (~is_dense, is_dense))
+            return self._keys(codes, np.flatnonzero(~is_dense)), *values
+
+        keys = self._keys(np.zeros((1, 1), np.int64), np.flatnonzero(is_dense))
+        where = placed(keys.T, np.ones(is_dense.sum(), np.float32))
+        for rows in chunks(table.n_rows, _BLOCK_ROWS):
+            starts = range(rows.start, rows.stop, CHUNK_ROWS)
+            parts = (read(slice(start, min(start + CHUNK_ROWS, rows.stop))) for start in starts)
+            keys, values, dense = map(np.concatenate, zip(*parts, strict=True))
+            design.append(PartlyDense(placed(keys, values), dense, where))
         return design
 
     def transform(self, cells: Cells) -> Array:
@@ -142,23 +148,26 @@ class CategoryEffects(RidgeScore):
 
     def _read(self, cells: Cells) -> tuple[Array, Array]:
         """Codes from 1 after a column of zeros, and scaled numbers after a column of ones."""
-        codes, numbers = [], []
-        if len(self.columns):
-            codes.append(self.codes.read(cells))
+        codes = self._read_codes(cells)
+        numbers = [floats(codes[:, :1] + 1)]
         if len(self.numeric):
             raw = cells.numbers(self.numeric)
             numbers.append(floats(soft_clip(standardised(raw, self.centre, self.spread))))
-        if len(self.whole):
-            codes.append(as_codes(take_columns(raw, self.whole) - self.least, _SPAN))
-        xp, zeros = namespace(codes[0]), codes[0][:, :1] * 0
-        ones = floats(zeros + 1)
-        return xp.concat([zeros - 1, *codes], axis=1) + 1, xp.concat([ones, *numbers], axis=1)
+        return codes, namespace(codes).concat(numbers, axis=1)
 
-    def _keys(self, codes: Array) -> Array:
-        """Shape (rows, terms)."""
-        first, second = take_columns(codes, self.terms[0]), take_columns(codes, self.terms[1])
-        number = namespace(codes).asarray(np.arange(self.terms.shape[1]), device=codes.device)
-        m = self.multipliers
+    def _read_codes(self, cells: Cells) -> Array:
+        codes = [self.codes.read(cells)] if len(self.columns) else []
+        if len(self.whole):
+            whole = take_columns(cells.numbers(self.numeric), self.whole)
+            codes.append(as_codes(whole - self.least, _SPAN))
+        return namespace(codes[0]).concat([codes[0][:, :1] * 0 - 1, *codes], axis=1) + 1
+
+    def _keys(self, codes: Array, only: Positions | None = None) -> Array:
+        """Shape (rows, terms), for all the terms or only some."""
+        terms, m = self.terms if only is None else self.terms[:, only], self.multipliers
+        first, second = take_columns(codes, terms[0]), take_columns(codes, terms[1])
+        own = np.arange(terms.shape[1]) if only is None else only
+        number = namespace(codes).asarray(own, device=codes.device)
         return (number * m[:1] + first * m[1:2] + second * m[2:]) % self.modulus
 
     def _entries(self, cells: Cells) -> tuple[Array, Array]:
@@ -187,11 +196,17 @@ class CategoryEffects(RidgeScore):
         """
         rows = np.flatnonzero(data.target.weight > 0)
         is_number = (self.terms[1] == 0) & (self.terms[0] > len(self.columns))
-        of_numbers, of_others = [], []
+        is_dense = ~self.terms[:2].any(0)
+        others = np.flatnonzero(~(is_number | is_dense))
+        of_numbers: list[tuple[Positions, Positions]] = []
+        of_others: list[tuple[Positions, Positions]] = []
         for part in chunks(len(rows), _BLOCK_ROWS):
-            keys = self._keys(self._read(TableCells(data.table, rows[part]))[0])
-            of_numbers.append(np.unique_counts(keys.compress(is_number, 1)))
-            of_others.append(np.unique_counts(keys.compress(~is_number, 1)))
+            codes = self._read_codes(TableCells(data.table, rows[part]))
+            of_numbers.append(np.unique_counts(self._keys(codes, np.flatnonzero(is_number))))
+            of_others.append(np.unique_counts(self._keys(codes, others)))
+            # A slope within no category has the same key in every row.
+            keys = self._keys(codes[:1], np.flatnonzero(is_dense))[0]
+            of_others.append((keys, np.full(len(keys), len(codes))))
         common = []
         for found, min_rows in ((of_numbers, MIN_ROWS), (of_others, 2)):
             keys, counts = merged_counts(data.peers.gather(merged_counts(found)))

@@ -12,7 +12,7 @@ from nnboost._encoding.blocks.codes import Codes
 from nnboost._encoding.cells import Cells, TableCells
 from nnboost._encoding.ridge import GAIN
 from nnboost._encoding.target import N_INNER_FOLDS, EncodingTarget
-from nnboost._utils.arrays import Array, Floats, Indices
+from nnboost._utils.arrays import Array, Floats, Indices, floats
 from nnboost._utils.peers import Peers
 
 #: A category's mean is drawn towards the overall one as if by so many rows, at least and at most.
@@ -63,8 +63,9 @@ class TargetEncoding(SupervisedBlock):
                 by_category = by_cell.reshape(size, N_INNER_FOLDS, -1).sum(1)
                 prior = _prior_rows(by_category, variances[member])
                 tables[i][:, member] = _smoothed_mean(by_category, prior)
-                others = by_category[category] - by_cell[cell] * ~is_held[:, None]
-                features[:, i, member] = _smoothed_mean(others, prior)
+                others = by_category.repeat(N_INNER_FOLDS, 0) - by_cell
+                means = np.vstack([floats(_smoothed_mean(others, prior)), tables[i][:, member]])
+                features[:, i, member] = means.take(np.where(is_held, n_cells + category, cell), 0)
         fitted = replace(self, table=np.concatenate(tables).reshape(-1, np.prod(shape)))
         return fitted, features.reshape(len(codes), -1)
 
