@@ -5,16 +5,17 @@ python benchmarks/arena.py ARENA --results arena.csv --picture docs/elo-and-time
 ARENA holds NAME.parquet files with the columns `target` and `is_test`; a manifest.json with each
 table's `task` and `rows`, and `confirmed` for those to run; and TabArena's results.csv, with
 `dataset`, `method`, `metric_error` and `time_train_s`. What --results already holds is not
-measured again.
+measured again. nnboost's times are CPU seconds.
 """
 
 import sys
+import time
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import argument_parser, manifest, markdown, timed
+from common import argument_parser, manifest, markdown
 from matplotlib.figure import Figure
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -52,7 +53,9 @@ def measure(path: Path, task: str, params: dict[str, object]) -> dict[str, float
     if task == "multiclass":
         params["num_class"] = label.nunique()
     train_set = nnboost.Dataset(table[~is_test], label[~is_test])
-    booster, seconds = timed(nnboost.train, params, train_set, 5000)
+    start = time.process_time()
+    booster = nnboost.train(params, train_set, 5000)
+    seconds = time.process_time() - start
     error = ERRORS[task](label[is_test], booster.predict(table[is_test]))
     return {"metric_error": error, "time_train_s": seconds}
 

@@ -31,9 +31,9 @@ class Preset:
     #: A group stops when rounds remove less than this share of the held-out loss. With None,
     #: a member stops only when the line search rejects its steps.
     min_gain: float | None = None
-    #: How many of the portfolio's groups are fitted when boosting has stopped: on any table, and
-    #: on a small one. With None it has no portfolio, even where boosting keeps gaining.
-    portfolio_sizes: tuple[int, int] | None = None
+    #: How many of the portfolio's groups are fitted when boosting has stopped. With None there is
+    #: no portfolio, even where boosting keeps gaining.
+    portfolio_size: int | None = None
     #: The most lookup tables in each of their two passes.
     max_tables: int = 0
 
@@ -116,14 +116,29 @@ _DECAYED = replace(
     _PERIODIC, activation="relu", hidden_dropout=0.1, rate=0.006, weight_decay=0.6,
     embedding=EmbeddingShape(turns=2.0, n_waves=8, width=8),
 )  # fmt: skip
-#: Groups that are each fitted once, in this order.
+_DEEP = replace(
+    _DROPOUT, hidden_widths=(96, 96, 96), n_steps=400, batch_size=512, rate=0.006,
+    input_dropout=0.05, hidden_dropout=0.25, muon=1.0,
+)  # fmt: skip
+_ON_WAVES = replace(
+    _DEEP, hidden_widths=(96, 96), rate=0.012, activation="silu", hidden_dropout=0.15
+)
+_SHALLOW = replace(
+    _DROPOUT, hidden_widths=(64,), input_dropout=0.1, hidden_dropout=0.3, sparsity=0.1,
+    embedding=EmbeddingShape(turns=0.3, n_waves=8),
+)  # fmt: skip
+#: Groups that are each fitted once, in this order. Beside each: of 15 of TabArena's tables, those
+#: on which it kept a weight.
 PORTFOLIO = (
-    LearnerGroup(_PERIODIC, _SCALED),
-    LearnerGroup(_DROPOUT, _SCALED),
-    LearnerGroup(_SPARSE, _RAMPS),
-    LearnerGroup(_SMOOTH, _SCALED),
-    LearnerGroup(_NARROW, _RAMPS),
-    LearnerGroup(_DECAYED, _SCALED),
+    LearnerGroup(_PERIODIC, _SCALED),  # 6
+    LearnerGroup(_SPARSE, _RAMPS),  # 9
+    LearnerGroup(_DEEP, _SCALED),  # 8
+    LearnerGroup(_ON_WAVES, (_VARIANTS[4][0],)),  # 8
+    LearnerGroup(_SMOOTH, _SCALED),  # 6
+    LearnerGroup(_NARROW, _RAMPS),  # 7
+    LearnerGroup(_SHALLOW, _SCALED),  # 6
+    LearnerGroup(_DECAYED, _SCALED),  # 5
+    LearnerGroup(_DROPOUT, _SCALED),  # 4
 )
 
 _PAPERS = {
@@ -140,7 +155,7 @@ PRESETS = {
             group_size=2,
             max_rounds=12,
             min_gain=0.0006,
-            portfolio_sizes=(0, 0),
+            portfolio_size=0,
             max_tables=400,
         ),
         "best": Preset(
@@ -148,7 +163,7 @@ PRESETS = {
             group_size=8,
             max_rounds=12,
             min_gain=0.0006,
-            portfolio_sizes=(6, 6),
+            portfolio_size=7,
             max_tables=800,
         ),
     },

@@ -103,9 +103,9 @@ def resolve(params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool = F
 
 
 def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settings:
-    initial, n_final = preset.initial_groups, _n_final_groups(preset, params, n_rows)
+    initial, n_final = preset.initial_groups, _n_final_groups(preset, params)
     # The first group is there for tables on which boosting keeps gaining.
-    n_portfolio = max(n_final, params.portfolio_size is None and bool(preset.portfolio_sizes))
+    n_portfolio = max(n_final, params.portfolio_size is None and preset.portfolio_size is not None)
     if n_members := params.num_members:
         initial = (HEADS, PLAIN) if n_members > 2 and n_members % 2 == 0 else (HEADS,)
         size, n_portfolio = n_members // len(initial), 0
@@ -149,12 +149,12 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
     )
 
 
-def _n_final_groups(preset: Preset, params: Params, n_rows: int) -> int:
+def _n_final_groups(preset: Preset, params: Params) -> int:
     if params.portfolio_size is not None:
         return min(params.portfolio_size, len(PORTFOLIO))
     if params.preset == "best" and params.time_limit:
         return len(PORTFOLIO)
-    return min((preset.portfolio_sizes or (0, 0))[n_rows < _ALL_FOLDS_ROWS], len(PORTFOLIO))
+    return preset.portfolio_size or 0
 
 
 def _grownet_or_resfgb(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settings:
