@@ -130,12 +130,12 @@ _SHALLOW = replace(
 #: Groups that are each fitted once, in this order. Beside each: of 15 of TabArena's tables, those
 #: on which it kept a weight.
 PORTFOLIO = (
-    LearnerGroup(_PERIODIC, _SCALED),  # 6
-    LearnerGroup(_SPARSE, _RAMPS),  # 9
+    LearnerGroup(_PERIODIC, _SCALED),  # 7
+    LearnerGroup(_SPARSE, _RAMPS),  # 10
     LearnerGroup(_DEEP, _SCALED),  # 8
     LearnerGroup(_ON_WAVES, (_VARIANTS[4][0],)),  # 8
     LearnerGroup(_SMOOTH, _SCALED),  # 6
-    LearnerGroup(_NARROW, _RAMPS),  # 7
+    LearnerGroup(_NARROW, _RAMPS),  # 8
     LearnerGroup(_SHALLOW, _SCALED),  # 6
     LearnerGroup(_DECAYED, _SCALED),  # 5
     LearnerGroup(_DROPOUT, _SCALED),  # 4
