@@ -15,6 +15,7 @@ from small_tasks import METHODS, dataset, small, table
 import nnboost
 from nnboost._boosting.presets import PRESETS
 from nnboost._learners.backend import Backend
+from nnboost._learners.mlp.descent import Descent
 from nnboost._learners.mlp.fitting import BatchPlan
 from nnboost._utils.hardware import Hardware
 
@@ -66,6 +67,30 @@ def test_a_step_takes_few_launches_and_never_waits(monkeypatch):
     with gpu:
         nnboost.train(params, dataset(60), 2)
     assert counts == [(47, 0), (93, 0)]
+
+
+@pytest.mark.parametrize(
+    ("large_rows", "given", "is_halved"),
+    [(60, {}, True), (61, {}, False), (60, {"batch_size": 8}, False)],
+)
+def test_a_large_table_takes_half_the_steps_on_cuda(large_rows, given, is_halved, monkeypatch):
+    def steps_and_rows(device):
+        steps = []
+
+        def differentiate(self, inputs, *others):
+            steps.append(inputs.shape[1])
+            return original(self, inputs, *others)
+
+        monkeypatch.setattr(Descent, "differentiate", differentiate)
+        nnboost.train(small(device=device, max_tables=0, **given), dataset(60), 1)
+        return len(steps), steps[0]
+
+    monkeypatch.setattr("nnboost._learners.mlp.learner.LARGE_TABLE_ROWS", large_rows)
+    gpu, original = simulate("cuda:0", monkeypatch), Descent.differentiate
+    n_steps, n_rows = steps_and_rows("cpu")
+    with gpu:
+        found = steps_and_rows("cuda:0")
+    assert found == ((n_steps / 2, 4 * n_rows) if is_halved else (n_steps, n_rows))
 
 
 @pytest.mark.parametrize("boosting", ["gbnn", "resfgb"])
