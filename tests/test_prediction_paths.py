@@ -67,7 +67,7 @@ def test_any_count_of_rows_scores_as_defined(params, label):
 def assert_scores_as_defined(model, schema):
     expected = by_definition(model, schema.read(NEW))
     assert expected.std() > 0.1
-    for n_rows in (0, 1, 2, 32, 33, 48, 289):
+    for n_rows in (0, 1, 2, 32, 33, 48, 241):
         found = model.scores(schema.read(NEW[:n_rows]), Hardware())
         np.testing.assert_allclose(found, expected[:n_rows], rtol=0, atol=3e-6)
 
@@ -98,9 +98,9 @@ def test_rounding_never_turns_a_monotone_rise_into_a_fall(trusts_blas, monkeypat
     x = np.random.default_rng(0).normal(size=(300, 3))
     params = small(monotone_constraints=[1, 0, 0], hidden_size=64)
     booster = nnboost.train(params, nnboost.Dataset(x, x.sum(1)), 2)
-    for row, n_rows in product(x[:2], (1, 7, 32, 289)):
+    for row, n_rows in product(x[:2], (1, 7, 32, 241)):
         # The steps are so small that most leave the float32 inputs as they were.
-        line = row + np.outer(np.arange(2 * 289), [1e-9, 0, 0])
+        line = row + np.outer(np.arange(2 * 241), [1e-9, 0, 0])
         starts = range(0, len(line) - n_rows + 1, n_rows)
         rises = np.diff(np.concatenate([booster.predict(line[i : i + n_rows]) for i in starts]))
         assert rises.min() == 0 < rises.max()

@@ -33,7 +33,7 @@ from nnboost._utils.hardware import Hardware
 from nnboost._utils.records import Record
 
 #: Rows and networks at a time: few enough for a CPU's cache, many enough to keep a GPU busy.
-_CPU_BATCH, _GPU_BATCH = (6 * TILE_ROWS, 3), (1 << 15, 8)
+_CPU_BATCH, _GPU_BATCH = (5 * TILE_ROWS, 3), (1 << 15, 8)
 _FEW_ROWS_NETWORKS = 1 << 10
 
 

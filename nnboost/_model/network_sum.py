@@ -11,7 +11,7 @@ from nnboost._encoding.block import InputBlock
 from nnboost._encoding.expansion import Expansion, joined_blocks
 from nnboost._model.network import Network, Perceptrons
 from nnboost._model.periodic import PeriodicEmbedding, PeriodicNetwork
-from nnboost._utils.arrays import Array, Doubles, Floats, Indices, chunks, floats
+from nnboost._utils.arrays import Array, Doubles, Floats, Indices, aligned_copy, chunks, floats
 
 #: Networks, each with the factors of its outputs.
 Summands = list[tuple[Network | PeriodicNetwork, Doubles]]
@@ -28,10 +28,9 @@ class _Stack:
 
     networks: Perceptrons
     factors: Doubles
-    #: Where each network finds its inputs, and how each of its heads scales and shifts them.
+    #: Where each network finds its inputs, and how each of its heads scales them.
     places: Indices
     gain: Floats
-    shift: Floats
     embedding: PeriodicEmbedding | None
 
     @classmethod
@@ -41,22 +40,24 @@ class _Stack:
             if isinstance(model, PeriodicNetwork):
                 own, scale = model.embedding.of_raw_inputs(expansion), np.ones((1, 1, 1), "f")
                 embeddings.append((places[own.places], own.frequency, own.phase, own.mixing))
-                networks.append(model.network.dense())
+                dense = model.network.dense()
+                first, bias = dense.weights[0], dense.biases[0]
             else:
                 dense, scale = model.dense(), model.scale[None, :, :, 0]
-                weights = floats(model.weights[0]), *dense.weights[1:]
-                biases = floats(model.biases[0].swapaxes(0, 1)), *dense.biases[1:]
-                networks.append(replace(dense, weights=weights, biases=biases))
-            arrays.append((factor, places, scale * expansion.gain, scale * expansion.shift))
-        factors, places, gain, shift = map(np.stack, zip(*arrays, strict=True))
-        joined = Perceptrons.joined(networks).map(lambda array: array[:, None])
+                first, bias = floats(model.weights[0]), floats(model.biases[0].swapaxes(0, 1))
+            shift = scale * expansion.shift.astype(float)
+            bias = floats(bias + shift @ first[:, : len(expansion.shift)])
+            weights, biases = (first, *dense.weights[1:]), (bias, *dense.biases[1:])
+            networks.append(replace(dense, weights=weights, biases=biases))
+            arrays.append((factor, places, scale * expansion.gain))
+        factors, places, gain = map(np.stack, zip(*arrays, strict=True))
+        joined = Perceptrons.joined(networks).map(lambda array: aligned_copy(array[:, None]))
         columns = (np.stack(each)[:, None] for each in zip(*embeddings, strict=True))
         embedding = PeriodicEmbedding(*columns) if embeddings else None
-        return cls(joined, factors[:, None], places[:, None], gain, shift, embedding)
+        return cls(joined, factors[:, None], places[:, None], gain, embedding)
 
     def __call__(self, shared: Array) -> Array:
         inputs = shared.take(self.places, 1).swapaxes(0, 1) * self.gain
-        inputs += self.shift
         if self.embedding:
             numbers = shared.take(self.embedding.places[:, 0, :, None, None], 1).swapaxes(0, 1)
             embedded = self.embedding.embed(numbers).reshape(*inputs.shape[:3], -1)

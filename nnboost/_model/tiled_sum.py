@@ -1,6 +1,5 @@
 """The networks of all members on a batch in numpy, in small products that stay in the cache."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -8,19 +7,17 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nnboost._encoding.block import InputBlock
 from nnboost._encoding.expansion import Expansion
 from nnboost._model.network import Network
 from nnboost._model.network_sum import Summands
 from nnboost._model.periodic import PeriodicEmbedding, PeriodicNetwork
-from nnboost._utils.arrays import Array, Doubles, Floats, floats, relu
+from nnboost._utils.arrays import Array, Doubles, Floats, aligned, aligned_copy, floats, relu
 from nnboost._utils.hardware import BLAS_THREADS
 
 #: Every product has this many rows. On AVX-512, OpenBLAS then works without copying its operands.
 TILE_ROWS = 48
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +49,10 @@ class _TiledNetwork:
         first = np.concatenate([(own * expansion.gain[:, None])[: expansion.n_raw], bias, embedded])
         first = first.reshape(len(first), len(model.scale), -1).swapaxes(0, 1)
         layers = [
-            (_aligned_copy(weight), _aligned_copy(sign * own_bias.repeat(TILE_ROWS, 0)))
+            (aligned_copy(weight), aligned_copy(sign * own_bias.repeat(TILE_ROWS, 0)))
             for weight, own_bias in zip(middle, biases, strict=True)
         ]
-        first, last = _aligned_copy(sign * first), _aligned_copy(sign * last)
+        first, last = aligned_copy(sign * first), aligned_copy(sign * last)
         return cls(first, layers, last, last_bias, factor, sign < 0, embedding)
 
     @property
@@ -113,7 +110,7 @@ class TiledSum:
     def __call__(self, features: Array) -> Array:
         """Float64 scores of shape (rows, outputs), for whole tiles of rows."""
         n_rows = len(features)
-        ones, buffers = np.ones((n_rows, 1), np.float32), _aligned(2, n_rows * self.width)
+        ones, buffers = np.ones((n_rows, 1), np.float32), aligned(2, n_rows * self.width)
         total: Array = 0.0
         for blocks, networks in self.members:
             inputs = np.concatenate([*(block.transform(features) for block in blocks), ones], 1)
@@ -124,7 +121,7 @@ class TiledSum:
 
 def rounds_rows_alike(expansion: Expansion, summands: Summands) -> bool:
     """Whether, with this BLAS, a member rounds a row the same at every place in a tile."""
-    shapes = set()
+    shapes: set[tuple[int, int]] = set()
     for network, _ in summands:
         if not isinstance(network, Network):
             return False
@@ -139,21 +136,8 @@ def rounds_rows_alike(expansion: Expansion, summands: Summands) -> bool:
 def _product_rounds_alike(n_inputs: int, n_outputs: int) -> bool:
     """A kernel's order of additions follows from the shapes, so random values show it."""
     rng = np.random.default_rng(0)
-    weight = _aligned_copy(rng.normal(size=(n_inputs, n_outputs)))
+    weight = aligned_copy(rng.normal(size=(n_inputs, n_outputs)))
     tiles = floats(rng.normal(size=(16, 1, n_inputs))).repeat(TILE_ROWS, 1)
     with BLAS_THREADS.set_to(1):
         products = tiles @ weight
     return bool((products == products[:, :1]).all())
-
-
-def _aligned(*shape: int) -> NDArray[np.float32]:
-    """An empty array that starts on a cache line, which makes products up to 1.4 times as fast."""
-    size = 4 * math.prod(shape)
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(np.float32).reshape(shape)
-
-
-def _aligned_copy(array: Array) -> NDArray[np.float32]:
-    copy = _aligned(*array.shape)
-    copy[:] = array
-    return copy
