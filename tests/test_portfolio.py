@@ -12,6 +12,7 @@ from test_networks import by_definition, random_networks
 
 import nnboost
 from nnboost._boosting import settings
+from nnboost._learners.backend import Backend
 from nnboost._learners.mlp.architectures import unstacked
 from nnboost._learners.mlp.descent import OptimizerSettings
 from nnboost._learners.mlp.periodic import EmbeddingShape, PeriodicDescent
@@ -143,3 +144,34 @@ def test_it_ranks():
     scores = (booster.predict(X[TEST], num_iteration=n).reshape(30, 10) for n in (3, 9))
     before, after = (ndcg_score(label[TEST].reshape(30, 10), each) for each in scores)
     assert after > before
+
+
+def test_it_comes_although_the_rate_changes_in_every_round():
+    decay = nnboost.reset_parameter(learning_rate=lambda round: 0.1 * 0.99**round)
+    assert ensemble(fit(n_rounds=4, callbacks=[decay], portfolio_size=1)).mixture.weights[1]
+
+
+def continued(booster, n_rounds, **params):
+    train_set = nnboost.Dataset(X[TRAIN], Y[TRAIN])
+    return nnboost.train(PARAMS | params, train_set, n_rounds, init_model=booster)
+
+
+def test_rounds_without_a_portfolio_do_not_use_up_its_groups():
+    without = continued(fit(n_rounds=3), 2, portfolio_size=0)
+    assert ensemble(continued(without, 1)).mixture.weights[1]
+
+
+def test_a_model_that_has_no_room_for_it_says_so(booster):
+    with pytest.warns(UserWarning, match="only 2 of the portfolio's 7 kinds"):
+        continued(booster, 1, preset="best", portfolio_size=None)
+
+
+@pytest.mark.parametrize("other", [{"num_members": 2}, {"holdout": "none"}, {"max_delta_step": 1}])
+def test_a_size_that_has_no_effect_is_named(other):
+    with pytest.warns(UserWarning, match="portfolio_size has no effect"):
+        fit(n_rounds=1, **other)
+
+
+def test_memory_is_needed_for_one_group_at_a_time(monkeypatch):
+    monkeypatch.setattr(Backend, "device_bytes", lambda _: 80 << 20)  # for four such networks
+    assert fit(n_rounds=1, portfolio_size=9).current_iteration() == 1

@@ -8,7 +8,7 @@ import torch
 from nnboost._boosting.line_search import LineSearchResult, line_search
 from nnboost._boosting.schedule import Outcome, Rules, active, first_state, next_state, restarted
 
-GBNN = Rules(max_rounds=12, patience=2, min_gain=0.001, growth=1.3)
+GBNN = Rules(max_rounds=12, patience=2, min_gain=0.001, growth=1.3, portfolio=range(1, 9))
 GROWNET = Rules(max_rounds=26, patience=3, underfit_rate=0.32)
 
 

@@ -22,7 +22,8 @@ def require_room(settings: Settings, n_outputs: int, table_bytes: int, backend: 
     """`table_bytes` is what the method keeps for all rows, such as scores and hidden layers."""
     if not isinstance(learner := settings.groups[0].learner, NetworkLearner):
         return
-    widths, n_networks = (USUAL_WIDTH, *learner.hidden_widths, n_outputs), settings.n_members
+    widths = (USUAL_WIDTH, *learner.hidden_widths, n_outputs)
+    n_networks = settings.n_initial_groups * settings.group_size  # The portfolio's come one by one.
     batch_size, n_steps = learner.batch_size, learner.n_steps
     n_parameters = n_networks * sum(d_in * d_out for d_in, d_out in pairwise(widths))
     n_activations = n_networks * max(batch_size // backend.peers.size, 2048) * sum(widths)

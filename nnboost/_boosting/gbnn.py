@@ -17,10 +17,13 @@ from nnboost._boosting.portfolio import PortfolioFit
 from nnboost._boosting.proposals import Proposal, Proposer
 from nnboost._boosting.round import PreparedRows, Round
 from nnboost._boosting.schedule import Outcome
+from nnboost._boosting.settings import Settings
 from nnboost._boosting.trainer import Trainer
 from nnboost._boosting.validation import PooledValidation
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.mixture import Mixture
+from nnboost._params import Params
+from nnboost._utils import logs
 
 #: The fractions of the full step between which a learner group chooses.
 _FRACTIONS = (0.5, 1.0)
@@ -62,7 +65,7 @@ class GBNNTrainer(Trainer):
 
         due = this_round.active[-1]
         if validation and mixes and not multipliers[due] and due not in started:
-            model = self._with_portfolio_group(model, due, this_round, validation)
+            model = self._with_portfolio_group(model, started, due, this_round, validation)
         else:
             mixture = self._mixture(model, started, this_round, validation, mixes)
             model = replace(model, mixtures=(*model.mixtures, mixture))
@@ -70,25 +73,45 @@ class GBNNTrainer(Trainer):
         return model, Outcome(results, validation is not None, weights)
 
     def _with_portfolio_group(
-        self, model: Ensemble, index: int, this_round: Round, validation: PooledValidation
+        self,
+        model: Ensemble,
+        started: list[int],
+        index: int,
+        this_round: Round,
+        validation: PooledValidation,
     ) -> Ensemble:
         """The model with a new mixture, and with the group's networks if that gives them weight."""
-        weights, settings, places = model.mixture.weights, this_round.settings, model.group(index)
-        started = np.flatnonzero(np.add(this_round.progress.step_multipliers, weights)).tolist()
+        weights, places = model.mixture.weights, model.group(index)
         held = sum(weights[i] * self._held_scores(model, i, validation) for i in started)
         fold_scores = (self._mixed_scores(model, weights, [i]) for i in range(model.group_size))
+        fit = PortfolioFit(this_round, places, validation, held)
         members: list[Any] = list(model.members)
-        if settings.n_initial_groups <= index < len(settings.groups):
-            fit = PortfolioFit(this_round, places, validation, held)
-            steps = fit.steps(settings.groups[index], fold_scores)
-            for member, step in zip(places, steps, strict=False):
+        if steps := fit.steps(this_round.settings.groups[index], fold_scores):
+            for member, step in zip(places, steps, strict=True):
                 members[member] = replace(members[member], steps=(*members[member].steps, step))
-            started.append(index)
+            started = [*started, index]
         larger = replace(model, members=tuple(members))
         mixture = self._mixture(larger, started, this_round, validation, fits_weights=True)
         this_round.rows.inputs.release(places[0])
         model = larger if mixture.weights[index] else model
         return replace(model, mixtures=(*model.mixtures, mixture))
+
+    def _check(self, params: Params, settings: Settings) -> None:
+        super()._check(params, settings)
+        n_kinds, model = settings.rules.n_final_groups, self.model
+        is_unweighed = settings.max_step or params.holdout == "none" or self._rows.offset_is_fitted
+        if params.portfolio_size and (is_unweighed or not n_kinds):
+            logs.warn(
+                "portfolio_size has no effect beside num_members, max_delta_step or "
+                "holdout='none', after trees or another method, or on too many rows × outputs"
+            )
+        elif model.members and n_kinds and not is_unweighed:
+            n_encoded = self._progress(model, settings).step_multipliers.count(0)
+            if n_encoded < n_kinds:
+                logs.warn(
+                    f"The model's first round encoded the rows for only {n_encoded} of the "
+                    f"portfolio's {n_kinds} kinds of network. To try them all, train a new model"
+                )
 
     def _corrected(self, model: Ensemble, this_round: Round, is_last: bool) -> Ensemble:
         """Until the last round, tables only remember what the holdouts hide from the networks."""

@@ -32,6 +32,8 @@ class Rules:
     growth: float = 1.0
     #: How quickly `underfit` follows the step fractions.
     underfit_rate: float = 0.0
+    #: The indices that these parameters have portfolio learners for. A model may have others.
+    portfolio: range = range(0)
     #: So many of the portfolio's groups are fitted, one in each round, when boosting has stopped.
     n_final_groups: int = 0
 
@@ -64,8 +66,12 @@ def restarted(state: Progress) -> Progress:
 
 def active(state: Progress, n_rounds: int, rules: Rules) -> list[int]:
     """The indices that learn in the round after `n_rounds`."""
+    return _boosting(state, n_rounds, rules) + _next_of_portfolio(state, rules)
+
+
+def _next_of_portfolio(state: Progress, rules: Rules) -> list[int]:
     portfolio = [i for i, multiplier in enumerate(state.step_multipliers) if not multiplier]
-    return _boosting(state, n_rounds, rules) + portfolio[state.n_fitted : state.n_due][:1]
+    return [i for i in portfolio[state.n_fitted : state.n_due][:1] if i in rules.portfolio]
 
 
 def _boosting(state: Progress, n_rounds: int, rules: Rules) -> list[int]:
@@ -89,7 +95,7 @@ def next_state(state: Progress, outcome: Outcome, n_rounds: int, rules: Rules) -
         fractions = [each.fraction for each in outcome.results.values()]
         underfit += rules.underfit_rate * (sum(fractions) / len(fractions) - _NEUTRAL_FRACTION)
     underfit = min(max(underfit, 0.0), 1.0)
-    n_fitted = min(state.n_fitted + 1, state.n_due)
+    n_fitted = state.n_fitted + len(_next_of_portfolio(state, rules))
     state = Progress(
         tuple(multipliers), tuple(without_gain), n_fitted, state.n_due, underfit, state.added
     )
@@ -99,6 +105,8 @@ def next_state(state: Progress, outcome: Outcome, n_rounds: int, rules: Rules) -
 def _n_due(state: Progress, outcome: Outcome, n_rounds: int, rules: Rules) -> int:
     if outcome.weights is None:  # Only held-out rows can stop such a fit, and weigh it.
         return 0
+    # A schedule of rates starts the count again in every round, so the model's own count decides.
+    n_rounds = max(n_rounds, state.added + 1)
     gain = sum(each.gain or 0 for each in outcome.results.values())
     n_early = int(n_rounds >= _FIRST_EARLY_ROUND and gain > LARGE_RELATIVE_GAIN)
     n_final = 0 if _boosting(state, n_rounds, rules) else rules.n_final_groups

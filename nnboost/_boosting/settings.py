@@ -103,9 +103,10 @@ def resolve(params: Params, n_rows: int, n_outputs: int, follows_a_fit: bool = F
 
 
 def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settings:
-    initial, n_final = preset.initial_groups, _n_final_groups(preset, params)
-    # The first group is there for tables on which boosting keeps gaining.
-    n_portfolio = max(n_final, params.portfolio_size is None and preset.portfolio_size is not None)
+    initial = preset.initial_groups
+    n_portfolio = n_final = _n_final_groups(preset, params)
+    if preset.portfolio_size == 0 and params.portfolio_size is None:
+        n_portfolio = 1  # for tables on which boosting keeps gaining
     if n_members := params.num_members:
         initial = (HEADS, PLAIN) if n_members > 2 and n_members % 2 == 0 else (HEADS,)
         size, n_portfolio = n_members // len(initial), 0
@@ -127,6 +128,7 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
         # More rows tell a smaller gain from chance.
         min_gain=(preset.min_gain or 0) * min(USUAL_ROWS / n_rows, 1) ** 0.5,
         growth=_GROWTH,
+        portfolio=range(len(initial), len(initial) + n_portfolio),
         n_final_groups=min(n_final, n_portfolio),
     )
     groups, fallbacks = (
