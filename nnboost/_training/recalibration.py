@@ -53,7 +53,7 @@ def _shift(scores: Tensor, targets: Targets, objective: Objective) -> Tensor:
 
     The bias is shrunk by its variance between blocks of consecutive rows, and the rest is taken to
     have either sign. On vic_electricity with lags alone, recalibrated weekly, this took a month's
-    coverage from 7.7 points off 80% to 4.6, and 4% off the pinball loss.
+    coverage from 7.4 points off 80% to 3.0, and 7% off the pinball loss.
     """
 
     def best(rows: Tensor, added: Tensor | float = 0.0) -> Tensor:
