@@ -128,3 +128,21 @@ def test_a_day_stays_in_one_fold_if_the_dates_start_again(n_days, n_repeats):
     days = np.tile(np.arange(n_days), n_repeats)
     table = pd.DataFrame({"day": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")})
     assert keeps_together(draw(table), days)
+
+
+@pytest.mark.parametrize("first", [{"seed": 1}, {"holdout": "blocks"}])
+def test_more_rounds_on_the_same_rows_keep_the_models_holdouts(first):
+    x = np.random.default_rng(0).normal(size=(200, 2))
+
+    def train(params, start=None):
+        params = params | {"objective": "binary", "preset": "fast", "verbosity": -1}
+        rows = nnboost.Dataset(x, x[:, 0] > 0)
+        booster = nnboost.train(params, rows, 1, init_model=start, keep_training_booster=True)
+        saved = nnboost.Booster(model_str=booster.model_to_string())
+        return saved, booster._active()._trainer._prepared.holdouts.folds
+
+    saved, folds = train(first)
+    assert (train({})[1] != folds).any()
+    np.testing.assert_array_equal(train({}, saved)[1], folds)
+    with pytest.warns(UserWarning, match="holdout has no effect"):
+        train({"holdout": "random"}, saved)

@@ -126,6 +126,9 @@ class Trainer(ABC):
             settings = resolve(params, self._n_rows, model.n_outputs, rows.offset_is_fitted)
             if model.encoder:
                 _refuse_changes(model.encoder, model.offsets, params)
+            is_other = model.holdout and params.holdout not in (model.holdout, "none")
+            if is_other and "holdout" in params.model_fields_set:
+                logs.warn(f"holdout has no effect: the model's first round drew {model.holdout!r}")
             self._check(params, settings)
             self._require_room(settings, 0)
             self._resolved = given, params, settings, config_hash(rows.fingerprint, params)
@@ -221,14 +224,18 @@ class Trainer(ABC):
         self, model: Ensemble, params: Params, settings: Settings, objective: Objective
     ) -> tuple[Ensemble, PreparedRows, Derivatives | None]:
         """Encode the rows if that is still to do. A new model gets its encoder and members."""
-        if self._prepared and self._prepared_for == (model.encoder, params.holdout, params.seed):
+        # With other holdouts, members would be validated on rows that they have already fitted.
+        if not model.holdout and params.holdout != "none":
+            model = replace(model, holdout=params.holdout, holdout_seed=params.seed)
+        kind = "none" if params.holdout == "none" else model.holdout
+        if self._prepared and self._prepared_for == (model.encoder, kind, model.holdout_seed):
             return model, self._prepared, None
         self._prepared, self._caches = None, []  # so that two sets of tables are never held
         rows, encoder, peers = self._rows, model.encoder, self._backend.peers
         group_size, is_new = model.group_size or settings.group_size, encoder is None
-        holdouts = Holdouts.draw(
-            rows, group_size, settings.min_holdout_rows, params, objective, peers
-        )
+        drawn = params.model_copy(update={"holdout": kind, "seed": model.holdout_seed})
+        fewest_rows = settings.min_holdout_rows
+        holdouts = Holdouts.draw(rows, group_size, fewest_rows, drawn, objective, peers)
         if is_new and params.boost_from_average and not settings.max_step:
             model = self._with_best_start(model, objective)
         base = self._base(model)
@@ -265,7 +272,7 @@ class Trainer(ABC):
         on_device = rows.targets.to(device), base.to(device), size.to(device)
         are_alike = ranks_are_alike(features, first.gradient, peers)
         self._prepared = PreparedRows(inputs, *on_device, holdouts, are_alike)
-        self._prepared_for = (encoder, params.holdout, params.seed)
+        self._prepared_for = (encoder, kind, model.holdout_seed)
         return model, self._prepared, first.to(device) if is_new else None
 
     def _base(self, model: Ensemble) -> torch.Tensor:

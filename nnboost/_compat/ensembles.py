@@ -18,6 +18,7 @@ def _ensemble(old: Plain) -> Plain:
         renamed(effort=None, stalls=None)(m) | {"corrections": []} for m in old["mixtures"]
     ]
     new = renamed(course="config_hash", course_start="config_start")(old)
+    new |= {"holdout": "", "holdout_seed": 0}
     return new | {"mixtures": mixtures, "progress": progress, "offsets": []}
 
 

@@ -115,6 +115,9 @@ class Ensemble(Record):
     progress: tuple[Progress, ...] = ()
     #: Corrections that are fitted before the members, which learn what these leave.
     offsets: tuple[Offset, ...] = ()
+    #: The `holdout` and `seed` that drew the members' holdouts, or "" while none are known.
+    holdout: str = ""
+    holdout_seed: int = 0
 
     @property
     def corrections(self) -> tuple[Correction, ...]:
