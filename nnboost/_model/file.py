@@ -241,8 +241,9 @@ def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]]) -> Predictor:
     # Scoring one row shows now, and not in service, that columns, model and link agree.
     row = schema.from_matrix(summary.baseline[None])
     for each in (model, *earlier):
-        if not np.isfinite(predictor.link(each.scores(row, Hardware(n_threads=1)))).all():
-            raise NNBoostError("The model's scores are not finite")
+        scores = each.scores(row, Hardware(n_threads=1))
+        if scores.shape != (1, each.n_outputs) or not np.isfinite(predictor.link(scores)).all():
+            raise NNBoostError("The model's scores are missing or not finite")
     return predictor
 
 
