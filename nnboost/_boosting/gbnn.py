@@ -82,7 +82,8 @@ class GBNNTrainer(Trainer):
     ) -> Ensemble:
         """The model with a new mixture, and with the group's networks if that gives them weight."""
         weights, places = model.mixture.weights, model.group(index)
-        held = sum(weights[i] * self._held_scores(model, i, validation) for i in started)
+        parts = [weights[i] * self._held_scores(model, i, validation) for i in started]
+        held = torch.stack(parts).sum(0)
         fold_scores = (self._mixed_scores(model, weights, [i]) for i in range(model.group_size))
         fit = PortfolioFit(this_round, places, validation, held)
         members: list[Any] = list(model.members)

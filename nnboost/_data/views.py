@@ -227,5 +227,6 @@ class TableColumns:
         typing: Typing = "dates" if record.kind == "date" else "numbers", record.notation
         values = parse_column(self.table, rows, position, typing, record.name)
         if record.limits:
-            return np.where(values.clip(*record.limits) == values, values, np.nan)
+            low, high = record.limits
+            return np.where(np.clip(values, low, high) == values, values, np.nan)
         return values

@@ -204,7 +204,8 @@ class Sampler:
                     more = walks.take(slice(n_tried, n_tried + _PILOT_STEP))
                     credits[i] = np.vstack([credits[i], more.centred_credits(rows)])
             errors = held_out_errors(credits, counts)
-            if errors.mean() <= _TOLERANCE * abs(sum(own.mean(axis=0) for own in credits)).mean():
+            size = np.abs(sum(own.mean(axis=0) for own in credits)).mean()
+            if errors.mean() <= _TOLERANCE * size:
                 break
         more_counts = allocation(credits, _CLOSE_FACTOR * int(total), _LAID_OUT)
         usual, finer = (

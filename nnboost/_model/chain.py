@@ -68,7 +68,7 @@ class Step(Record):
         """The step ready to run. Networks have a quicker form, and other weak models need none."""
         model, embedding = self.model, None
         if isinstance(model, PeriodicNetwork):
-            model, embedding = model.network, model.embedding
+            embedding, model = model.embedding, model.network
         if not isinstance(model, Network):
             return self
         gain = self.gain[None, None]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -180,7 +180,8 @@ class LookupTables(Correction):
             grids = (self.places, self.scales, self.offsets, self.multipliers)
             own = [each[:n, counts == n] for each in grids]
             own += [each[counts == n] for each in (self.starts, self.sizes, self.units)]
-            groups.append(type(self)(self.coordinates, *own, values=self.values))
+            fields: list[Any] = [self.coordinates, *own, self.values]
+            groups.append(type(self)(*fields))
         return groups
 
     def is_sound(self) -> bool:

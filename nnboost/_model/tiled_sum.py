@@ -40,7 +40,7 @@ class _TiledNetwork:
     def of(cls, model: Network | PeriodicNetwork, factor: Doubles, expansion: Expansion) -> Self:
         embedding = None
         if isinstance(model, PeriodicNetwork):
-            model, embedding = model.network, model.embedding.of_raw_inputs(expansion)
+            embedding, model = model.embedding.of_raw_inputs(expansion), model.network
         dense, sign = model.dense(), -1 if model.activation == "silu" else 1
         first, *middle, last = (each[0] for each in dense.weights)
         bias, *biases, last_bias = (each[0] for each in dense.biases)

@@ -72,8 +72,8 @@ class Series:
         predicted, weight = self._predicted, self._weight
         edges = band_edges(predicted, below, weight, PRECISION * predicted.std())
         band = len(edges) - band_of(predicted, edges)
-        sums = np.array([np.bincount(band, weight * each) for each in values])
-        return edges, np.bincount(band, weight), sums
+        sums = np.array([np.bincount(band, weight * each) for each in (1, *values)], float)
+        return edges, sums[0], sums[1:]
 
 
 class Accuracy:
@@ -126,7 +126,7 @@ class Accuracy:
         unit = np.arange(self.n_rows) if query is None else np.unique(query, return_inverse=True)[1]
         ends = metrics.intervals([*own.values()], weight, unit, self.n_resamples)
         # A few queries show nothing of the spread, nor do a few rows that are all in order.
-        has_no_width = np.isclose(*ends.T, rtol=1e-12, atol=0)
+        has_no_width = np.isclose(ends[:, 0], ends[:, 1], rtol=1e-12, atol=0)
         ends = np.where(has_no_width[:, None] | (unit.max() + 1 < MIN_ROWS), np.nan, ends)
         return {
             name: Figure(own[name](weight), low, high, round(constant[name](weight), 12) + 0.0)
@@ -143,7 +143,7 @@ class Accuracy:
             return metrics.of_classes(mean, actual)
         if self.is_ranking:
             return {} if query is None else metrics.of_queries(mean[:, 0], self._gains(), query)
-        found = {}
+        found: dict[str, metrics.Metric] = {}
         for k, target in self._targets.items():
             if self.is_probability:
                 own = metrics.of_probabilities(mean[:, k], actual[:, k])

@@ -92,7 +92,7 @@ def of_queries(predicted: Floats, gain: Floats, query: Integers) -> dict[str, Me
     def discounted(key: str) -> Floats:
         place = rows.groupby("query")[key].rank(method="first", ascending=False).to_numpy()
         gains = rows.groupby(["query", key])["gain"].transform("mean").to_numpy()
-        return np.bincount(query, gains * (place <= NDCG_CUT) / np.log2(place + 1))
+        return np.bincount(query, gains * (place <= NDCG_CUT) / np.log2(place + 1)).astype(float)
 
     found, ideal, sizes = discounted("predicted"), discounted("gain"), np.bincount(query)
     ndcg = mean_of(np.divide(found, ideal, out=np.ones(len(ideal)), where=ideal > 0))

@@ -85,7 +85,7 @@ def _bins(columns: TableColumns, rows: Integers, column: int) -> Integers:
     """Neighbouring numbers share a bin, and rare categories do. Bin 0 is for missing cells."""
     layout, size = columns.layout, np.clip(len(rows) // 50, _SMALLEST_BIN, _LARGEST_BIN)
     if column in layout.vectors:
-        return (~np.isnan(columns.vectors(rows, column)).all(axis=1)).astype(np.int64)
+        return np.where(np.isnan(columns.vectors(rows, column)).all(axis=1), 0, 1)
     if column in layout.categorical:
         index = columns.texts(rows, column)[0] + 1
         return np.where((np.bincount(index)[index] < size) & (index > 0), index.max() + 1, index)

@@ -129,7 +129,7 @@ class GridSampler:
         """With more coordinates, up to `count`, all of which may interact."""
         rng, anchors = self._rng, self._anchors
         places = places or [
-            anchors[rng.integers(len(anchors))] if anchors else self._pick(self._odds)
+            anchors[int(rng.integers(len(anchors)))] if anchors else self._pick(self._odds)
         ]
         odds = self._odds.copy()
         if self._groups:
