@@ -151,6 +151,20 @@ def test_small_batches_of_like_rows_neither_erode_a_model_nor_grow_it(route, has
     assert len(booster.model_to_string()) < 1.05 * len(kept.model_to_string())
 
 
+def test_batches_that_are_already_predicted_almost_exactly_add_no_networks():
+    rng, params = np.random.default_rng(0), {"preset": "fast", "verbosity": -1, "num_threads": 1}
+    products, prices = rng.normal(size=(80, 3)), rng.normal(size=80)
+    first, *batches = (rng.integers(80, size=n_rows) for n_rows in (2000, 200, 200))
+    booster = nnboost.train(
+        params, Dataset(products[first], prices[first]), keep_training_booster=True
+    )
+    for ids in batches:
+        booster.update(Dataset(products[ids], prices[ids]))
+    assert n_networks(booster) == 1
+    booster.update(Dataset(products[first], prices[first] + 0.02 * products[first, 0]))
+    assert n_networks(booster) == 2
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_batch_adds_nothing_or_a_constant_or_networks_and_all_roll_back(method):
     rng, params = np.random.default_rng(0), small(boosting=method)

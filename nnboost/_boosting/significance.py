@@ -22,7 +22,7 @@ from nnboost._boosting.pace import Pace
 from nnboost._boosting.rows import TrainingRows
 from nnboost._learners.backend import Backend
 from nnboost._model.ensemble import Ensemble
-from nnboost._objectives.base import Objective
+from nnboost._objectives.base import Objective, Targets
 from nnboost._params import Params
 from nnboost._utils import logs
 from nnboost._utils.deadline import Deadline
@@ -36,6 +36,9 @@ _CHI_SQUARED = float(chdtri(1, _P_VALUE))
 _FEWEST_ON_A_SIDE = 5
 #: Networks have this many rounds to show a gain. The first often finds no interaction.
 _N_ROUNDS = 3
+#: Gradients below this share of a constant model's are not worth a term. On labels without noise,
+#: 40 batches otherwise took an error of 6e-8 to 9e-9, at eight times the size.
+_NEGLIGIBLE = 1e-3
 _TOO_FEW = (
     "These rows are too few, or their labels too alike, to tell a change from chance, so no "
     "networks are added for them. Gather more rows into one Dataset"
@@ -65,6 +68,8 @@ def significant_change(
     constant = SignificantChange(
         shift.where(_is_significant(shift, before, after, n_on_a_side, peers), 0).numpy()
     )
+    if _is_negligible(after, targets, objective, peers):
+        return constant
     if n_on_a_side.max() < _FEWEST_ON_A_SIDE:
         logs.warn(_TOO_FEW)
         return constant
@@ -86,6 +91,13 @@ def significant_change(
     if is_confirmed or trainer.model.mixture.corrections:  # Tables have passed their own test.
         return SignificantChange(constant.shift, _as_one_round(trainer.model))
     return constant
+
+
+def _is_negligible(now: Derivatives, targets: Targets, objective: Objective, peers: Peers) -> bool:
+    mean = peers.total(now.scores.sum(0)) / sum(peers.gather(len(now.scores)))
+    flat = Derivatives.at(mean.repeat(len(now.scores), 1), targets, objective)
+    left, whole = (peers.total(each.gradient.square().sum(0)).sqrt() for each in (now, flat))
+    return bool((left < _NEGLIGIBLE * whole).all())
 
 
 def _as_one_round(model: Ensemble) -> Ensemble:
