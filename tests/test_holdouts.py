@@ -63,6 +63,11 @@ def test_copies_stay_together_unless_the_holdout_is_random(jitter):
     assert not keeps_together(draw(table, ids % 7, kind="random"), ids)
 
 
+def test_a_wild_label_does_not_hide_copies():
+    ids = np.arange(400) % 100
+    assert keeps_together(draw(ROWS[ids], np.r_[99_999, ids[1:] % 7]), ids)
+
+
 def test_repeated_measurements_are_not_copies():
     ids = np.arange(400) % 50
     assert draw(ROWS[ids], ids % 5 + ROWS[:, 0]).groups is None

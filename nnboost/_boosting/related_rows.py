@@ -26,6 +26,8 @@ _OVER_CHANCE, _LEAST_SHARE = 4.0, 0.02
 #: Labels are one if they lie within this many deviations. A group's rows share theirs if they
 #: differ at most this share as often as any two rows do.
 _SAME_LABEL, _DIFFERING_SHARE = 0.03, 0.1
+#: So many labels at each end are clipped, since a wild one would make all the others look alike.
+_MOST_WILD = 5
 #: An entity's column has at least this many values. It is sought in about so many rows.
 _FEWEST_ENTITIES, _SCREENED_ROWS = 64, 1 << 14
 #: A group is a common kind of row if it has more than this share of the rows, or of the repeats.
@@ -100,8 +102,10 @@ def _share_labels(groups: Groups, labels: Labels) -> bool:
     firsts = first_rows(groups)[groups]
     repeats = np.flatnonzero(firsts != np.arange(len(groups)))
     strangers = random_stream(0, "strangers").permutation(len(groups))
+    ordered, n_wild = np.sort(labels, axis=0), min(_MOST_WILD, len(labels) // 10)
+    tolerance = _SAME_LABEL * labels.clip(ordered[n_wild], ordered[-1 - n_wild]).std(0)
     within, between = (
-        (abs(labels[repeats] - labels[others[repeats]]) > _SAME_LABEL * labels.std(0)).sum()
+        (abs(labels[repeats] - labels[others[repeats]]) > tolerance).sum()
         for others in (firsts, strangers)
     )
     return bool(between >= 1 / _DIFFERING_SHARE and within <= _DIFFERING_SHARE * between)
