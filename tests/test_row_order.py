@@ -62,6 +62,23 @@ def test_a_row_number_does_not_change_how_copies_are_treated(rng):
     assert numbered < 1.25 * loss(X, X_new)
 
 
+def test_an_ordered_timestamp_does_not_hide_the_effect_of_another_date(rng):
+    day = rng.integers(0, 20_000, 4000)
+    X = normal(rng, 4000).assign(
+        at=pd.date_range("2022-01-01", periods=4000, freq="6h"),
+        born=pd.Timestamp("1945-01-01") + pd.to_timedelta(day, "D"),
+    )
+    y = 2 * (day // 2500 % 2) + 0.3 * rng.normal(size=4000)
+    assert error(X, y, preset="fast") < 0.6 * y.std()
+
+
+def test_sorting_by_a_date_does_not_hide_what_happened_on_known_days(rng):
+    week = rng.integers(0, 150, 4000)
+    X = normal(rng, 4000, 2).assign(day=pd.Timestamp("2020-01-03") + pd.to_timedelta(7 * week, "D"))
+    y = 4 * np.isin(week, [11, 34, 58, 77, 101, 129]) + 0.3 * rng.normal(size=4000)
+    assert error(X, y, "day", n_rounds=5, preset="fast") < 1.4 * 0.3
+
+
 def test_sorting_by_any_column_matters_no_more_than_a_seed(rng):
     shop, day = rng.integers(70, size=2000), rng.integers(300, size=2000)
     X = normal(rng, 2000, 2).assign(
