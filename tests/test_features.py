@@ -169,6 +169,16 @@ def test_a_ratio_is_found_in_any_order_of_rows_and_columns(seed):
     assert ("ratio", "costs", "sales") in crosses(X, y) & crosses(X.iloc[rows, ::-1], y[rows])
 
 
+def test_the_time_between_two_dates_is_found():
+    rng = np.random.default_rng(0)
+    start, days = rng.uniform(0, 1000, 2000), rng.uniform(0, 10, 2000)
+    origin, noise = pd.Timestamp("2020-01-01"), rng.normal(size=2000)
+    X = pd.DataFrame({"ordered": start, "shipped": start + days})
+    X = X.apply(lambda column: origin + pd.to_timedelta(column, "D"))
+    assert crosses(X, days + noise) == {("difference", "ordered", "shipped")}
+    assert not crosses(X, np.sin(start / 100) + noise)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_nothing_is_found_where_effects_only_add_up(seed):
     rng = np.random.default_rng(seed)

@@ -41,17 +41,21 @@ def crossed(operation: str, first: Array, second: Array) -> Array:
 
 
 def find_crosses(
-    fit: AdditiveFit, numbers: Matrix, target: EncodingTarget, candidates: Codes
+    fit: AdditiveFit, numbers: Matrix, target: EncodingTarget, candidates: Codes, dates: Codes
 ) -> list[Cross]:
     """The crosses of `numbers`, of shape (columns, rows), that predict residuals out of fold.
 
     Each must do so without any one member's holdout, so that no holdout is flattered by the choice.
-    The rows must be in a random order, which breaks ties.
+    The rows must be in a random order, which breaks ties. Two `dates` have only a difference.
     """
-    varied = [i for i in candidates if fit.columns[i].n_values >= _FEWEST_VALUES]
-    if len(varied) < 2 or numbers.shape[1] < _FEWEST_ROWS:
+    varied, times = (
+        [i for i in each if fit.columns[i].n_values >= _FEWEST_VALUES]
+        for each in (candidates, dates)
+    )
+    if max(len(varied), len(times)) < 2 or numbers.shape[1] < _FEWEST_ROWS:
         return []
     crosses = [Cross(each, *pair) for pair in _pairs(fit, varied) for each in OPERATIONS]
+    crosses += [Cross("difference", *pair) for pair in _pairs(fit, times)]
     units = _random_units(fit)
     residual = _ridge_residual(units, fit.residual)
     bins = {each: _bins(each, numbers) for each in _promising(crosses, numbers, residual)}
@@ -99,6 +103,8 @@ def _ridge_residual(units: NDArray[np.float32], target: Matrix) -> Matrix:
 
 def _pairs(fit: AdditiveFit, candidates: list[int]) -> list[tuple[int, int]]:
     """Networks are slowest to see the small difference between two columns that are alike."""
+    if len(candidates) < 2:
+        return []
     ordered = fit.by_importance[np.isin(fit.by_importance, candidates)][:_MOST_PAIRS].tolist()
     ranks = np.array([fit.columns[i].ranks for i in ordered], np.float32)
     likeness = abs(np.triu(np.corrcoef(ranks, dtype=np.float32), 1))

@@ -61,7 +61,8 @@ def search_columns(
     numbers = np.flatnonzero(is_free[: len(direct)])
 
     fit, identifiers = _additive_fit(values, sample, len(direct), numbers, n_rows, peers)
-    crosses = find_crosses(fit, values, sample, numbers) if may_cross else []
+    free_dates = np.flatnonzero(np.isin(direct, np.setdiff1d(dates, constrained)))
+    crosses = find_crosses(fit, values, sample, numbers, free_dates) if may_cross else []
     factors = np.where(is_free, column_factors(fit, n_rows), 1.0)
     lookups = {columns[i]: _lookup(table, target, columns[i], peers) for i in identifiers}
     findings = Findings(
