@@ -35,7 +35,6 @@ RULES: dict[str, dict[str, Any]] = {
     "Muon": {"_learners.mlp.learner._FULL_MUON_MULTIPLIER": math.inf},
     "Longer fits after a full step": {"_boosting.settings._GROWTH": 1.0},
     "Periodic networks on clean tables": {"portfolio_size": 0},
-    "The long step": {"_boosting.gbnn._LONG_FRACTION": math.inf},
     "The short second step": {"_boosting.gbnn._SHORT_FRACTION": 0.5},
     "Steps on a plateau": {"_boosting.gbnn._PLATEAU_ROUNDS": 0},
     "Fitted group weights": {

@@ -25,7 +25,7 @@ def outcome(*results, has_holdouts=True, weights=(1.0, 0.0)):
     [
         (1.0, None, 2.6, 0),  # a step that was not validated
         (1.0, 0.03, 2.6, -1),  # a large gain earns one more try
-        (1.4, 0.01, 2.6, 0),
+        (1.0, 0.01, 2.6, 0),
         (1.0, 0.0015, 2.6, 1),  # a round twice as long must gain twice as much
         (0.5, 0.015, 2.0, 0),
         (0.5, 0.005, 2.0, 2),  # half a step that gains little is the last
@@ -127,11 +127,10 @@ class Parabola:
         (-1.0, False, 0.5),
         (0.25, True, 0.0),  # of equals, the shortest
         (0.6, True, 0.5),
-        (1.4, True, 1.0),  # the long step gains only 9% more
-        (3.0, True, 1.4),
+        (3.0, True, 1.0),
     ],
 )
 def test_the_line_search_on_a_parabola(best, may_reject, expected):
-    result = line_search(Parabola(best), torch.tensor, (0.5, 1.0, 1.4), may_reject)
+    result = line_search(Parabola(best), torch.tensor, (0.5, 1.0), may_reject)
     assert result.fraction == expected
     assert result.gain == pytest.approx(best**2 - (expected - best) ** 2, abs=1e-6)

@@ -27,8 +27,8 @@ from nnboost._utils import logs
 
 #: The fractions of the full step between which a learner group chooses.
 _FRACTIONS = (0.5, 1.0)
-#: Newton steps towards large margins fall short, and with rare classes a second step overshoots.
-_LONG_FRACTION, _SHORT_FRACTION = 1.4, 0.15
+#: With rare classes a second step overshoots, so it may be as short as this.
+_SHORT_FRACTION = 0.15
 #: Below this share of the loss removed, a model is on a plateau, for up to so many rounds.
 _PLATEAU_GAIN, _PLATEAU_ROUNDS = 0.003, 7
 #: If this many rounds have found nothing at all, the learners start afresh.
@@ -164,8 +164,6 @@ class GBNNTrainer(Trainer):
         ):
             return LineSearchResult(1.0)
         fractions = [_SHORT_FRACTION] * (n_earlier == 1) + [*_FRACTIONS]
-        # Past the Newton step, the earlier weak models could change sign and break a constraint.
-        fractions += [_LONG_FRACTION] * (_LONG_FRACTION * first.shrinkage <= 1)
 
         def scores_at(fraction: float) -> Tensor:
             moved = self._held_scores(model, index, validation, proposals, fraction)

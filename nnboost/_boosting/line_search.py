@@ -8,9 +8,6 @@ from torch import Tensor
 
 #: The fractions of the full step between which a member of GrowNet or ResFGB chooses.
 MEMBER_FRACTIONS = (0.25, 0.5, 1.0)
-#: A step past the full one must gain this many times as much as any other, since it leaves less
-#: of the earlier weak models to average with.
-_LONG_STEP_MARGIN = 1.2
 
 
 class Validation(Protocol):
@@ -35,5 +32,5 @@ def line_search(
     """The fraction whose scores have the least loss. Of equals, the first wins."""
     found = validation.gains(scores_at(0.0), [scores_at(fraction) for fraction in fractions])
     gains = ({0.0: 0.0} if may_reject else {}) | dict(zip(fractions, found, strict=True))
-    best = max(gains, key=lambda each: gains[each] / (_LONG_STEP_MARGIN if each > 1 else 1))
+    best = max(gains, key=gains.__getitem__)
     return LineSearchResult(best, gains[best])
