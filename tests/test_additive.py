@@ -84,7 +84,7 @@ def test_a_label_of_pure_noise_is_not_fitted():
 
 CHANGES = {
     "learning_rate": 0.03,
-    "preset": "best",
+    "preset": "fast",
     "num_members": 3,
     "hidden_size": 24,
     "num_layers": 1,
@@ -106,7 +106,11 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(LearningParams.model_fields.keys() - {"max_tables"}))
+#: These act only after more rounds, and have their own files of tests.
+LATER = {"max_tables", "portfolio_size"}
+
+
+@pytest.mark.parametrize("name", sorted(LearningParams.model_fields.keys() - LATER))
 def test_every_learning_parameter_changes_the_model(name):
     usual = {"bagging_fraction": 0.9, "bagging_freq": 1}
     usual |= {"num_members": None} if name == "preset" else {}

@@ -72,7 +72,8 @@ def test_mistyped_labels_move_the_mean_and_nothing_else(case):
 
 def test_a_mistyped_label_widens_no_interval():
     (_, y), (X_new, _) = rows(0), rows(1)
-    model, clean = (fit({"objective": "normal"}, each) for each in (replaced(y, 5, -9999), y))
+    labels = replaced(y, 5, -9999), y
+    model, clean = (fit({"objective": "normal"}, each, n_rounds=12) for each in labels)
     assert_allclose(model.predict(X_new).mean(0), clean.predict(X_new).mean(0), rtol=0.1)
 
 

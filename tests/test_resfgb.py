@@ -302,6 +302,7 @@ CHANGES = {
     "head_l2": 0.01,
     "sample_splits": 3,
     "max_tables": 1,
+    "portfolio_size": 1,
 }
 BAGGING = {"bagging_fraction": 0.9, "bagging_freq": 1}
 

@@ -106,7 +106,8 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
     initial = preset.initial_groups
     n_portfolio = n_final = _n_final_groups(preset, params)
     if preset.portfolio_size == 0 and params.portfolio_size is None:
-        n_portfolio = 1  # for tables on which boosting keeps gaining
+        # For tables on which boosting keeps gaining. On the smallest it only doubled the time.
+        n_portfolio = int(n_rows >= _SMALL_ROWS[-1])
     if n_members := params.num_members:
         initial = (HEADS, PLAIN) if n_members > 2 and n_members % 2 == 0 else (HEADS,)
         size, n_portfolio = n_members // len(initial), 0

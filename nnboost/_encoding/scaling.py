@@ -19,7 +19,8 @@ def standardised(numbers: Array, centre: Array, spread: Array, *bounds: Array) -
     with np.errstate(over="ignore"):
         scaled = (xp.where(xp.isnan(numbers), centre, numbers) - centre) / spread
     if bounds:
-        return xp.minimum(xp.maximum(scaled, bounds[0]), bounds[1])
+        scaled = xp.maximum(scaled, bounds[0])  # apart, so that only two copies exist at once
+        return xp.minimum(scaled, bounds[1])
     return scaled.clip(-FARTHEST, FARTHEST)
 
 
