@@ -142,6 +142,29 @@ def test_bad_labels_are_refused_and_an_earlier_page_stays(tmp_path, label, messa
     assert path.read_text() == "earlier"
 
 
+@pytest.mark.parametrize("objective", ["binary", "cross_entropy"])
+def test_classes_coded_one_and_two_are_not_all_taken_as_positive(objective):
+    with pytest.raises(nnboost.NNBoostError, match="labels must be"):
+        accuracy(np.arange(20.0), 1 + np.arange(20) % 2, objective=objective)
+
+
+def test_a_number_or_date_of_one_row_is_not_spelled_out(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "cards": np.r_[7654, np.arange(199) % 2 * 1.25],
+            "income": np.r_[9876543, 446, rng.uniform(1e3, 1e4, 198)],
+            "year": np.r_[1987, rng.integers(2015, 2019, 199)],
+            "born": pd.Timestamp("1961-03-17 04:05:06") + pd.to_timedelta(range(200), "D"),
+        }
+    )
+    booster = nnboost.train(small(), nnboost.Dataset(frame, frame.cards > 0), 1)
+    found = sections(booster.report(path=tmp_path / "page.html"))
+    for shown in ("0 to ≈8,000", "≈400 to ≈10,000,000", "≈1,990 to 2,018", "1961-03 to 1961-10"):
+        assert f" {shown} " in found["columns"]
+    assert re.search(r"cards 0 .* 1\.25 .* ≈8,000 ", found["effects"])
+
+
 def accuracy(scores, label, weight=None, query=None, **params):
     params, weight = parse(params), np.ones(len(label)) if weight is None else weight
     outcomes = Outcomes(np.reshape(label, (len(label), -1)) * 1.0, weight, None, query)

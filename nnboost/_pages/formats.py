@@ -15,6 +15,15 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
+def roughly(value: float, span: float) -> str:
+    """To its first digit, or to that of the span of its column if that is finer, as for a year."""
+    if not 0 < abs(value) < 1e300:
+        return f"{value:.0g}"
+    size = min(abs(value), span) if span > 0 else abs(value)
+    rounded = round(float(value), -math.floor(math.log10(size)))
+    return "≈" * (rounded != float(value)) + number(rounded)
+
+
 def exact(value: float) -> str:
     """With every digit, for a threshold that a reader may apply."""
     return f"{value:,.15g}"

@@ -257,14 +257,21 @@ class Report:
         return Bars([words[i] for i in shown], notes, values[shown])
 
     def _spelled(self, column: int, cells: Floats) -> list[str]:
-        def spell(cell: Any) -> str:
+        """A number or date that few rows may share, as an extreme often is, is given roughly."""
+        n_sharing = (self.summary.quantiles(column) == cells[:, None]).sum(axis=1)
+        low, high = self.summary.ranges[self.summary.measured.searchsorted(column)].tolist()
+
+        def spell(cell: Any, is_common: bool) -> str:
             if cell is None:
                 return "(missing or rare)" if self._has_rare(column) else "(missing)"
+            if column in self.schema.vocabularies:
+                return str(cell)
             if isinstance(cell, pd.Timestamp):
-                return str(cell.round("s")).removesuffix(" 00:00:00")
-            return str(cell) if column in self.schema.vocabularies else formats.number(cell)
+                exact = str(cell.round("s")).removesuffix(" 00:00:00")
+                return exact if is_common else f"{cell:%Y-%m}"
+            return formats.number(cell) if is_common else formats.roughly(cell, high - low)
 
-        return list(map(spell, as_given(self.schema, column, cells)))
+        return list(map(spell, as_given(self.schema, column, cells), n_sharing >= MIN_ROWS))
 
     def _has_rare(self, column: int) -> bool:
         is_novel = self.summary.novelty[self.summary.measured == column].any()

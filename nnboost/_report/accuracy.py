@@ -96,7 +96,11 @@ class Accuracy:
             if not actual.any(axis=1).all():
                 raise NNBoostError(f"The labels must be classes from 0 to {width - 1}")
         elif link.name in _OF_CLASSES:
+            if not (np.isin(actual, (-1, 0, 1)) | np.isnan(actual)).all():
+                raise NNBoostError("The labels must be 0 and 1, or -1 and 1, as in training")
             actual = np.where(np.isnan(actual), np.nan, actual > 0)
+        elif self.is_probability and ((actual < 0) | (actual > 1)).any():
+            raise NNBoostError("The labels must be from 0 to 1, as in training")
         #: None unless the labels bound the time to an event.
         self.n_events = int(np.isfinite(actual[:, 1]).sum()) if link.name in SURVIVAL else None
         if self.n_events is not None:  # A censored time is not to be compared with a prediction.
