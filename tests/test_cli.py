@@ -389,6 +389,18 @@ def test_a_time_limit_shows_progress_and_is_for_one_run(capsys):
     assert "time_limit" not in training("houses.csv --init-model model.nnb").params
 
 
+def test_a_score_says_if_it_leaves_out_lookup_tables(capsys):
+    rng = np.random.default_rng(0)
+    place = rng.integers(150, size=3000)
+    rows = pd.DataFrame({"x": rng.random(150)[place], "y": rng.normal(size=150)[place]})
+    rows.assign(y=rows.y + rng.normal(0, 0.3, 3000), z=rng.random(3000)).to_csv(
+        "a.csv", index=False
+    )
+    for most in (0, 4):
+        assert main(f"train a.csv -t y -p max_tables={most} {SMALL}".split()) == 0
+        assert ("leave out the lookup tables" in capsys.readouterr().err) == bool(most)
+
+
 def test_with_no_holdout_no_score_is_printed(run):
     assert run(f"train houses.csv -t price -p holdout=none {SMALL}") == ""
 

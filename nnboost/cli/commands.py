@@ -43,6 +43,9 @@ def train(args: Namespace) -> None:
     _save(booster, args, run.notes)
     if lines := score_lines(booster, run.task.kind, run.valid_sets):
         print(*lines, sep="\n")
+        # The tables are fitted to all the rows, so no held-out row can score them.
+        if not run.valid_sets and booster._predictor.model.terms[-1].model.mixture.corrections:
+            _tell(args, "These scores leave out the lookup tables' gain. To count it, give --valid")
     elif start and last_constant(booster._predictor.model):
         _tell(args, "New networks did not help on these rows. For a score, give --valid")
     elif not run.valid_sets:
