@@ -18,6 +18,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nnboost._data.fields import checked
+from nnboost._data.sources import base_margin
 from nnboost._data.views import TableColumns
 from nnboost._encoding.cells import CHUNK_ROWS
 from nnboost._explain.drift import FEWEST_CHECKED, drift, drifted_columns
@@ -431,6 +432,7 @@ class Booster:
 
         Args:
             data: Any table or file that a `Dataset` takes, or one row as a Series or a dict.
+                A DMatrix's `base_margin` is added, except under `raw_score` and `pred_contrib`.
             start_iteration: Leave out what the model had learned after this many rounds.
             num_iteration: Rounds to use. None means up to `best_iteration`, and 0 or less all.
             raw_score: Skip the objective's link.
@@ -439,7 +441,8 @@ class Booster:
                 They are Shapley values, measured from the training distribution.
             data_has_header: Say that a text file's first row holds names. It is found unasked.
             validate_features: Has no effect: named columns are always matched by name.
-            **kwargs: `device` and `num_threads`, for this call.
+            **kwargs: `device` and `num_threads`, for this call, and XGBoost's `output_margin`,
+                which gives the raw score with any `base_margin`.
 
         Returns:
             float64 of shape (rows,), or (rows, outputs) with several outputs. Contributions have
@@ -462,6 +465,7 @@ class Booster:
             raise TypeError(
                 "Cannot use Dataset instance for prediction, please use raw data instead"
             )
+        output_margin = kwargs.pop("output_margin", False)
         predictor, hardware = self._predictor, self._hardware_for(kwargs, "predict")
         columns = predictor.schema.read(data, data_has_header or None)
         if columns.n_rows >= FEWEST_CHECKED:
@@ -472,7 +476,12 @@ class Booster:
         if pred_contrib:
             return self._explainer(model, hardware).contributions(columns, like=data)
         scores = model.scores(columns, hardware)
-        for rows in () if raw_score else value_chunks(scores):
+        # Programs add the margin to a raw score themselves, as they do LightGBM's init_score.
+        if (output_margin or not raw_score) and (margin := base_margin(data)) is not None:
+            if margin.shape != scores.shape:
+                raise NNBoostError(f"base_margin has shape {margin.shape}, not {scores.shape}")
+            scores += margin
+        for rows in () if raw_score or output_margin else value_chunks(scores):
             scores[rows] = predictor.link(scores[rows])
         return squeezed(scores)
 
@@ -485,7 +494,8 @@ class Booster:
             data: Rows, as `predict` takes them.
             times: A list of times, in the label's units.
             num_iteration: Rounds to use, as in `predict`.
-            init_score: Each row's starting raw score, if the model was trained with one.
+            init_score: Each row's starting raw score, if the model was trained with one. By default
+                it is a DMatrix's `base_margin`.
 
         Returns:
             An array of shape (rows, times).
@@ -494,6 +504,7 @@ class Booster:
             NNBoostError: The objective is neither `survival:aft` nor `survival:cox`.
         """
         scores = self.predict(data, num_iteration=num_iteration, raw_score=True)
+        init_score = base_margin(data) if init_score is None else init_score
         if (offset := checked("init_score", init_score, len(scores))) is not None:
             if offset.ndim > 1:
                 raise NNBoostError("init_score must have one number for each row")

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from tables import assert_same_rows, fitted, mixed_frame, read
 
@@ -197,6 +197,30 @@ def test_the_fields_of_a_dmatrix(xgb):
     assert_array_equal(ours.get_init_score(), -x)
     assert_array_equal(ours.get_group(), [1, 3])
     assert_array_equal(ours.get_weight(), [2, 3, 3, 3])
+
+
+@pytest.mark.parametrize("objective", ["count:poisson", "multi:softprob", "survival:cox"])
+def test_predict_adds_the_base_margin_as_xgboost_does(xgb, objective):
+    rng, width = np.random.default_rng(0), 7 if objective == "multi:softprob" else 1
+    x, margin = rng.normal(size=(300, 2)), rng.normal(size=(300, width)).squeeze()
+    rows = xgb.DMatrix(x, LABEL, base_margin=margin, nthread=1)
+    trees = xgb.train({"objective": objective, "num_class": width, "nthread": 1}, rows, 2)
+    ours = nnboost.blend([trees], rows)
+    for options in ({}, {"output_margin": True}):
+        assert_allclose(ours.predict(rows, **options), trees.predict(rows, **options), 1e-4, 1e-5)
+    with_margin = ours.predict(rows, raw_score=True) + margin
+    assert_allclose(with_margin, trees.predict(rows, output_margin=True), atol=1e-5)
+    if objective == "survival:cox":
+        expected = ours.predict_survival(x, [3], init_score=margin)
+        assert_allclose(ours.predict_survival(rows, [3]), expected, atol=1e-5)
+    with pytest.raises(NNBoostError, match="base_margin has shape"):
+        ours.predict(xgb.DMatrix(x, base_margin=x))
+
+
+def test_a_classifier_takes_no_margin_for_a_probability():
+    model = nnboost.LGBMClassifier(n_estimators=1, hidden_size=16, num_members=2, **QUIET)
+    model.fit(FRAME, LABEL > 3)
+    assert_array_equal(model.predict(FRAME, output_margin=True), model.decision_function(FRAME))
 
 
 def test_later_input_is_missing_where_xgboost_would_say_so(xgb):

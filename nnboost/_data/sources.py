@@ -73,6 +73,13 @@ def read_foreign(data: Any) -> ForeignDataset | None:
         raise NNBoostError(f"Cannot read this {type(data).__name__}: {error}") from error
 
 
+def base_margin(data: Any) -> Any:
+    """Return a DMatrix's starting raw scores, or None if it has none or is something else."""
+    if xgboost.is_dmatrix(data) and (margin := data.get_base_margin()).size:
+        return margin.reshape(data.num_row(), -1)
+    return None
+
+
 def from_libsvm(matrix: sparse.csr_array) -> Table:
     table = matrix_table(matrix)
     table.is_open_ended = True

@@ -24,6 +24,9 @@ from nnboost.sklearn.signatures import documented_like, like
 
 _DEFAULT_CUTS = (1, 2, 3, 4, 5)
 
+#: The options of `predict` that ask for no probabilities.
+_RAW_OPTIONS = ("raw_score", "output_margin", "pred_contrib")
+
 
 class LGBMRegressor(RegressorMixin, LGBMModel):
     """A scikit-learn regressor for one target or several.
@@ -142,7 +145,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
             `pred_contrib` or a custom objective, what `predict_proba` gives.
         """
         result = self.predict_proba(X, **options)
-        if options.get("raw_score") or options.get("pred_contrib") or callable(self._objective):
+        if any(map(options.get, _RAW_OPTIONS)) or callable(self._objective):
             return result
         return self._task.decode(result)
 
@@ -155,7 +158,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
             scores and a warning.
         """
         result = super().predict(X, **options)
-        if options.get("raw_score") or options.get("pred_contrib"):
+        if any(map(options.get, _RAW_OPTIONS)):
             return result
         if callable(self._objective):
             logs.warn(
