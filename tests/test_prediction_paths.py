@@ -1,5 +1,7 @@
 """A few rows and a batch take different paths, and both give what the model's definition says."""
 
+import gc
+import weakref
 from dataclasses import replace
 from itertools import pairwise, product
 
@@ -9,6 +11,7 @@ from scipy.special import expit
 from small_tasks import small, table
 
 import nnboost
+from nnboost._data import translation
 from nnboost._encoding.cells import MatrixCells, TableCells
 from nnboost._encoding.encoder import read_features
 from nnboost._learners.mlp.periodic import EmbeddingShape
@@ -104,6 +107,31 @@ def test_rounding_never_turns_a_monotone_rise_into_a_fall(trusts_blas, monkeypat
         starts = range(0, len(line) - n_rows + 1, n_rows)
         rises = np.diff(np.concatenate([booster.predict(line[i : i + n_rows]) for i in starts]))
         assert rises.min() == 0 < rises.max()
+
+
+def test_the_last_rows_of_a_translated_batch_round_like_the_others(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(300, 3))
+    booster = nnboost.train(small(monotone_constraints=[1, 0, 0]), nnboost.Dataset(x, x.sum(1)), 2)
+    (term,), schema = booster._predictor.model.terms, booster._predictor.schema
+    term = replace(term, translation=translation.Translation(schema, schema))
+    monkeypatch.setattr(translation, "_BLOCK_CELLS", 300)  # 101 rows
+    for row in x[:8]:
+        assert np.ptp(term.scores(schema.read(np.tile(row, (105, 1))), Hardware())) < 1e-12
+
+
+def test_a_model_that_has_run_is_freed_without_the_garbage_collector():
+    booster = nnboost.train(small(), nnboost.Dataset(FRAME, LABEL), 1)
+    model = replace(booster._predictor.model.terms[0].model)
+    for n_rows in (1, 40):
+        model.scores(booster._predictor.schema.read(NEW[:n_rows]), Hardware())
+    assert model.function(8) is model.function(8)
+    gc.disable()
+    try:
+        remains = weakref.ref(model)
+        del model
+        assert remains() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 40, 5000])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nnboost._data.layout import Column
 from nnboost._data.names import match_columns
 from nnboost._data.schema import Schema
 from nnboost._data.views import TableColumns
+from nnboost._utils.arrays import FEW_ROWS
 from nnboost.errors import NNBoostError
 
 _BLOCK_CELLS = 1 << 22
@@ -114,8 +116,10 @@ class Translation:
         is_sparse = columns.is_sparse and not (shared.categorical or self.target.lookups)
         width = len(shared.names) + sum(shared.vectors.values())
         step = _SPARSE_BLOCK_ROWS if is_sparse else _BLOCK_CELLS // width + 1
-        for start in range(0, columns.n_rows, step):
-            rows = slice(start, min(start + step, columns.n_rows))
+        # A few last rows join the block before: alone they would round otherwise than the rest.
+        starts = range(0, columns.n_rows, step)
+        bounds = [i for i in starts if i == 0 or columns.n_rows - i > FEW_ROWS]
+        for rows in starmap(slice, pairwise([*bounds, columns.n_rows])):
             matrix = columns.sparse_numbers(rows) if is_sparse else shared.to_matrix(columns, rows)
             matrix, categories = matrix[:, self._positions], dict(self._categories)
             if not is_sparse:

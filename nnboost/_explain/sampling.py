@@ -30,7 +30,7 @@ from nnboost._data.patched_rows import BLOCK_CELLS, PatchedRows, differs
 from nnboost._explain.designs import herded_rows, quantile_rows, ranks, sobol_points
 from nnboost._explain.selection import allocation, chosen_walks, held_out_errors
 from nnboost._explain.shapley import Floats, Integers, Score
-from nnboost._utils.arrays import chunks
+from nnboost._utils.arrays import FEW_ROWS, chunks
 
 #: The mean standard error that is aimed at, as a share of the mean absolute value.
 _TOLERANCE = 0.02
@@ -54,7 +54,7 @@ _CLOSE_ERRORS, _CLOSE_FACTOR = 1, 4
 #: Centring pairs each reference with this many rows, from this many shuffles of the quantiles.
 _CENTRING_ROWS, _N_SHUFFLES = 32, 8
 #: Fewer rows take another path through a model, which differs in the last digits.
-FEWEST_ROWS = 36
+FEWEST_ROWS = FEW_ROWS + 1
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -34,6 +34,7 @@ from nnboost._utils.records import Record
 
 #: Rows and networks at a time: few enough for a CPU's cache, many enough to keep a GPU busy.
 _CPU_BATCH, _GPU_BATCH = (5 * TILE_ROWS, 3), (1 << 15, 8)
+#: For a few rows, calls cost more than arithmetic, so all of a member's networks run at once.
 _FEW_ROWS_NETWORKS = 1 << 10
 
 
@@ -71,7 +72,10 @@ class Member(Record, ABC):
 
 
 class EnsembleFunction(Record):
-    """An ensemble that is ready to run. Prediction on any device, and every export, is this."""
+    """An ensemble that is ready to run, on a GPU or in an export.
+
+    On a CPU it runs only the members that `NetworkSum` or `TiledSum` cannot.
+    """
 
     start: Doubles
     encoder: Encoder
@@ -149,7 +153,10 @@ class Ensemble(Record):
         return len(self.start)
 
     def scores(self, columns: Columns, hardware: Hardware) -> NDArray[np.float64]:
-        """Raw scores after the last round, of shape (rows, outputs)."""
+        """Raw scores after the last round, of shape (rows, outputs).
+
+        A few rows and a batch take different paths, which agree to float32's precision.
+        """
         if self.encoder is None:
             return np.tile(self.start, (columns.n_rows, 1))
         if 0 < columns.n_rows <= FEW_ROWS and hardware.device == "cpu":
@@ -208,21 +215,31 @@ class Ensemble(Record):
         )
         return replace(cut, config_start=min(self.config_start, n_rounds))
 
+    def function(self, most_at_once: int) -> EnsembleFunction:
+        """The form that runs, with up to this many networks in one product. It is made once."""
+        if most_at_once not in self._functions:
+            used = np.flatnonzero(self.weights).tolist() or [0]
+            self._functions[most_at_once] = self._function_of(used, most_at_once)
+        return self._functions[most_at_once]
+
     @cached_property
-    def function(self) -> Callable[[int], EnsembleFunction]:
-        """Gives the form that runs, with up to this many networks in one product."""
-        used = np.flatnonzero(self.weights).tolist() or [0]
-        return cache(partial(self._function_of, used))
+    def _functions(self) -> dict[int, EnsembleFunction]:
+        """A cache that referred to the model would keep its copies on a GPU after its last use."""
+        return {}
 
     @cached_property
     def _for_few_rows(self) -> tuple[NetworkSum | None, EnsembleFunction]:
+        """The members that are sums of networks, and the others."""
         expansions, summands, others = self._split(lambda *_: True)
         networks = NetworkSum.of(expansions, summands) if summands else None
         return networks, self._function_of(others, _FEW_ROWS_NETWORKS)
 
     @cached_property
     def _for_batches(self) -> tuple[TiledSum | None, EnsembleFunction]:
-        """A product that rounds a row by its place could turn a monotone rise into a fall."""
+        """As `_for_few_rows`, but a monotone member that rounds rows by their place stays apart.
+
+        In float32 that could turn a rise into a fall, so it runs with the others, in float64.
+        """
         is_free = not (self.encoder and self.encoder.directions)
         expansions, summands, others = self._split(lambda *own: is_free or rounds_rows_alike(*own))
         networks = TiledSum.of(expansions, summands) if summands else None

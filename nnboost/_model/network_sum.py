@@ -35,6 +35,10 @@ class _Stack:
 
     @classmethod
     def of(cls, parts: Sequence[tuple[Any, Doubles, Indices, Expansion]]) -> Self:
+        """From each network with its factors, its inputs' places and its member's expansion.
+
+        The networks read raw inputs: an expansion's gain joins the scales, and its shift the bias.
+        """
         networks, arrays, embeddings = [], [], []
         for model, factor, places, expansion in parts:
             if isinstance(model, PeriodicNetwork):
@@ -57,6 +61,7 @@ class _Stack:
         return cls(joined, factors[:, None], places[:, None], gain, embedding)
 
     def __call__(self, shared: Array) -> Array:
+        """Map all members' raw inputs (rows, any) to the networks' sum (rows, outputs)."""
         inputs = shared.take(self.places, 1).swapaxes(0, 1) * self.gain
         if self.embedding:
             numbers = shared.take(self.embedding.places[:, 0, :, None, None], 1).swapaxes(0, 1)
