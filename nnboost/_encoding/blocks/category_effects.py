@@ -73,8 +73,8 @@ class CategoryEffects(RidgeScore):
     @classmethod
     def fit(cls, data: TrainingTable) -> list[Self]:
         codes, none = Codes.of(data), np.zeros(0, np.int64)
-        sizes = codes.n_categories
-        usable = np.flatnonzero((sizes > 1) & (sizes < _SPAN))
+        sizes, is_left_out = codes.n_categories, np.isin(codes.columns, _weak_fractions(data))
+        usable = np.flatnonzero((sizes > 1) & (sizes < _SPAN) & ~is_left_out)
         codes = codes.take(usable[np.argsort(-sizes[usable], kind="stable")[:_MOST_COLUMNS]])
         free = np.flatnonzero(~np.isin(data.direct, data.constrained))[:_MOST_COLUMNS]
         sample = data.sample[:, free]
@@ -213,6 +213,15 @@ class CategoryEffects(RidgeScore):
             common.append((keys[counts >= min_rows], counts[counts >= min_rows]))
         keys, counts = merged_counts(common)
         return np.sort(keys[np.argsort(-counts, kind="stable")[:_MOST_CELLS]])
+
+
+def _weak_fractions(data: TrainingTable) -> list[int]:
+    """Identifiers that are more likely recurring prices. One as a category cost 3% more error."""
+    return [
+        column
+        for column, each in data.findings.identifiers.items()
+        if (each.values % 1).any() and data.findings.importance[column] <= _STRONG_IMPORTANCE
+    ]
 
 
 def _count_whole_values(numbers: NDArray[np.float64]) -> int:
