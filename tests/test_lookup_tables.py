@@ -257,3 +257,14 @@ def test_they_are_fitted_on_a_device(device, monkeypatch):
     np.testing.assert_allclose(
         *(tables_of(b)(MatrixCells(products)) for b in (on_device, on_cpu)), atol=0.02
     )
+
+
+@pytest.mark.parametrize("params", [{"objective": "normal"}, {"objective": "quantile"}])
+def test_intervals_still_cover_new_rows(params):
+    is_normal = params["objective"] == "normal"
+    booster = fit(n_rounds=4, **params, **({} if is_normal else {"alpha": [0.1, 0.9]}))
+    low, high = booster.predict(NEW).T
+    if is_normal:
+        low, high = low - 1.2816 * high, low + 1.2816 * high
+    assert tables_of(booster)
+    assert ((low <= NEW_Y) & (high >= NEW_Y)).mean() == pytest.approx(0.8, abs=0.05)

@@ -100,6 +100,7 @@ class LookupStage:
             deadline = this_round.deadline.share(_SEARCH_SHARE / (1 + has_second_pass))
             plan = booster.search(scores, folds, sampler, most_tables, most_slots, deadline)
             mixture = _with_gain(mixture, plan, folds, base, this_round)
+            mixture = _recalibrated(mixture, plan, plan.factor, folds, base, this_round)
             tables, scores = booster.fit(scores, plan.grids)
             tables = [replace(each, unit=each.unit * plan.factor) for each in tables]
             mixture, scores = (
@@ -115,6 +116,7 @@ class LookupStage:
             deadline = this_round.deadline.share(_SEARCH_SHARE)
             plan = booster.search(scores, folds, sampler, most_tables, most_slots // 2, deadline)
             mixture = _with_gain(mixture, plan, folds, base, this_round)
+            mixture = _recalibrated(mixture, plan, 1.0, folds, base, this_round)
             remembering, scores = booster.fit(scores, plan.grids)
             tables += remembering
 
@@ -156,6 +158,33 @@ def _with_gain(
     own = torch.stack([loss(base + each.scores.T, targets) * each.is_held for each in folds])
     share = plan.gain / float(this_round.peers.total(own.sum()))
     return replace(mixture, held_loss=mixture.held_loss * max(1 - share, 0))
+
+
+def _recalibrated(
+    mixture: Mixture,
+    plan: Plan,
+    factor: float,
+    folds: Sequence[Fold],
+    base: Tensor,
+    this_round: Round,
+) -> Mixture:
+    """Move the shift as far as the tables move the best one for the held-out rows.
+
+    Tables fit the training rows' smaller errors, so an 80% interval would cover only 73%.
+    """
+    objective, peers = this_round.objective, this_round.peers
+    if not (objective.needs_calibration and plan.grids):
+        return mixture
+    places = [each.is_held.nonzero()[:, 0] for each in folds]
+    targets = this_round.rows.targets.take(torch.cat(places))
+
+    def best_shift(fold_scores: Sequence[Tensor], factor: float) -> Tensor:
+        pairs = zip(fold_scores, places, strict=True)
+        scores = torch.cat([base[own] + factor * each.T[own] for each, own in pairs])
+        return best_intercept(scores, targets, objective, peers)
+
+    move = best_shift(plan.fold_scores, factor) - best_shift([each.scores for each in folds], 1.0)
+    return replace(mixture, shift=mixture.shift + move.numpy(force=True))
 
 
 def has_hidden_groups(this_round: Round) -> bool:

@@ -59,6 +59,8 @@ class Plan:
     factor: float = 1.0
     #: How far the held-out rows' total loss fell.
     gain: float = 0.0
+    #: Each fold's scores with its own tables, before the factor.
+    fold_scores: tuple[Tensor, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,8 @@ class TableBooster:
             if gain > highest:
                 highest, n_at_highest = gain, len(found)
             if gain > max(plan.gain, _LEAST_EVIDENCE * variance**0.5):
-                plan = Plan(tuple(found), min(factor / first_factor, 1), gain)
+                own_scores = tuple(run.scores for run in runs)
+                plan = Plan(tuple(found), min(factor / first_factor, 1), gain, own_scores)
         return plan
 
     def _rescaling(self, runs: Sequence["_Run"], folds: Sequence[Fold]) -> tuple[float, Tensor]:
