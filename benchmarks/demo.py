@@ -44,6 +44,7 @@ def main() -> None:
         {"digits": digits.frame},
         "target",
         out=out,
+        task="multiclass",
         folds=1,
         early_stopping_rounds=20,
         fit_timeout=15,

@@ -61,7 +61,7 @@ class LearningParams(Section):
     )
     max_tables: int | None = row(
         None,
-        "The most lookup tables that remember what the networks leave. 0 gives networks alone.",
+        "The most lookup tables in each of their two passes. 0 gives networks alone.",
         methods=("gbnn",),
         ge=0,
         le=10_000,
