@@ -71,12 +71,12 @@ def learn(boosting, objective, rank=None):
 
 
 def dealt(is_sorted, rank=None):
-    """The error and the count of exchanges, if ranks get alternate rows or sorted halves."""
+    """The networks' error and count of exchanges, for alternate rows or sorted halves."""
     x = np.random.default_rng(0).normal(size=(6000, 3))
     y = x[:, 0] * x[:, 1] + x[:, 2] + np.random.default_rng(1).normal(size=6000)
     halves = np.argsort(y[:3000]).reshape(2, -1) if is_sorted else np.arange(3000).reshape(-1, 2).T
     rows = halves.ravel() if rank is None else halves[rank]
-    params = small(distributed=rank is not None, epochs_per_round=8, batch_size=256)
+    params = small(distributed=rank is not None, epochs_per_round=8, batch_size=256, max_tables=0)
     train_set = nnboost.Dataset(x[rows], y[rows])
     booster = nnboost.train(params, train_set, 3, keep_training_booster=True)
     n_exchanges = 0 if rank is None else booster._active().backend.peers.traffic.n_exchanges

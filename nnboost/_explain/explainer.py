@@ -16,7 +16,7 @@ from scipy import sparse
 from tqdm import tqdm
 
 from nnboost._data.columns import Columns
-from nnboost._data.patched_rows import PatchedRows
+from nnboost._data.patched_rows import DenseRows, PatchedRows
 from nnboost._explain.mixtures import Plan, all_walks
 from nnboost._explain.sampling import FEWEST_ROWS, Sampler
 from nnboost._explain.shapley import Floats, Integers, Score, shapley_values
@@ -73,9 +73,9 @@ class Explainer:
     def against(self, background: Columns) -> Self:
         return type(self)(self._score, self.summary, background, self._parts)
 
-    def score(self, rows: PatchedRows) -> Floats:
+    def score(self, rows: PatchedRows | DenseRows) -> Floats:
         """Raw scores, which are the same for a row whatever comes with it."""
-        if rows.n_rows >= FEWEST_ROWS:
+        if isinstance(rows, DenseRows) or rows.n_rows >= FEWEST_ROWS:  # Dense ones come padded.
             return self._score(rows)
         return self._score(rows.take(np.arange(FEWEST_ROWS) % rows.n_rows))[: rows.n_rows]
 

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from nnboost._data.patched_rows import BLOCK_CELLS, PatchedRows
+from nnboost._data.patched_rows import BLOCK_CELLS, DenseRows, PatchedRows
 from nnboost._utils.streams import random_stream
 
 #: Raw scores of some rows: (rows, outputs), float64.
-Score = Callable[[PatchedRows], NDArray[np.float64]]
+Score = Callable[[PatchedRows | DenseRows], NDArray[np.float64]]
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 

@@ -12,6 +12,7 @@ from typing import Any
 import nnboost
 from nnboost._data.roles import SIDE_FILES
 from nnboost._data.task import Task
+from nnboost._model.ensemble import Ensemble
 from nnboost._params import given
 from nnboost._utils import logs
 from nnboost.cli.output import write_pieces
@@ -44,7 +45,8 @@ def train(args: Namespace) -> None:
     if lines := score_lines(booster, run.task.kind, run.valid_sets):
         print(*lines, sep="\n")
         # The tables are fitted to all the rows, so no held-out row can score them.
-        if not run.valid_sets and booster._predictor.model.terms[-1].model.mixture.corrections:
+        last = booster._predictor.model.terms[-1].model
+        if not run.valid_sets and isinstance(last, Ensemble) and last.mixture.corrections:
             _tell(args, "These scores leave out the lookup tables' gain. To count it, give --valid")
     elif start and last_constant(booster._predictor.model):
         _tell(args, "New networks did not help on these rows. For a score, give --valid")
