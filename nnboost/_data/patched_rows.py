@@ -156,6 +156,9 @@ class DenseRows(_CellRows):
     def cells(self, positions: Positions, rows: RowIndex) -> Floats:
         return self.matrix[rows].take(positions, axis=1)
 
+    def take(self, rows: RowIndex) -> Self:
+        return type(self)(self.layout, self.matrix[rows], self.contents)
+
     def sparse_numbers(self, rows: RowIndex) -> csr_array:
         return csr_array(self.numbers(rows))
 

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from nnboost._data.columns import Columns
 from nnboost._data.patched_rows import DenseRows, PatchedRows
 from nnboost._explain.mixtures import Plan, all_walks
-from nnboost._explain.sampling import FEWEST_ROWS, Sampler
+from nnboost._explain.sampling import Sampler, padded_scores
 from nnboost._explain.shapley import Floats, Integers, Score, shapley_values
 from nnboost._model.summary import Summary
 from nnboost._utils import logs
@@ -75,9 +75,7 @@ class Explainer:
 
     def score(self, rows: PatchedRows | DenseRows) -> Floats:
         """Raw scores, which are the same for a row whatever comes with it."""
-        if isinstance(rows, DenseRows) or rows.n_rows >= FEWEST_ROWS:  # Dense ones come padded.
-            return self._score(rows)
-        return self._score(rows.take(np.arange(FEWEST_ROWS) % rows.n_rows))[: rows.n_rows]
+        return padded_scores(self._score, rows)
 
     @cached_property
     def bias(self) -> Floats:

@@ -26,7 +26,7 @@ from typing import Self
 
 import numpy as np
 
-from nnboost._data.patched_rows import BLOCK_CELLS, PatchedRows, differs
+from nnboost._data.patched_rows import BLOCK_CELLS, DenseRows, PatchedRows, differs
 from nnboost._explain.designs import herded_rows, quantile_rows, ranks, sobol_points
 from nnboost._explain.selection import allocation, chosen_walks, held_out_errors
 from nnboost._explain.shapley import Floats, Integers, Score
@@ -54,7 +54,13 @@ _CLOSE_ERRORS, _CLOSE_FACTOR = 1, 4
 #: Centring pairs each reference with this many rows, from this many shuffles of the quantiles.
 _CENTRING_ROWS, _N_SHUFFLES = 32, 8
 #: Fewer rows take another path through a model, which differs in the last digits.
-FEWEST_ROWS = FEW_ROWS + 1
+_FEWEST_ROWS = FEW_ROWS + 1
+
+
+def padded_scores(score: Score, rows: PatchedRows | DenseRows) -> Floats:
+    if rows.n_rows >= _FEWEST_ROWS:
+        return score(rows)
+    return score(rows.take(np.arange(_FEWEST_ROWS) % rows.n_rows))[: rows.n_rows]
 
 
 @dataclass(frozen=True)
@@ -94,16 +100,12 @@ class Walks:
         row, reference = cuts[:-1] // count, cuts[:-1] // n_rows
         return self._sums(rows, row, reference, 0 * row, np.diff(cuts) / cuts[-1])[0]
 
-    def _scores(self, like: PatchedRows, cells: Floats) -> Floats:
-        padded = cells if len(cells) >= FEWEST_ROWS else cells[np.arange(FEWEST_ROWS) % len(cells)]
-        return self.score(like.dense(padded))[: len(cells)]
-
     def _sums(
         self, rows: PatchedRows, row: Integers, reference: Integers, slot: Integers, weights: Floats
     ) -> Floats:
         """(slots, columns, outputs): weighted credits of some pairs of a row and a reference."""
         cells = rows.cells()
-        ends = self._scores(rows, np.vstack([cells, self.references]))
+        ends = padded_scores(self.score, rows.dense(np.vstack([cells, self.references])))
         sums = np.zeros((slot[-1] + 1, cells.shape[1], ends.shape[1]))
         cells_per_pair = 2 * cells.shape[1] * (cells.shape[1] + ends.shape[1])
         for some in chunks(len(row), BLOCK_CELLS // 8 // cells_per_pair + 1):
@@ -132,7 +134,8 @@ class Walks:
         if is_midway.any():
             walk, step = np.nonzero(is_new := is_change & is_midway)
             mixed = np.where(steps[walk] <= step[:, None], goals[walk], starts[walk])
-            scores[is_midway] = self._scores(like, mixed)[is_new.cumsum()[is_midway.ravel()] - 1]
+            new_scores = padded_scores(self.score, like.dense(mixed))
+            scores[is_midway] = new_scores[is_new.cumsum()[is_midway.ravel()] - 1]
         changes = np.diff(scores, axis=1, prepend=first_scores[:, None])
         return np.take_along_axis(changes, steps[..., None], axis=1)
 

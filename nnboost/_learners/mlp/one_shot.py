@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from nnboost._learners.base import FitTask, Learner
@@ -17,7 +16,7 @@ from nnboost._learners.mlp.fitting import BatchPlan, fit
 from nnboost._learners.mlp.learner import LARGE_TABLE_ROWS, USUAL_ROWS, constrained, rank_plan
 from nnboost._learners.mlp.periodic import EmbeddingShape, PeriodicDescent
 from nnboost._model.network import Network
-from nnboost._model.periodic import PeriodicNetwork
+from nnboost._model.periodic import PeriodicEmbedding, PeriodicNetwork
 from nnboost._model.weak_model import WeakModel
 from nnboost._params import Params
 
@@ -79,12 +78,10 @@ class OneShotLearner(Learner):
         return backend.peers.first(best.final())
 
     def _descent(self, task: FitTask) -> Descent:
-        embeddings, n_inputs = [], task.n_inputs
-        for member in task.previous if self.embedding else ():
-            places = self._embedded_places(task, member)
-            if self.embedding and len(places):
-                embeddings.append(self.embedding.new(places, task.stream("embedding", member)))
-                n_inputs = task.n_inputs + len(places) * self.embedding.width
+        embeddings, n_inputs = self._embeddings(task), task.n_inputs
+        if embeddings:
+            n_numbers, _, width = embeddings[-1].mixing.shape
+            n_inputs += n_numbers * width
 
         widths = (n_inputs, *self.hidden_widths, task.targets.weight.shape[2])
         activation, none = "relu" if task.encoder.directions else self.activation, np.zeros(0, bool)
@@ -100,12 +97,19 @@ class OneShotLearner(Learner):
             return PeriodicDescent(start, settings, task.backend.fitting_dtype, embeddings)
         return Descent(start, settings, task.backend.fitting_dtype)
 
-    def _embedded_places(self, task: FitTask, member: int) -> NDArray[np.int64]:
+    def _embeddings(self, task: FitTask) -> list[PeriodicEmbedding]:
+        """Each member's, of its most relevant numbers, or none at all."""
         if self.embedding is None or task.encoder.interactions:
-            return np.zeros(0, np.int64)
-        places = task.encoder.smooth_numbers(member)
-        relevance = task.encoder.expansions[member].gain[places]
-        return np.sort(places[np.argsort(-relevance, kind="stable")][: self.embedding.max_numbers])
+            return []
+        embeddings = []
+        for member in task.previous:
+            places = task.encoder.smooth_numbers(member)
+            relevance = task.encoder.expansions[member].gain[places]
+            places = places[np.argsort(-relevance, kind="stable")][: self.embedding.max_numbers]
+            if len(places):
+                rng = task.stream("embedding", member)
+                embeddings.append(self.embedding.new(np.sort(places), rng))
+        return embeddings
 
 
 class _BestMean:
