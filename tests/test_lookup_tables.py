@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import expit
 from sklearn.metrics import log_loss, root_mean_squared_error
 from test_devices import simulate
 from test_process_group import on_ranks
@@ -136,6 +137,31 @@ def test_a_resumed_run_fits_the_same_tables(booster, tmp_path):
 
 def test_the_gradients_still_balance(booster):
     assert booster.predict(X[:N_ROWS]).mean() == pytest.approx(Y[:N_ROWS].mean(), abs=1e-3)
+
+
+def poisson_by_hand(scores, data):
+    return np.exp(scores) - data.get_label(), np.exp(scores)
+
+
+@pytest.mark.filterwarnings("ignore:The label at row")
+@pytest.mark.parametrize("case", ["poisson", "outlier", "custom", "tweedie", "gamma", "binary"])
+def test_the_level_is_right_on_new_rows(case):
+    """Balancing the training rows alone leaves it too low, as tables fit their own labels."""
+    (x, score), rng = blocks(26_000), np.random.default_rng(1)
+    mean = expit(2.5 * score - 7) if case == "binary" else 0.1 * np.exp(score)
+    draws = {"gamma": rng.gamma(2, mean / 2), "binary": rng.random(len(x)) < mean}
+    y = draws.get(case, rng.poisson(mean))[:6000]
+    if case == "outlier":
+        y[0] = 20 * y.max()
+    objective = {"outlier": "poisson", "custom": poisson_by_hand}.get(case, case)
+    booster = fit(x[:6000], y, 3, objective=objective)
+    assert tables_of(booster)
+    predicted = np.exp(booster.predict(x[6000:])) if case == "custom" else booster.predict(x[6000:])
+    # Gamma and Tweedie balance relative errors. No model can know its labels' luck.
+    factor, luck = predicted ** {"tweedie": -0.5, "gamma": -1}.get(case, 0), y / mean[:6000]
+    luck = np.average(luck, weights=mean[:6000] ** {"tweedie": 0.5, "gamma": 0}.get(case, 1))
+    tolerance = 0.1 if case == "binary" else 0.05  # Few held-out rows are positive.
+    assert factor @ predicted == pytest.approx(luck * factor @ mean[6000:], rel=tolerance)
 
 
 def test_odd_cells_give_finite_scores_and_one_row_scores_as_in_a_batch(booster):

@@ -28,6 +28,10 @@ _N_EARLY_TABLES = 4
 _MOST_VALUES, _VALUES_PER_ROW = 1 << 23, 32
 #: Of the time that is left. The rest is for fitting the grids found to all the rows.
 _SEARCH_SHARE = 0.8
+#: The intercept goes by held-out rows if they differ from the others by so many standard errors.
+_LEAST_EVIDENCE = 2.0
+#: Towards that intercept. They are few, since a loss such as Cox's has no best one.
+_N_NEWTON_STEPS = 2
 
 
 class LookupStage:
@@ -87,6 +91,7 @@ class LookupStage:
         n_rows, most_tables = sum(peers.gather(len(base))), this_round.settings.max_tables
         most_slots = max(_MOST_VALUES, _VALUES_PER_ROW * n_rows) // len(scores)
         tables: list[Table] = []
+        bias = base.new_zeros(len(scores))
         anchors = np.flatnonzero(self._placement.is_gated).tolist()
         has_second_pass = (
             bool(anchors) and rows.targets.query is None and has_hidden_groups(this_round)
@@ -101,6 +106,7 @@ class LookupStage:
             plan = booster.search(scores, folds, sampler, most_tables, most_slots, deadline)
             mixture = _with_gain(mixture, plan, folds, base, this_round)
             mixture = _recalibrated(mixture, plan, plan.factor, folds, base, this_round)
+            bias += _bias(plan, plan.factor, folds, booster, this_round)
             tables, scores = booster.fit(scores, plan.grids)
             tables = [replace(each, unit=each.unit * plan.factor) for each in tables]
             mixture, scores = (
@@ -117,6 +123,7 @@ class LookupStage:
             plan = booster.search(scores, folds, sampler, most_tables, most_slots // 2, deadline)
             mixture = _with_gain(mixture, plan, folds, base, this_round)
             mixture = _recalibrated(mixture, plan, 1.0, folds, base, this_round)
+            bias += _bias(plan, 1.0, folds, booster, this_round)
             remembering, scores = booster.fit(scores, plan.grids)
             tables += remembering
 
@@ -127,7 +134,7 @@ class LookupStage:
             best = best_intercept(
                 base + scores.T, rows.targets, objective, peers, 1e-3 * rows.gradient_size
             )
-            shift = shift + best.numpy(force=True)
+            shift = shift + (best - bias).numpy(force=True)
         model = as_model(self._placement.coordinates, tables)
         return peers.first(replace(mixture, shift=shift, corrections=(*mixture.corrections, model)))
 
@@ -185,6 +192,39 @@ def _recalibrated(
 
     move = best_shift(plan.fold_scores, factor) - best_shift([each.scores for each in folds], 1.0)
     return replace(mixture, shift=mixture.shift + move.numpy(force=True))
+
+
+def _bias(
+    plan: Plan, factor: float, folds: Sequence[Fold], booster: TableBooster, this_round: Round
+) -> Tensor:
+    """How much too high new rows' scores are if the training rows' gradients balance, or zero.
+
+    Tables fit a training row's own label, so new rows' counts, amounts and rare events came out
+    10% to 50% too low on a fine map. Held-out rows are compared with the others by the tables'
+    change to their gradients, in which the labels' noise cancels.
+    """
+    weight, peers = this_round.rows.targets.weight, this_round.peers
+    bias = weight.new_zeros(len(folds[0].scores))
+    if this_round.objective.needs_calibration or not plan.grids:
+        return bias
+    unbiased = []
+    for fold, scores in zip(folds, plan.fold_scores, strict=True):
+        before, is_fitted = booster.differentiate(fold.scores)[0], (~fold.is_held).double()
+        change = peers.total((booster.differentiate(factor * scores)[0] - before) @ is_fitted)
+        unbiased.append(before + change[:, None] * weight / peers.total(weight @ is_fitted))
+    for step in range(_N_NEWTON_STEPS):
+        sums = bias.new_zeros(3, len(bias))
+        for fold, scores, expected in zip(folds, plan.fold_scores, unbiased, strict=True):
+            gradient, curvature = booster.differentiate(factor * scores - bias[:, None])
+            excess = gradient - expected
+            sums += torch.stack([excess, excess.square(), curvature]) @ fold.is_held.double()
+        total, variance, curvature = peers.total(sums)
+        # The outputs are tested together, by χ², since those of a softmax move together.
+        chi_squared = (total.square() / variance.clamp(min=1e-300)).sum()
+        if not step and chi_squared < len(bias) + (_LEAST_EVIDENCE**2 - 1) * len(bias) ** 0.5:
+            break
+        bias += (total / curvature).where(curvature > 0, 0)
+    return bias
 
 
 def has_hidden_groups(this_round: Round) -> bool:
