@@ -59,6 +59,7 @@ def by_definition(model, columns):
         ({"objective": "multiclass", "num_class": 3}, np.digitize(LABEL, [0, 2])),
         ({"monotone_constraints": [1, 0, 0, 0]}, LABEL),
         ({"max_delta_step": 0.5}, LABEL),
+        ({"hidden_size": 130}, LABEL),  # whose layers a batch multiplies in parts
     ],
 )
 def test_any_count_of_rows_scores_as_defined(params, label):
@@ -70,8 +71,8 @@ def test_any_count_of_rows_scores_as_defined(params, label):
 def assert_scores_as_defined(model, schema):
     expected = by_definition(model, schema.read(NEW))
     assert expected.std() > 0.1
-    for n_rows in (0, 1, 2, 32, 33, 48, 241):
-        found = model.scores(schema.read(NEW[:n_rows]), Hardware())
+    for n_rows, n_threads in product((0, 1, 2, 32, 33, 64, 241), (1, 2)):
+        found = model.scores(schema.read(NEW[:n_rows]), Hardware(n_threads=n_threads))
         np.testing.assert_allclose(found, expected[:n_rows], rtol=0, atol=3e-6)
 
 
@@ -107,6 +108,9 @@ def test_rounding_never_turns_a_monotone_rise_into_a_fall(trusts_blas, monkeypat
         starts = range(0, len(line) - n_rows + 1, n_rows)
         rises = np.diff(np.concatenate([booster.predict(line[i : i + n_rows]) for i in starts]))
         assert rises.min() == 0 < rises.max()
+    whole = booster.predict(x)
+    for n_rows in (1, 20, 40):  # A sweep may be sent in pieces of any size.
+        np.testing.assert_allclose(booster.predict(x[:n_rows]), whole[:n_rows], rtol=0, atol=1e-13)
 
 
 def test_the_last_rows_of_a_translated_batch_round_like_the_others(monkeypatch):
@@ -154,6 +158,15 @@ def test_lookup_tables_with_any_axes_follow_their_formula(n_rows):
         hashes = np.int64(along + tables.offsets[:, i]) @ np.int64(tables.multipliers[:, i])
         expected += tables.units[i] * tables.values[tables.starts[i] + hashes % sizes[i]]
     np.testing.assert_allclose(tables(MatrixCells(codes * 1.0)), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("failing", [0, 1, 39])
+def test_threads_do_each_part_once_and_pass_on_an_error(failing):
+    hardware, begun = Hardware(n_threads=3), []
+    assert hardware.run(lambda i: begun.append(i) or -i, range(40)) == [*range(0, -40, -1)]
+    assert sorted(begun) == [*range(40)]
+    with pytest.raises(ZeroDivisionError):
+        hardware.run(lambda i: 1 / (i - failing), range(40))
 
 
 def test_silu_is_quiet_and_right_far_from_zero():

@@ -6,7 +6,7 @@ from small_tasks import dataset, small, table
 
 import nnboost
 from nnboost._model.network import Perceptrons
-from nnboost._model.tiled_sum import _TiledNetwork
+from nnboost._model.tiled_sum import _TiledStack
 
 FRAME, LABEL = table(seed=1)
 N_ROUNDS = 7
@@ -78,18 +78,18 @@ def test_a_continued_run_is_an_uninterrupted_one(run):
 @pytest.mark.parametrize("route", ["init_model", "update"])
 def test_going_on_again_and_again_adds_nothing_to_a_prediction(route, monkeypatch):
     def n_weights_evaluated(n_rows):
-        sizes, through, tiled = [], Perceptrons.through, _TiledNetwork.__call__
+        sizes, through, tiled = [], Perceptrons.through, _TiledStack.__call__
 
         def counted(self, *arguments):
             sizes.extend(each.size for each in self.weights)
             return through(self, *arguments)
 
         def counted_tiles(self, *arguments):
-            sizes.append(self.first.size)
+            sizes.extend(each.size for each in self.weights)
             return tiled(self, *arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(_TiledNetwork, "__call__", counted_tiles)
+            patch.setattr(_TiledStack, "__call__", counted_tiles)
             patch.setattr(Perceptrons, "through", counted)
             booster.predict(FRAME[:n_rows])
         return sum(sizes)

@@ -64,7 +64,7 @@ class Expansion(Record):
 
 
 def joined_blocks(expansions: Sequence[Expansion]) -> tuple[list[InputBlock], list[Indices]]:
-    """Few blocks that give all the members' inputs, and where each member's lie among those.
+    """Few blocks that give each of the members' inputs once, and where each member's lie.
 
     Padding takes the first input, which its gain of zero then clears.
     """
@@ -74,13 +74,16 @@ def joined_blocks(expansions: Sequence[Expansion]) -> tuple[list[InputBlock], li
         for block in expansion.blocks:
             own, rest = np.split(rest, [len(block.sources)])
             groups[_JOINED_AS.get(type(block), block)].append((block, own))
-    blocks, end = [], 0
+    blocks: list[InputBlock] = []
     for kind, group in groups.items():
-        for _, own in group:
-            own[:], end = np.arange(end, end + len(own)), end + len(own)
+        start, (block, _) = sum(len(each.sources) for each in blocks), group[0]
+        found = np.tile(np.arange(len(block.sources)), len(group))
         if isinstance(kind, type):
-            columns = ([getattr(block, each.name) for block, _ in group] for each in fields(kind))
-            blocks.append(kind(*map(np.concatenate, columns)))
-        else:
-            blocks += [block for block, _ in group]
+            names = [each.name for each in fields(kind)]
+            columns = [np.concatenate([getattr(each, n) for each, _ in group]) for n in names]
+            _, kept, found = np.unique(np.transpose(columns), True, True, axis=0)
+            block = kind(*(each[kept] for each in columns))
+        blocks.append(block)
+        for _, own in group:
+            own[:], found = start + found[: len(own)], found[len(own) :]
     return blocks, places

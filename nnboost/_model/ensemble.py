@@ -1,9 +1,11 @@
 """The model of all three methods: a starting score plus a mixture of some members."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import call
 from typing import Self
 
 import numpy as np
@@ -18,7 +20,7 @@ from nnboost._model.mixture import Mixture
 from nnboost._model.network_sum import NetworkSum, Summands
 from nnboost._model.offsets import Offset
 from nnboost._model.progress import Progress
-from nnboost._model.tiled_sum import TILE_ROWS, TiledSum, rounds_rows_alike
+from nnboost._model.tiled_sum import SHORT_TILE_ROWS, TILE_ROWS, TiledSum, rounds_rows_alike
 from nnboost._utils.arrays import (
     FEW_ROWS,
     Array,
@@ -33,7 +35,7 @@ from nnboost._utils.hardware import Hardware
 from nnboost._utils.records import Record
 
 #: Rows and networks at a time: few enough for a CPU's cache, many enough to keep a GPU busy.
-_CPU_BATCH, _GPU_BATCH = (5 * TILE_ROWS, 3), (1 << 15, 8)
+_CPU_BATCH, _GPU_BATCH = (6 * TILE_ROWS, 3), (1 << 15, 8)
 #: For a few rows, calls cost more than arithmetic, so all of a member's networks run at once.
 _FEW_ROWS_NETWORKS = 1 << 10
 
@@ -152,19 +154,24 @@ class Ensemble(Record):
     def n_outputs(self) -> int:
         return len(self.start)
 
+    @property
+    def is_monotone(self) -> bool:
+        return bool(self.encoder and self.encoder.directions)
+
     def scores(self, columns: Columns, hardware: Hardware) -> NDArray[np.float64]:
         """Raw scores after the last round, of shape (rows, outputs).
 
-        A few rows and a batch take different paths, which agree to float32's precision.
+        A few rows and a batch take different paths, which agree to float32's precision. That
+        could turn a rise into a fall, so a monotone model has only the batch's.
         """
         if self.encoder is None:
             return np.tile(self.start, (columns.n_rows, 1))
-        if 0 < columns.n_rows <= FEW_ROWS and hardware.device == "cpu":
+        if 0 < columns.n_rows <= FEW_ROWS and hardware.device == "cpu" and not self.is_monotone:
             return self._few_scores(columns, hardware)
         return self._batch_scores(columns, hardware)
 
     def _few_scores(self, columns: Columns, hardware: Hardware) -> NDArray[np.float64]:
-        """Each row is multiplied on its own and rounds like any other, so float32 is monotone."""
+        """Each row is multiplied on its own, and rounds like any other."""
         networks, others = self._for_few_rows
         cells = TableCells(columns, slice(0, columns.n_rows))
         features, scores = read_features(others.encoder.blocks, cells), self.intercept
@@ -181,25 +188,32 @@ class Ensemble(Record):
         size, most_at_once = _CPU_BATCH if is_cpu else _GPU_BATCH
         networks, on_host = self._for_batches if is_cpu else (None, self.function(most_at_once))
         function = on_host if is_cpu else on_host.on(hardware.device)
-        scores = np.empty((columns.n_rows, self.n_outputs))
+        tile = TILE_ROWS if columns.n_rows > FEW_ROWS else SHORT_TILE_ROWS
+        if is_cpu and TILE_ROWS < columns.n_rows < 2 * size and hardware.thread_count > 1:
+            size = math.ceil(columns.n_rows / (2 * tile)) * tile
 
-        def run(part: tuple[Array, Array]) -> None:
-            features, out = pad_rows(part[0], TILE_ROWS), part[1]
-            out[:] = self.intercept + (networks(features)[: len(out)] if networks else 0)
+        def mean(own: Array) -> Array:
+            features = pad_rows(own, tile)
+            total = networks(features) if networks else np.zeros((len(features), self.n_outputs))
             if not is_cpu:
                 features = to_device(features, hardware.device)
-            elif function.members and on_host.encoder.directions:
+            elif function.members and self.is_monotone:
                 features = features.astype(np.float64)  # see `_for_batches`
             if function.members:
-                out += to_numpy(function.mean(features))[: len(out)]
+                total += to_numpy(function.mean(features))
+            return total[: len(own)]
 
+        scores = np.empty((columns.n_rows, self.n_outputs))
         for rows in chunks(columns.n_rows, max(size, CHUNK_ROWS)):
             features = read_features(on_host.encoder.blocks, cells := TableCells(columns, rows))
-            parts = chunks(len(features), size)
-            hardware.run(run, ((features[r], scores[rows][r]) for r in parts))
-            for correction in self.corrections:
-                scores[rows] += correction(cells)
+            jobs = [partial(mean, features[part]) for part in chunks(len(features), size)]
+            rest, *means = hardware.run(call, [partial(self._corrected, cells), *jobs])
+            np.add(rest, np.concatenate(means), scores[rows])
         return scores
+
+    def _corrected(self, cells: TableCells) -> Array:
+        """The score without the members."""
+        return sum((correction(cells) for correction in self.corrections), self.intercept)
 
     def cut(self, n_rounds: int) -> Self:
         """The model as it stood after `n_rounds` rounds, or NNBoostError if that is lost."""
@@ -240,9 +254,9 @@ class Ensemble(Record):
 
         In float32 that could turn a rise into a fall, so it runs with the others, in float64.
         """
-        is_free = not (self.encoder and self.encoder.directions)
+        is_free = not self.is_monotone
         expansions, summands, others = self._split(lambda *own: is_free or rounds_rows_alike(*own))
-        networks = TiledSum.of(expansions, summands) if summands else None
+        networks = TiledSum.of(NetworkSum.of(expansions, summands)) if summands else None
         return networks, self._function_of(others, _CPU_BATCH[1])
 
     def _split(

@@ -166,9 +166,12 @@ class LookupTables(Correction):
         along = xp.astype(xp.floor(along), self.multipliers.dtype)
         along *= self.multipliers[:, some, None]
         hashes = xp.sum(along, axis=0)
-        is_lost = xp.isnan(hashes)
-        slots = xp.astype(xp.where(is_lost, 0.0, hashes), xp.int64) % self.sizes[some, None]
-        values = take_rows(self.values, xp.where(is_lost, 0, slots + self.starts[some, None]))
+        # An integer remainder is slow. With the half, no quotient rounds past a whole number.
+        sizes = xp.astype(self.sizes[some, None], hashes.dtype)
+        hashes -= xp.floor((hashes + 0.5) / sizes) * sizes
+        hashes += xp.astype(self.starts[some, None], hashes.dtype)
+        slots = xp.where(hashes > 0, hashes, 0.0).clip(max=len(self.values) - 1)
+        values = take_rows(self.values, xp.astype(slots, xp.int64))
         return xp.sum(xp.astype(values, self.units.dtype) * self.units[some, None], axis=0)
 
     @cached_property

@@ -11,7 +11,16 @@ from nnboost._encoding.block import InputBlock
 from nnboost._encoding.expansion import Expansion, joined_blocks
 from nnboost._model.network import Network, Perceptrons
 from nnboost._model.periodic import PeriodicEmbedding, PeriodicNetwork
-from nnboost._utils.arrays import Array, Doubles, Floats, Indices, aligned_copy, chunks, floats
+from nnboost._utils.arrays import (
+    Array,
+    Doubles,
+    Floats,
+    Indices,
+    aligned_copy,
+    chunks,
+    floats,
+    widened,
+)
 
 #: Networks, each with the factors of its outputs.
 Summands = list[tuple[Network | PeriodicNetwork, Doubles]]
@@ -20,7 +29,7 @@ _MOST_AT_ONCE = 16
 
 
 @dataclass(frozen=True, eq=False)
-class _Stack:
+class Stack:
     """Networks of one shape. Arrays have an axis for the networks, and then one for the rows.
 
     The heads' scales stay out of the first layer, whose weights then fit in the processor's cache.
@@ -31,6 +40,7 @@ class _Stack:
     #: Where each network finds its inputs, and how each of its heads scales them.
     places: Indices
     gain: Floats
+    #: It overwrites the last inputs.
     embedding: PeriodicEmbedding | None
 
     @classmethod
@@ -40,20 +50,20 @@ class _Stack:
         The networks read raw inputs: an expansion's gain joins the scales, and its shift the bias.
         """
         networks, arrays, embeddings = [], [], []
+        n_raw = max(expansion.n_raw for *_, expansion in parts)
         for model, factor, places, expansion in parts:
             if isinstance(model, PeriodicNetwork):
-                own, scale = model.embedding.of_raw_inputs(expansion), np.ones((1, 1, 1), "f")
+                own, model = model.embedding.of_raw_inputs(expansion), model.network
                 embeddings.append((places[own.places], own.frequency, own.phase, own.mixing))
-                dense = model.network.dense()
-                first, bias = dense.weights[0], dense.biases[0]
-            else:
-                dense, scale = model.dense(), model.scale[None, :, :, 0]
-                first, bias = floats(model.weights[0]), floats(model.biases[0].swapaxes(0, 1))
-            shift = scale * expansion.shift.astype(float)
-            bias = floats(bias + shift @ first[:, : len(expansion.shift)])
-            weights, biases = (first, *dense.weights[1:]), (bias, *dense.biases[1:])
+            dense, first, n = model.dense(), floats(model.weights[0]), len(places)
+            gain = model.scale[None, :, :, 0].astype(float)
+            shift = gain[..., :n] * expansion.shift
+            gain[..., :n] *= expansion.gain
+            bias = floats(model.biases[0].swapaxes(0, 1) + shift @ first[:, :n])
+            kept = np.r_[:n_raw, n : first.shape[1]]  # without the padding that all have
+            weights, biases = (first.take(kept, 1), *dense.weights[1:]), (bias, *dense.biases[1:])
             networks.append(replace(dense, weights=weights, biases=biases))
-            arrays.append((factor, places, scale * expansion.gain))
+            arrays.append((factor, widened(places, len(kept)), floats(gain.take(kept, 2))))
         factors, places, gain = map(np.stack, zip(*arrays, strict=True))
         joined = Perceptrons.joined(networks).map(lambda array: aligned_copy(array[:, None]))
         columns = (np.stack(each)[:, None] for each in zip(*embeddings, strict=True))
@@ -62,12 +72,12 @@ class _Stack:
 
     def __call__(self, shared: Array) -> Array:
         """Map all members' raw inputs (rows, any) to the networks' sum (rows, outputs)."""
-        inputs = shared.take(self.places, 1).swapaxes(0, 1) * self.gain
+        inputs = shared.take(self.places, 1).swapaxes(0, 1)
         if self.embedding:
             numbers = shared.take(self.embedding.places[:, 0, :, None, None], 1).swapaxes(0, 1)
             embedded = self.embedding.embed(numbers).reshape(*inputs.shape[:3], -1)
-            inputs = np.concatenate([inputs, embedded], 3)
-        return np.add.reduce(self.networks.through(inputs)[0][:, :, 0] * self.factors)
+            inputs[..., inputs.shape[3] - embedded.shape[3] :] = embedded
+        return np.add.reduce(self.networks.through(inputs * self.gain)[0][:, :, 0] * self.factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +85,7 @@ class NetworkSum:
     """Σ factor · network(expansion(features)), in numpy. Each row is multiplied on its own."""
 
     blocks: list[InputBlock]
-    stacks: list[_Stack]
+    stacks: list[Stack]
 
     @classmethod
     def of(cls, expansions: Sequence[Expansion], summands: Sequence[Summands]) -> Self:
@@ -86,7 +96,7 @@ class NetworkSum:
             for network, factor in own:
                 by_shape[network.shape].append((network, factor, own_places, expansion))
         parts = (each[i] for each in by_shape.values() for i in chunks(len(each), _MOST_AT_ONCE))
-        return cls(blocks, [*map(_Stack.of, parts)])
+        return cls(blocks, [*map(Stack.of, parts)])
 
     def __call__(self, features: Array) -> Array:
         """Float64 scores of shape (rows, outputs)."""

@@ -4,11 +4,13 @@ import math
 from dataclasses import replace
 from typing import ClassVar, Self
 
+import numpy as np
+
 from nnboost._data.time_column import YEAR
 from nnboost._encoding.blocks.codes import Codes
 from nnboost._encoding.cells import Cells
 from nnboost._model.correction import Correction
-from nnboost._utils.arrays import Array, Doubles, Indices, namespace
+from nnboost._utils.arrays import Array, Doubles, Indices, floats, namespace
 
 #: Larger numbers count as this, so that infinity has a finite score.
 _LARGEST = 1e100
@@ -89,9 +91,11 @@ class Slopes(Offset):
 def harmonics(dates: Array, cycle: float, count: int) -> Array:
     """Map dates (rows, 1) to the cosines and then the sines of a cycle's first harmonics."""
     xp, (dates, is_known) = namespace(dates), _known(dates)
-    angle = (dates / cycle - xp.floor(dates / cycle)) * (2 * math.pi)
-    angles = xp.concat([angle * k for k in range(1, count + 1)], axis=1)
-    return xp.where(is_known, xp.concat([xp.cos(angles), xp.sin(angles)], axis=1), 0.0)
+    speeds = xp.asarray(np.arange(1, count + 1) / cycle, dtype=dates.dtype, device=dates.device)
+    turns = dates * speeds
+    angles = floats((turns - xp.floor(turns)) * (2 * math.pi))  # float64's cosine is slow
+    waves = xp.concat([xp.cos(angles), xp.sin(angles)], axis=1)
+    return xp.where(is_known, xp.astype(waves, dates.dtype), 0.0)
 
 
 def _known(dates: Array) -> tuple[Array, Array]:

@@ -1,88 +1,119 @@
-"""The networks of all members on a batch in numpy, in small products that stay in the cache."""
+"""The networks of all members on a batch in numpy, in small products that stay in the cache.
 
-from collections.abc import Sequence
+Values have the shape (tiles, networks, units, rows of a tile). With the rows last, they fill the
+processor's vectors at any width of a layer.
+"""
+
+import math
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 from nnboost._encoding.block import InputBlock
 from nnboost._encoding.expansion import Expansion
 from nnboost._model.network import Network
-from nnboost._model.network_sum import Summands
-from nnboost._model.periodic import PeriodicEmbedding, PeriodicNetwork
-from nnboost._utils.arrays import Array, Doubles, Floats, aligned, aligned_copy, floats, relu
+from nnboost._model.network_sum import NetworkSum, Stack, Summands
+from nnboost._utils.arrays import Array, Doubles, Floats, Indices, aligned, chunks, floats, relu
 from nnboost._utils.hardware import BLAS_THREADS
 
-#: Every product has this many rows. On AVX-512, OpenBLAS then works without copying its operands.
-TILE_ROWS = 48
+#: The rows of every product, in a batch and among a few rows.
+TILE_ROWS, SHORT_TILE_ROWS = 64, 16
+#: On AVX-512, OpenBLAS is 1.7 times as fast up to a million multiplications, as it copies nothing.
+_MOST_WEIGHTS, _FEWEST_UNITS = 10**6 // TILE_ROWS, 16
+#: So many of a layer's values at a time stay in the cache.
+_CHUNK_VALUES = 1 << 16
+#: Where numpy has vector code for exp2, that takes 0.55 of exp's time.
+_HAS_EXP2 = any(
+    not loop["current"].startswith("baseline")
+    for loop in opt_func_info("^exp2$", "float32").get("exp2", {}).values()
+)
+_POWER, _LOG_E = (np.exp2, math.log2(math.e)) if _HAS_EXP2 else (np.exp, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
-class _TiledNetwork:
-    """A network that reads a member's raw inputs and a 1, and then any embedding.
+class _TiledStack:
+    """A `Stack` for tiles. The last raw input is a 1, whose weights are the first biases.
 
-    With SiLU, every hidden value is negated, which spares a pass: y / (1 + eʸ) = −silu(−y).
+    With SiLU, every hidden value is times −log₂e, which spares a pass: y / (1 + 2ʸ) is then SiLU.
     """
 
-    first: Floats  # (heads, inputs, units)
-    #: Each weight, with its bias repeated for a tile's rows.
-    middle: list[tuple[Floats, Floats]]
-    last: Floats  # (heads × units, outputs)
-    last_bias: Floats
-    factor: Doubles
+    places: Indices  # (networks, inputs)
+    weights: list[Floats]  # each (networks, 1, parts, units of a part, inputs)
+    #: Of the later layers, repeated for a tile's rows.
+    biases: list[Floats]
+    factors: Doubles
     is_silu: bool
-    embedding: PeriodicEmbedding | None
+    #: The places of each number and the 1, its frequencies and phases, and its mixing.
+    embedding: tuple[Indices, Floats, Floats] | None
+    #: The most values that a layer gives for one row of one network.
+    width: int
 
     @classmethod
-    def of(cls, model: Network | PeriodicNetwork, factor: Doubles, expansion: Expansion) -> Self:
+    def of(cls, stack: Stack) -> Self:
+        is_silu = stack.networks.activation == "silu"
+        first, *later = (each.mT for each in stack.networks.weights)
+        bias, *biases = (each[:, 0] for each in stack.networks.biases)
+        first = np.concatenate([bias[..., None], first * stack.gain.swapaxes(1, 2)], 3)
+        weights = [first.reshape(len(first), -1, first.shape[3]), *(each[:, 0] for each in later)]
+        unit = -_LOG_E if is_silu else 1.0
+        weights[0], weights[-1] = weights[0] * unit, weights[-1] / unit
+        biases = [*(each * unit for each in biases[:-1]), biases[-1]]
         embedding = None
-        if isinstance(model, PeriodicNetwork):
-            embedding, model = model.embedding.of_raw_inputs(expansion), model.network
-        dense, sign = model.dense(), -1 if model.activation == "silu" else 1
-        first, *middle, last = (each[0] for each in dense.weights)
-        bias, *biases, last_bias = (each[0] for each in dense.biases)
-        own, embedded = np.split(first, [len(expansion.gain)])
-        bias = floats(bias + expansion.shift.astype(float) @ own)
-        first = np.concatenate([(own * expansion.gain[:, None])[: expansion.n_raw], bias, embedded])
-        first = first.reshape(len(first), len(model.scale), -1).swapaxes(0, 1)
-        layers = [
-            (aligned_copy(weight), aligned_copy(sign * own_bias.repeat(TILE_ROWS, 0)))
-            for weight, own_bias in zip(middle, biases, strict=True)
-        ]
-        first, last = aligned_copy(sign * first), aligned_copy(sign * last)
-        return cls(first, layers, last, last_bias, factor, sign < 0, embedding)
-
-    @property
-    def width(self) -> int:
-        """The most values that a hidden layer has for one row."""
-        return len(self.first) * max(
-            w.shape[-1] for w in [self.first, *(w for w, _ in self.middle)]
+        if own := stack.embedding:
+            places = np.stack([own.places[:, 0], np.full_like(own.places[:, 0], -1)], 2)
+            waves = np.stack([own.frequency[:, 0, :, 0], own.phase[:, 0, :, 0]], 3)
+            embedding = places, waves, own.mixing[:, 0].mT.copy()
+        return cls(
+            np.insert(stack.places[:, 0], 0, -1, 1),
+            [*map(_in_parts, weights)],
+            [each[..., None].repeat(TILE_ROWS, 3) for each in biases],
+            stack.factors.mT,
+            is_silu,
+            embedding,
+            max(first.shape[1] * each.shape[-1] for each in stack.networks.weights),
         )
 
-    def __call__(self, inputs: Array, hidden: Array, spare: Array) -> Array:
-        """Scores of shape (tiles, rows, outputs). The two flat buffers are overwritten."""
-        inputs = self.embedding(inputs) if self.embedding else inputs
-        n_heads, n_inputs, width = self.first.shape
-        size = len(inputs) * n_heads
-        values = hidden[: size * width].reshape(-1, TILE_ROWS, n_heads, width)
-        np.matmul(inputs.reshape(-1, 1, TILE_ROWS, n_inputs), self.first, values.swapaxes(1, 2))
-        self._activate(hidden[: values.size], spare)
-        for weight, bias in self.middle:
-            sums = spare[: size * weight.shape[1]].reshape(-1, *bias.shape)
-            np.matmul(values.reshape(len(sums), TILE_ROWS, -1), weight, sums)
-            sums += bias
-            values, hidden, spare = sums, spare, hidden
-            self._activate(hidden[: values.size], spare)
-        outputs = values.reshape(-1, TILE_ROWS, len(self.last)) @ self.last
-        outputs += self.last_bias
-        return outputs * self.factor
+    def __call__(self, shared: Array) -> Array:
+        """Map all members' raw inputs (tiles, any, rows) to the sum (tiles, outputs, rows)."""
+        (n_tiles, _, tile), (n_networks, n_inputs) = shared.shape, self.places.shape
+        at_once = min(max(_CHUNK_VALUES // (n_tiles * tile * self.width), 1), n_networks)
+        buffers = aligned(2, n_tiles * at_once * max(self.width, n_inputs) * tile)
+        outputs = np.empty((n_tiles, *self.factors.shape[:2], tile))
+        for some in chunks(n_networks, at_once):
+            outputs[:, some] = self._outputs(shared, some, *buffers)
+        outputs *= self.factors
+        return outputs.sum(1)
+
+    def _outputs(self, shared: Array, some: slice, values: Array, spare: Array) -> Array:
+        """The two flat buffers are overwritten."""
+        places, tile = self.places[some], shared.shape[2]
+        lead = len(shared), len(places)
+        inputs = values[: len(shared) * places.size * tile].reshape(*lead, -1, tile)
+        shared.take(places, 1, inputs, "wrap")
+        if self.embedding:
+            numbers, waves, mixing = (each[some] for each in self.embedding)
+            angles = waves @ shared.take(numbers, 1)
+            embedded = (mixing @ np.cos(angles, angles)).reshape(*lead, -1, tile)
+            inputs[:, :, inputs.shape[2] - embedded.shape[2] :] = embedded
+        for i, weight in enumerate(self.weights):
+            inputs = inputs.reshape(*lead, -1, 1, weight.shape[4], tile)
+            shape = (*inputs.shape[:3], *weight.shape[2:4], tile)
+            sums = spare[: math.prod(shape)]
+            np.matmul(weight[some], inputs, sums.reshape(shape))
+            inputs, values, spare = sums.reshape(*shape[:3], -1, tile), spare, values
+            if i:
+                inputs += self.biases[i - 1][some, ..., :tile]
+            if i < len(self.biases):
+                self._activate(sums, spare)
+        return inputs[:, :, 0]
 
     def _activate(self, values: Array, spare: Array) -> None:
         if self.is_silu:
-            divisor = np.exp(values, spare[: len(values)])
+            divisor = _POWER(values, spare[: len(values)])
             divisor += 1
             values /= divisor
         else:
@@ -93,41 +124,43 @@ class _TiledNetwork:
 class TiledSum:
     """Σ factor · network(expansion(features)), as `NetworkSum`, but for many rows."""
 
-    members: list[tuple[Sequence[InputBlock], list[_TiledNetwork]]]
-    width: int
+    blocks: list[InputBlock]
+    stacks: list[_TiledStack]
 
     @classmethod
-    def of(cls, expansions: Sequence[Expansion], summands: Sequence[Summands]) -> Self:
-        """From each member's expansion and summands."""
-        members = [
-            (expansion.blocks, [_TiledNetwork.of(*each, expansion) for each in own])
-            for expansion, own in zip(expansions, summands, strict=True)
-        ]
-        networks = (network for _, own in members for network in own)
-        return cls([*members], max(network.width for network in networks))
+    def of(cls, networks: NetworkSum) -> Self:
+        return cls(networks.blocks, [*map(_TiledStack.of, networks.stacks)])
 
     @np.errstate(over="ignore", under="ignore")
     def __call__(self, features: Array) -> Array:
         """Float64 scores of shape (rows, outputs), for whole tiles of rows."""
-        n_rows = len(features)
-        ones, buffers = np.ones((n_rows, 1), np.float32), aligned(2, n_rows * self.width)
-        total: Array = 0.0
-        for blocks, networks in self.members:
-            inputs = np.concatenate([*(block.transform(features) for block in blocks), ones], 1)
-            for network in networks:
-                total += network(inputs, *buffers)
-        return total.reshape(n_rows, -1)
+        np.setbufsize(1024)  # until `errstate` ends. A longer buffer would copy the biases.
+        n_rows, features = len(features), np.asfortranarray(features)
+        tile = SHORT_TILE_ROWS if n_rows % TILE_ROWS else TILE_ROWS
+        raw = [*(block.transform(features) for block in self.blocks), np.ones((n_rows, 1), "f")]
+        shared = np.empty((n_rows // tile, sum(each.shape[1] for each in raw), tile), "f")
+        np.concatenate([each.reshape(len(shared), tile, -1).mT for each in raw], 1, shared)
+        first, *others = [stack(shared) for stack in self.stacks]
+        return sum(others, first).mT.reshape(n_rows, -1)
+
+
+def _in_parts(weight: Array) -> Floats:
+    """Weights (networks, units, inputs), with the units in equal parts of a quick size."""
+    n_networks, n_units, n_inputs = weight.shape
+    sizes = range(_MOST_WEIGHTS // n_inputs, _FEWEST_UNITS - 1, -1)
+    size = next((each for each in sizes if n_units % each == 0), n_units)
+    return np.ascontiguousarray(weight).reshape(n_networks, 1, -1, size, n_inputs)
 
 
 def rounds_rows_alike(expansion: Expansion, summands: Summands) -> bool:
-    """Whether, with this BLAS, a member rounds a row the same at every place in a tile."""
+    """Whether, with this BLAS, a member rounds a row the same at every place in any tile."""
     shapes: set[tuple[int, int]] = set()
     for network, _ in summands:
         if not isinstance(network, Network):
             return False
-        _, *hidden, n_outputs = network.widths
-        shapes |= {*pairwise([expansion.n_raw + 1, *hidden])}
-        shapes.add((len(network.scale) * hidden[-1], n_outputs))
+        n_heads, (n_inputs, *hidden, n_outputs), _ = network.shape
+        shapes |= {(n_inputs + 1, n_heads * hidden[0]), (n_heads * hidden[-1], n_outputs)}
+        shapes |= {*pairwise(hidden)}
     mixes_features = any((block.sources < 0).any() for block in expansion.blocks)
     return not mixes_features and all(_product_rounds_alike(*shape) for shape in shapes)
 
@@ -136,8 +169,8 @@ def rounds_rows_alike(expansion: Expansion, summands: Summands) -> bool:
 def _product_rounds_alike(n_inputs: int, n_outputs: int) -> bool:
     """A kernel's order of additions follows from the shapes, so random values show it."""
     rng = np.random.default_rng(0)
-    weight = aligned_copy(rng.normal(size=(n_inputs, n_outputs)))
-    tiles = floats(rng.normal(size=(16, 1, n_inputs))).repeat(TILE_ROWS, 1)
+    weight = _in_parts(floats(rng.normal(size=(1, n_outputs, n_inputs))))
+    rows = floats(rng.normal(size=(16, 1, n_inputs, 1)))
     with BLAS_THREADS.set_to(1):
-        products = tiles @ weight
-    return bool((products == products[:, :1]).all())
+        products = np.block([weight @ rows.repeat(n, 3) for n in (TILE_ROWS, SHORT_TILE_ROWS)])
+    return bool((products == products[..., :1]).all())

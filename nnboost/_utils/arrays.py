@@ -68,7 +68,7 @@ def product(rows: Array, matrix: Array) -> Array:
 
 def take_columns(table: Array, columns: Array) -> Array:
     if isinstance(table, np.ndarray):
-        return table.take(columns, 1)
+        return table.T.take(columns, 0).T if table.flags.fnc else table.take(columns, 1)
     return namespace(table).take(table, columns, axis=1)
 
 

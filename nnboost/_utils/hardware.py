@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -35,6 +35,10 @@ class Hardware:
         name = device.strip().lower()
         return cls(name if name == "cpu" else _find_device(name), n_threads)
 
+    @property
+    def thread_count(self) -> int:
+        return self.n_threads if self.n_threads > 0 else BLAS_THREADS.usual()
+
     def suited_to(self, n_rows: int) -> Self:
         is_suited = self.device == "cpu" or n_rows >= _LEAST_GPU_ROWS
         return self if is_suited else replace(self, device="cpu")
@@ -51,12 +55,17 @@ class Hardware:
             return [work(parts[0])]
         # BLAS's own threads would share only the products. Ours end with the call, so a process
         # can still fork.
-        with BLAS_THREADS.set_to(1) as usual:
-            n_threads = min(self.n_threads if self.n_threads > 0 else usual, len(parts))
-            if n_threads <= 1:
+        with BLAS_THREADS.set_to(1):
+            if (n_threads := min(self.thread_count, len(parts))) <= 1:
                 return list(map(work, parts))
-            with ThreadPoolExecutor(n_threads) as pool:
-                return list(pool.map(work, parts))
+            pool = ThreadPoolExecutor(n_threads - 1)
+            try:  # The caller does the first part, and each one that no other thread has begun.
+                futures = [None, *(pool.submit(work, part) for part in parts[1:])]
+                pairs = zip(parts, futures, strict=True)
+                done = [work(part) if not f or f.cancel() else f for part, f in pairs]
+                return [each.result() if isinstance(each, Future) else each for each in done]
+            finally:
+                pool.shutdown(cancel_futures=True)
 
 
 def _at_fork(**hooks: Callable[[], object]) -> None:
@@ -86,9 +95,14 @@ class SharedSetting(Generic[T]):
         """Whether this is the process's own value, and not one that a caller has set."""
         return not self._callers and self._read() == value
 
+    def usual(self) -> T:
+        """The process's own value."""
+        with self._lock:
+            return self._original if self._callers else self._read()
+
     @contextmanager
-    def set_to(self, value: T) -> Iterator[T]:
-        """Set it for a block, and give what the process had before."""
+    def set_to(self, value: T) -> Iterator[None]:
+        """Set it for a block."""
         caller = threading.get_ident()
         with self._lock:
             own = self._read()
@@ -97,7 +111,7 @@ class SharedSetting(Generic[T]):
             self._callers.append(caller)
             self._write(value)
         try:
-            yield self._original
+            yield
         finally:
             with self._lock:
                 self._callers.remove(caller)
