@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from scipy.stats import iqr
-from small_tasks import METHODS, small
+from small_tasks import METHODS, flats, small
 from test_process_group import on_ranks
 
 import nnboost
@@ -111,13 +112,65 @@ def test_tails_rare_effects_and_usual_weights_are_left_alone():
     for label, weight, params in [
         (rng.lognormal(0, 1.5, N_ROWS), ones, {}),
         (rng.lognormal(8, 2, N_ROWS) * (rng.random(N_ROWS) < 0.01), ones, {"objective": "tweedie"}),
-        (replaced(y, range(6), 9999), ones, {}),
+        (replaced(y, X[:, 2].argsort()[:6], 9999), ones, {}),
         (replaced(y, 5, 9999), ones, {"objective": "quantile"}),
         (is_rare, ones, {"objective": squared_error}),
         (is_rare, 1 + 200.0 * is_rare, {"objective": "binary"}),
         (y, rng.lognormal(0, 1.5, N_ROWS).round(), {}),
+        (is_rare, (1 + 200.0 * is_rare) * rng.lognormal(size=N_ROWS), {"objective": "binary"}),
+        (y, replaced(ones, range(20), 30), {}),
+        (y, 0.97 ** np.arange(N_ROWS), {}),
     ]:
-        assert_array_equal(fitted_weights(X, label, weight, **params), weight)
+        assert_array_equal(fitted_weights(X, label, weight, **params), weight.astype("f4"))
+
+
+@pytest.mark.parametrize("count", [10, 30, "tail"])
+def test_many_huge_weights_cost_less_than_they_cost_lightgbm(count):
+    lightgbm = pytest.importorskip("lightgbm")
+    (X, y), (X_new, y_new) = rows(0), rows(1)
+    weight = np.random.default_rng(0).lognormal(0, 5, N_ROWS)
+    if count != "tail":
+        weight = replaced(np.ones(N_ROWS), range(count), 1e6)
+    trees = lightgbm.train(
+        {"verbosity": -1, "num_threads": 1}, lightgbm.Dataset(X, y, weight=weight)
+    )
+    own, theirs = (each.predict(X_new) - y_new for each in (fit({}, y, weight, 8), trees))
+    assert np.linalg.norm(own) < np.linalg.norm(theirs)
+    used = fitted_weights(X, y, weight)
+    assert used.sum() ** 2 / (used @ used) > 47.99  # 2⌊√600⌋ effective rows
+
+
+@pytest.mark.parametrize("wild", [[9999] * 6, [-999] * 20, np.geomspace(1e3, 1e6, 12)])
+def test_many_mistyped_labels_leave_the_rest_to_be_learned(wild):
+    (_, y), (X_new, y_new) = rows(0), rows(1)
+    models = fit({}, replaced(y, range(len(wild)), wild)), clean_model("gbnn")
+    mistyped, clean = (iqr(each.predict(X_new) - y_new) for each in models)
+    assert mistyped < 1.2 * clean
+
+
+@pytest.mark.parametrize("cause", [None, "town", "note", "sold", "photo", "init_score"])
+def test_extreme_labels_are_kept_if_any_kind_of_column_explains_them(cause):
+    (frame, y), is_extreme = flats(N_ROWS), np.arange(N_ROWS) < 12
+    frame.loc[20, "area"] = np.inf
+    causes = {
+        "town": frame.town.mask(is_extreme, "Gstaad"),
+        "note": frame.note.mask(is_extreme, frame.note + " castle"),
+        "sold": frame.sold + pd.to_timedelta(is_extreme * 1, "h"),
+        "photo": [photo + 5 * each for photo, each in zip(frame.photo, is_extreme, strict=True)],
+    }
+    frame = frame.assign(**{cause: causes[cause]} if cause in causes else {})
+    data = Dataset(
+        frame, y + 1e4 * is_extreme, init_score=1e4 * is_extreme * (cause == "init_score")
+    )
+    weight = Booster(small(), data)._active()._targets.weight
+    assert_array_equal(weight < 1, is_extreme & (cause is None))
+
+
+def test_a_sparse_column_can_explain_extreme_labels():
+    (X, y), is_extreme = rows(0), np.arange(N_ROWS) < 12
+    for flag, is_kept in [(is_extreme, True), (is_extreme[::-1], False)]:
+        table = csr_array(np.column_stack([X, flag]))
+        assert (fitted_weights(table, y + 1e4 * is_extreme) == 1).all() == is_kept
 
 
 def test_a_frequency_table_keeps_the_rate_of_its_commonest_cell():
@@ -129,8 +182,8 @@ def test_a_frequency_table_keeps_the_rate_of_its_commonest_cell():
 
 
 def test_ranks_agree_on_outliers_that_only_one_of_them_has():
-    (X, y), weight = rows(0), replaced(np.ones(N_ROWS), 407, 1e6)
-    y = replaced(y, 5, 9999)
+    (X, y), weight = rows(0), replaced(np.ones(N_ROWS), range(407, 415), 1e6)
+    y = replaced(y, range(5, 13), 9999)
 
     def work(peers, part):
         training = TrainingState(

@@ -1,5 +1,6 @@
 """Groups of rows that would leak across folds, found from their values and never their order."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -26,8 +27,6 @@ _OVER_CHANCE, _LEAST_SHARE = 4.0, 0.02
 #: Labels are one if they lie within this many deviations. A group's rows share theirs if they
 #: differ at most this share as often as any two rows do.
 _SAME_LABEL, _DIFFERING_SHARE = 0.03, 0.1
-#: So many labels at each end are clipped, since a wild one would make all the others look alike.
-_MOST_WILD = 5
 #: An entity's column has at least this many values. It is sought in about so many rows.
 _FEWEST_ENTITIES, _SCREENED_ROWS = 64, 1 << 14
 #: A group is a common kind of row if it has more than this share of the rows, or of the repeats.
@@ -41,6 +40,11 @@ def leaking_groups(table: Columns, labels: Labels) -> Groups | None:
         each for each in (_copies(table, labels), _entities(table, labels)) if each is not None
     ]
     return min(found, key=np.max, default=None)
+
+
+def most_outliers(n_rows: int) -> int:
+    """More rows than these are a part of the table, and enough to learn from."""
+    return min(math.isqrt(n_rows), n_rows // 10)
 
 
 def first_rows(groups: Groups) -> NDArray[np.int64]:
@@ -102,7 +106,8 @@ def _share_labels(groups: Groups, labels: Labels) -> bool:
     firsts = first_rows(groups)[groups]
     repeats = np.flatnonzero(firsts != np.arange(len(groups)))
     strangers = random_stream(0, "strangers").permutation(len(groups))
-    ordered, n_wild = np.sort(labels, axis=0), min(_MOST_WILD, len(labels) // 10)
+    # A wild label would make all the others look alike.
+    ordered, n_wild = np.sort(labels, axis=0), most_outliers(len(labels))
     tolerance = _SAME_LABEL * labels.clip(ordered[n_wild], ordered[-1 - n_wild]).std(0)
     within, between = (
         (abs(labels[repeats] - labels[others[repeats]]) > tolerance).sum()

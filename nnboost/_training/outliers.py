@@ -1,53 +1,63 @@
 """Lower weights for the few rows whose weight or label would otherwise decide every step.
 
 The encoder, the learners and the holdouts all sum over rows, so one such row can drown the rest.
-Rows are measured against the sixth most extreme, not against the bulk: a long tail, or an effect
-that six rows share, has no outliers, and nearly every table keeps the weights that it was given.
+Rows are measured against the next most extreme, not against the bulk: a long tail, or an effect
+that the columns explain, has no outliers, and nearly every table keeps the weights it was given.
 """
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
+from scipy.optimize import brentq
 
+from nnboost._boosting.related_rows import most_outliers
 from nnboost._data import row_hashes
 from nnboost._objectives.base import Targets
 from nnboost._training.labelled_rows import LabelledRows
+from nnboost._training.resemblance import resemble_each_other
 from nnboost._utils import logs
 from nnboost._utils.peers import Peers
 
 Values = NDArray[np.float64]
 
-#: There are at most this many outliers, and at most one for so many rows.
-_MOST_OUTLIERS, _ROWS_PER_OUTLIER = 5, 10
-#: An outlier is over this many times as large as any value that cannot be one. On 2,000 rows,
+#: So few rows cannot show an effect, so they are outliers whatever their columns hold.
+_FEW = 5
+#: An outlier is over this many times as large as a value that is none. On 2,000 rows,
 #: one at that limit costs less than it costs LightGBM (RMSE 0.58 to 0.65, against 0.83 to 0.98).
 _GAP = 10
 #: A value this many times the limit is more likely a mistake than a tail, and is warned of.
 _SUSPECT = 10
+#: Labels may be classes if there are so many rows for each value.
+_ROWS_PER_CLASS = 10
 
 
 def with_bounded_weights(rows: LabelledRows, of_all: Targets, peers: Peers) -> Targets:
     """The rows' targets, in which no weight is an outlier. `of_all` are those of every rank."""
     weights, own = of_all.weight.numpy(), rows.targets.weight.numpy()
-    is_heavy = weights > (limit := _limit(weights))
-    if not is_heavy.any() or _are_whole_classes(of_all.label[:, 0].numpy(), is_heavy):
+    if weights.max() <= _weight_limit(weights):
         return rows.targets
-    if own.max() > _SUSPECT * limit:
+    label, own_label = of_all.label[:, 0].numpy(), rows.targets.label[:, 0].numpy()
+    scales, own_scales = (_class_scales(label, weights, each) for each in (label, own_label))
+    if (weights / scales).max() <= (limit := _weight_limit(weights / scales)):
+        return rows.targets
+    excess = own / own_scales / limit
+    if excess[row := excess.argmax()] > _SUSPECT:
         logs.warn(
-            f"The weight at row {own.argmax()} is far above all the others, so training takes it "
-            f"as {limit:g}. If it is a mistake, correct it"
+            f"The weight at row {row} is far above the usual ones, so training takes it as "
+            f"{limit * own_scales[row]:g}. If it is a mistake, correct it"
         )
     # Rows with the same features keep their proportions, as the counts of a frequency table must.
-    cells, factor = row_hashes.of_rows(rows.columns, [], None), np.ones(len(own))
-    for part in peers.gather((cells[own > limit], own[own > limit])):
-        for cell, weight in zip(*part, strict=True):
-            factor[cells == cell] = factor[cells == cell].clip(max=limit / weight)
-    return _discounted(rows.targets, factor)
+    cells = row_hashes.of_rows(rows.columns, [], None)
+    heavy = pd.concat(peers.gather(pd.Series(excess, cells)[excess > 1])).groupby(level=0).max()
+    return _discounted(rows.targets, 1 / heavy.reindex(cells, fill_value=1).to_numpy())
 
 
-def with_bounded_labels(targets: Targets, of_all: Targets) -> Targets:
+def with_bounded_labels(
+    rows: LabelledRows, targets: Targets, of_all: Targets, peers: Peers
+) -> Targets:
     """`targets`, in which a row's weight falls as the fourth power of its label's excess.
 
     So its share of the squared error falls too, and a wild label is as good as left out.
@@ -55,30 +65,69 @@ def with_bounded_labels(targets: Targets, of_all: Targets) -> Targets:
     labels = of_all.label[of_all.weight > 0].numpy()
     median = np.nanmedian(labels, axis=0)
     distances = np.abs(labels - median)
+
+    def excess_over(limits: Values) -> Values:
+        ratios = np.abs(targets.label.numpy() - median) / limits
+        return np.where(targets.weight > 0, np.fmax.reduce(ratios, axis=1, initial=1), 1)
+
     limits = np.array([_limit(column) for column in distances.T])
+    is_many = (distances > limits).any(1).sum() > _FEW
+    if is_many and resemble_each_other(rows, excess_over(limits) > 1, peers):
+        limits = np.array([_limit(column, _FEW) for column in distances.T])
     if not (distances > limits).any():
         return targets
-    excess = np.fmax.reduce(np.abs(targets.label.numpy() - median) / limits, axis=1, initial=1)
-    excess[targets.weight.numpy() == 0] = 1
+    excess = excess_over(limits)
     if excess.max() > _SUSPECT:
         logs.warn(
-            f"The label at row {excess.argmax()} is far from all the others, so it can move the "
+            f"The label at row {excess.argmax()} is far from the usual ones, so it can move the "
             "mean of the predictions but is not learned. If it is a mistake, correct it"
         )
     return _discounted(targets, excess**-4)
 
 
-def _limit(sizes: Values) -> float:
-    """The size past which one is an outlier. Zeros do not count, so rare events are none."""
-    sizes = sizes[sizes > 0]
-    place = len(sizes) - 1 - min(_MOST_OUTLIERS, len(sizes) // _ROWS_PER_OUTLIER)
-    return _GAP * float(np.partition(sizes, place)[place]) if len(sizes) else np.inf
+def _limit(sizes: Values, most: float = np.inf, *, heeds_gaps: bool = True) -> float:
+    """The size past which one is an outlier. Zeros do not count, so rare events are none.
+
+    In a tail with a finite mean, the k-th largest falls more slowly than 1/k. So the limit is
+    k/5 gaps above it, or just one where the sizes themselves leave that gap.
+    """
+    if not len(sizes := sizes[sizes > 0]):
+        return np.inf
+    count = int(min(most_outliers(len(sizes)), most))
+    top = -np.sort(np.partition(-sizes, count)[: count + 1])[min(_FEW, count) :]
+    factors = 1 + np.arange(len(top)) / _FEW
+    factors[1:][heeds_gaps & (top[:-1] > _GAP * top[1:])] = 1
+    return _GAP * float((factors * top).min())
 
 
-def _are_whole_classes(label: Values, is_heavy: NDArray[np.bool_]) -> bool:
-    """Whether the heavy rows are all the rows of some classes, which the weights balance."""
-    heavy = label[is_heavy]
-    return len(set(heavy)) < len(heavy) and not np.isin(label[~is_heavy], heavy).any()
+def _weight_limit(weights: Values) -> float:
+    """It also leaves twice as many effective rows, by Kish's formula, as there can be outliers.
+
+    On 2,000 rows with log-normal weights of σ = 4, RMSE is 0.67, and was 1.43 without that.
+    """
+
+    def surplus(log_limit: float) -> float:
+        shares = counted.clip(max=np.exp(log_limit)) / np.exp(log_limit)
+        return float(shares.sum() ** 2 / (shares @ shares)) - 2 * most_outliers(len(counted))
+
+    counted, limit = weights[weights > 0], _limit(weights, heeds_gaps=False)
+    if surplus(highest := np.log(min(counted.max(), limit))) >= 0:
+        return limit
+    return float(np.exp(brentq(surplus, np.log(counted.min()), highest)))
+
+
+def _class_scales(label: Values, weights: Values, wanted: Values) -> Values:
+    """For each wanted label, how far its class's median weight is above that of all the rows.
+
+    So weights that balance classes are no outliers. A class of one row may be like any other.
+    """
+    counted = pd.Series(weights, label)[weights > 0]
+    classes = counted.groupby(level=0)
+    if _ROWS_PER_CLASS * classes.ngroups > len(counted):
+        return np.ones(len(wanted))
+    medians = classes.quantile(interpolation="lower")[classes.size() > 1]
+    scales = (medians / counted.median()).clip(lower=1)
+    return np.asarray(scales.reindex(wanted, fill_value=max(scales, default=1)))
 
 
 def _discounted(targets: Targets, factor: Values) -> Targets:

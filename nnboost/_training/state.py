@@ -401,7 +401,7 @@ class TrainingState:
             )
         self._targets = weighted = outliers.with_bounded_weights(rows, targets, peers)
         if self._objective.is_sensitive_to_outliers:
-            self._targets = outliers.with_bounded_labels(weighted, targets)
+            self._targets = outliers.with_bounded_labels(rows, weighted, targets, peers)
         if self._targets is not rows.targets:
             self._objective.fit(joined(self._targets, peers))
         # An outlier moves a mean, but is not to widen every interval.
