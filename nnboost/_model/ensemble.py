@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import call
@@ -14,13 +13,12 @@ from numpy.typing import NDArray
 from nnboost._data.columns import Columns
 from nnboost._encoding.cells import CHUNK_ROWS, MatrixCells, TableCells
 from nnboost._encoding.encoder import Encoder, read_features
-from nnboost._encoding.expansion import Expansion
 from nnboost._model.correction import Correction
 from nnboost._model.mixture import Mixture
 from nnboost._model.network_sum import NetworkSum, Summands
 from nnboost._model.offsets import Offset
 from nnboost._model.progress import Progress
-from nnboost._model.tiled_sum import SHORT_TILE_ROWS, TILE_ROWS, TiledSum, rounds_rows_alike
+from nnboost._model.tiled_sum import TILE_ROWS, TiledSum
 from nnboost._utils.arrays import (
     FEW_ROWS,
     Array,
@@ -188,20 +186,23 @@ class Ensemble(Record):
         size, most_at_once = _CPU_BATCH if is_cpu else _GPU_BATCH
         networks, on_host = self._for_batches if is_cpu else (None, self.function(most_at_once))
         function = on_host if is_cpu else on_host.on(hardware.device)
-        tile = TILE_ROWS if columns.n_rows > FEW_ROWS else SHORT_TILE_ROWS
-        if is_cpu and TILE_ROWS < columns.n_rows < 2 * size and hardware.thread_count > 1:
-            size = math.ceil(columns.n_rows / (2 * tile)) * tile
+        if columns.n_rows <= TILE_ROWS:  # A thread would take longer to start than it saves.
+            hardware = replace(hardware, n_threads=1)
+        if isinstance(networks, NetworkSum):
+            size = FEW_ROWS
+        elif is_cpu and columns.n_rows < 2 * size and hardware.thread_count > 1:
+            size = math.ceil(columns.n_rows / 2 / TILE_ROWS) * TILE_ROWS
 
         def mean(own: Array) -> Array:
-            features = pad_rows(own, tile)
-            total = networks(features) if networks else np.zeros((len(features), self.n_outputs))
-            if not is_cpu:
-                features = to_device(features, hardware.device)
-            elif function.members and self.is_monotone:
-                features = features.astype(np.float64)  # see `_for_batches`
+            total = networks(own) if networks else np.zeros((len(own), self.n_outputs))
             if function.members:
-                total += to_numpy(function.mean(features))
-            return total[: len(own)]
+                features = pad_rows(own, TILE_ROWS if columns.n_rows > FEW_ROWS else 1)
+                if not is_cpu:
+                    features = to_device(features, hardware.device)
+                elif self.is_monotone:  # float32 would round a row by its place
+                    features = features.astype(np.float64)
+                total += to_numpy(function.mean(features))[: len(own)]
+            return total
 
         scores = np.empty((columns.n_rows, self.n_outputs))
         for rows in chunks(columns.n_rows, max(size, CHUNK_ROWS)):
@@ -243,35 +244,29 @@ class Ensemble(Record):
 
     @cached_property
     def _for_few_rows(self) -> tuple[NetworkSum | None, EnsembleFunction]:
-        """The members that are sums of networks, and the others."""
-        expansions, summands, others = self._split(lambda *_: True)
-        networks = NetworkSum.of(expansions, summands) if summands else None
-        return networks, self._function_of(others, _FEW_ROWS_NETWORKS)
+        return self._split(_FEW_ROWS_NETWORKS)
 
     @cached_property
-    def _for_batches(self) -> tuple[TiledSum | None, EnsembleFunction]:
-        """As `_for_few_rows`, but a monotone member that rounds rows by their place stays apart.
+    def _for_batches(self) -> tuple[TiledSum | NetworkSum | None, EnsembleFunction]:
+        """A monotone model has no tiles if they round a row by its place."""
+        networks, others = self._split(_CPU_BATCH[1])
+        tiled = TiledSum.of(networks) if networks else None
+        if tiled and self.is_monotone and not tiled.rounds_rows_alike():
+            return networks, others
+        return tiled, others
 
-        In float32 that could turn a rise into a fall, so it runs with the others, in float64.
-        """
-        is_free = not self.is_monotone
-        expansions, summands, others = self._split(lambda *own: is_free or rounds_rows_alike(*own))
-        networks = TiledSum.of(NetworkSum.of(expansions, summands)) if summands else None
-        return networks, self._function_of(others, _CPU_BATCH[1])
-
-    def _split(
-        self, may_join: Callable[[Expansion, Summands], bool]
-    ) -> tuple[list[Expansion], list[Summands], list[int]]:
-        """The members that can run as one sum of networks, and the places of the others."""
+    def _split(self, most_at_once: int) -> tuple[NetworkSum | None, EnsembleFunction]:
+        """The members that are sums of networks, and the others."""
         assert self.encoder is not None
         weights, expansions, summands, others = self.weights, [], [], []
         for i in np.flatnonzero(weights).tolist():
-            if (own := self.members[i].summands()) and may_join(self.encoder.expansions[i], own):
+            if own := self.members[i].summands():
                 expansions.append(self.encoder.expansions[i])
                 summands.append([(network, weights[i] * gain) for network, gain in own])
             else:
                 others.append(i)
-        return expansions, summands, others
+        networks = NetworkSum.of(expansions, summands) if summands else None
+        return networks, self._function_of(others, most_at_once)
 
     def _function_of(self, used: list[int], most_at_once: int) -> EnsembleFunction:
         assert self.encoder is not None

@@ -7,21 +7,18 @@ processor's vectors at any width of a layer.
 import math
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from numpy.lib.introspect import opt_func_info
 
 from nnboost._encoding.block import InputBlock
-from nnboost._encoding.expansion import Expansion
-from nnboost._model.network import Network
-from nnboost._model.network_sum import NetworkSum, Stack, Summands
-from nnboost._utils.arrays import Array, Doubles, Floats, Indices, aligned, chunks, floats, relu
+from nnboost._model.network_sum import NetworkSum, Stack
+from nnboost._utils.arrays import FEW_ROWS, Array, Floats, aligned, chunks, floats, pad_rows, relu
 from nnboost._utils.hardware import BLAS_THREADS
 
 #: The rows of every product, in a batch and among a few rows.
-TILE_ROWS, SHORT_TILE_ROWS = 64, 16
+TILE_ROWS, _SHORT_TILE_ROWS = 64, 16
 #: On AVX-512, OpenBLAS is 1.7 times as fast up to a million multiplications, as it copies nothing.
 _MOST_WEIGHTS, _FEWEST_UNITS = 10**6 // TILE_ROWS, 16
 #: So many of a layer's values at a time stay in the cache.
@@ -41,14 +38,14 @@ class _TiledStack:
     With SiLU, every hidden value is times −log₂e, which spares a pass: y / (1 + 2ʸ) is then SiLU.
     """
 
-    places: Indices  # (networks, inputs)
+    places: Array  # (networks, inputs)
     weights: list[Floats]  # each (networks, 1, parts, units of a part, inputs)
     #: Of the later layers, repeated for a tile's rows.
     biases: list[Floats]
-    factors: Doubles
+    factors: Array
     is_silu: bool
     #: The places of each number and the 1, its frequencies and phases, and its mixing.
-    embedding: tuple[Indices, Floats, Floats] | None
+    embedding: tuple[Array, Floats, Floats] | None
     #: The most values that a layer gives for one row of one network.
     width: int
 
@@ -133,15 +130,23 @@ class TiledSum:
 
     @np.errstate(over="ignore", under="ignore")
     def __call__(self, features: Array) -> Array:
-        """Float64 scores of shape (rows, outputs), for whole tiles of rows."""
+        """Float64 scores of shape (rows, outputs)."""
         np.setbufsize(1024)  # until `errstate` ends. A longer buffer would copy the biases.
-        n_rows, features = len(features), np.asfortranarray(features)
-        tile = SHORT_TILE_ROWS if n_rows % TILE_ROWS else TILE_ROWS
-        raw = [*(block.transform(features) for block in self.blocks), np.ones((n_rows, 1), "f")]
-        shared = np.empty((n_rows // tile, sum(each.shape[1] for each in raw), tile), "f")
+        tile = TILE_ROWS if len(features) > FEW_ROWS else _SHORT_TILE_ROWS
+        padded = np.asfortranarray(pad_rows(features, tile))
+        raw = [*(block.transform(padded) for block in self.blocks), np.ones((len(padded), 1), "f")]
+        shared = np.empty((len(padded) // tile, sum(each.shape[1] for each in raw), tile), "f")
         np.concatenate([each.reshape(len(shared), tile, -1).mT for each in raw], 1, shared)
-        first, *others = [stack(shared) for stack in self.stacks]
-        return sum(others, first).mT.reshape(n_rows, -1)
+        total: Array = sum(stack(shared) for stack in self.stacks)
+        return total.mT.reshape(len(padded), -1)[: len(features)]
+
+    def rounds_rows_alike(self) -> bool:
+        """Whether, with this BLAS, a row is rounded the same at every place in any tile."""
+        mixes_features = any((block.sources < 0).any() for block in self.blocks)
+        return not mixes_features and all(
+            not stack.embedding and all(_product_rounds_alike(*w.shape[3:]) for w in stack.weights)
+            for stack in self.stacks
+        )
 
 
 def _in_parts(weight: Array) -> Floats:
@@ -152,25 +157,11 @@ def _in_parts(weight: Array) -> Floats:
     return np.ascontiguousarray(weight).reshape(n_networks, 1, -1, size, n_inputs)
 
 
-def rounds_rows_alike(expansion: Expansion, summands: Summands) -> bool:
-    """Whether, with this BLAS, a member rounds a row the same at every place in any tile."""
-    shapes: set[tuple[int, int]] = set()
-    for network, _ in summands:
-        if not isinstance(network, Network):
-            return False
-        n_heads, (n_inputs, *hidden, n_outputs), _ = network.shape
-        shapes |= {(n_inputs + 1, n_heads * hidden[0]), (n_heads * hidden[-1], n_outputs)}
-        shapes |= {*pairwise(hidden)}
-    mixes_features = any((block.sources < 0).any() for block in expansion.blocks)
-    return not mixes_features and all(_product_rounds_alike(*shape) for shape in shapes)
-
-
 @cache
-def _product_rounds_alike(n_inputs: int, n_outputs: int) -> bool:
+def _product_rounds_alike(n_units: int, n_inputs: int) -> bool:
     """A kernel's order of additions follows from the shapes, so random values show it."""
     rng = np.random.default_rng(0)
-    weight = _in_parts(floats(rng.normal(size=(1, n_outputs, n_inputs))))
-    rows = floats(rng.normal(size=(16, 1, n_inputs, 1)))
+    weight, rows = (floats(rng.normal(size=s)) for s in [(n_units, n_inputs), (16, n_inputs, 1)])
     with BLAS_THREADS.set_to(1):
-        products = np.block([weight @ rows.repeat(n, 3) for n in (TILE_ROWS, SHORT_TILE_ROWS)])
+        products = np.block([weight @ rows.repeat(n, 2) for n in (TILE_ROWS, _SHORT_TILE_ROWS)])
     return bool((products == products[..., :1]).all())

@@ -51,8 +51,8 @@ class Hardware:
             with full_precision(torch.device(self.device).type):
                 return list(map(work, parts))
         parts = list(parts)
-        if len(parts) == 1 and BLAS_THREADS.rests_at(1):  # setting it would show in one row's time
-            return [work(parts[0])]
+        if min(len(parts), self.n_threads) <= 1 and BLAS_THREADS.rests_at(1):
+            return list(map(work, parts))  # Setting it would show in one row's time.
         # BLAS's own threads would share only the products. Ours end with the call, so a process
         # can still fork.
         with BLAS_THREADS.set_to(1):
