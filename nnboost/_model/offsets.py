@@ -95,7 +95,7 @@ def harmonics(dates: Array, cycle: float, count: int) -> Array:
     turns = dates * speeds
     angles = floats((turns - xp.floor(turns)) * (2 * math.pi))  # float64's cosine is slow
     waves = xp.concat([xp.cos(angles), xp.sin(angles)], axis=1)
-    return xp.where(is_known, xp.astype(waves, dates.dtype), 0.0)
+    return xp.astype(waves * floats(is_known), dates.dtype)
 
 
 def _known(dates: Array) -> tuple[Array, Array]:
