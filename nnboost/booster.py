@@ -245,7 +245,7 @@ class Booster:
         Returns:
             A new booster. This one stays as it is.
         """
-        from nnboost._training.state import refit
+        from nnboost._training.refit import refit
 
         old = self._predictor
         if old.params.objective_name == "custom":
