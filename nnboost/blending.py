@@ -67,7 +67,8 @@ def blend(models: Iterable[Any], valid_set: Any) -> Booster:
             _check_link(position, predictor, primary)
 
         terms = [(term, each.schema) for each in predictors for term in each.model.terms]
-        schema = shared_schema(reference, [term.schema(own) for term, own in terms])
+        read = [each.schema(own) for term, own in terms for each in term.with_retired()]
+        schema = shared_schema(reference, read)
         sums = [
             each.model.with_terms(term.moved(each.schema, schema) for term in each.model.terms)
             for each in predictors

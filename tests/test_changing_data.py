@@ -1,6 +1,7 @@
 """`init_model`, `update` and `refit` on other rows: what is new is learned, and noise is not."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 from itertools import repeat
 
@@ -13,7 +14,9 @@ from test_process_group import on_ranks
 
 import nnboost
 from nnboost import Booster, Dataset, NNBoostError
+from nnboost._boosting.significance import _as_one_round
 from nnboost._training.state import TrainingState
+from nnboost._utils.hardware import Hardware
 
 PARAMS = small(learning_rate=0.3)
 N_OLD, N_NEW = 3, 8
@@ -250,6 +253,16 @@ def test_small_batches_of_claims_do_not_lower_the_mean():
         params = small(objective="tweedie")
         booster = nnboost.train(params, claims(20_000), 1, keep_training_booster=True)
         assert all(booster.update(claims(100)) for _ in range(60))
+
+
+def test_networks_that_got_no_weight_are_not_stored():
+    predictor = nnboost.train(small(), dataset(), 3)._predictor
+    model, columns = predictor.model.terms[0].model, predictor.schema.read(table()[0])
+    model = replace(model, mixtures=(replace(model.mixture, weights=0 * model.mixture.weights),))
+    stored = _as_one_round(model)
+    assert model.members[0].steps
+    assert not any(each.steps for each in stored.members)
+    assert_array_equal(stored.scores(columns, Hardware()), model.scores(columns, Hardware()))
 
 
 def test_ranks_agree_on_what_a_batch_adds():

@@ -18,6 +18,8 @@ DAMPING = Objective.damping
 #: of them make up for a penalty as a dozen networks cannot.
 N_LEAVES = 4
 _CHUNK_VALUES = 1 << 21
+#: The mean square of normal errors, over the square of their mean size.
+_NORMAL_RATIO = math.pi / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,12 @@ class Derivatives:
             return objective.loss(scores, targets).sum()
         change = scores - self.scores
         return (change * (self.gradient + self.curvature * change / 2)).sum()
+
+    def removable_loss(self) -> float:
+        """About how far the total loss is above a perfect model's."""
+        # A Newton step on each row would remove half of g²/h. Taken of sums, no row can swamp it.
+        removable = self.gradient.abs().sum(0).square() / self.curvature.sum(0).clamp(min=1e-300)
+        return _NORMAL_RATIO * float(removable.sum()) / 2
 
 
 def write_targets(

@@ -21,6 +21,7 @@ from nnboost._boosting.newton import Derivatives
 from nnboost._boosting.pace import Pace
 from nnboost._boosting.rows import TrainingRows
 from nnboost._learners.backend import Backend
+from nnboost._model.chain import Chain
 from nnboost._model.ensemble import Ensemble
 from nnboost._objectives.base import Objective, Targets
 from nnboost._params import Params
@@ -102,7 +103,8 @@ def _is_negligible(now: Derivatives, targets: Targets, objective: Objective, pee
 
 def _as_one_round(model: Ensemble) -> Ensemble:
     """A batch may get only one round, which must then hold all that was confirmed."""
-    chains: Any = model.members
+    # Where only tables were confirmed, the networks have no weight, and need not be stored.
+    chains: Any = [m if w else Chain() for m, w in zip(model.members, model.weights, strict=True)]
     members = tuple(
         replace(chain, steps=tuple(replace(step, added=1, revised=1) for step in chain.steps))
         for chain in chains

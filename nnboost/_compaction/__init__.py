@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from nnboost._compaction.student import Student
 from nnboost._compaction.teacher import Teacher
 from nnboost._learners.backend import Backend
 from nnboost._model.ensemble import Ensemble
@@ -14,6 +13,7 @@ from nnboost._model.mixture import Mixture
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
 from nnboost._model.weighted_sum import Term, WeightedSum
+from nnboost._training.student import Student
 from nnboost._utils import logs
 from nnboost._utils.hardware import Hardware
 from nnboost._utils.peers import Peers

@@ -12,14 +12,13 @@ from nnboost._data.translation import is_same
 from nnboost._encoding.block import FeatureBlock, Style
 from nnboost._encoding.blocks.target_encoding import TargetEncoding
 from nnboost._encoding.encoder import Encoder
-from nnboost._encoding.fitting import fit_encoder
 from nnboost._encoding.projection import Projection
-from nnboost._encoding.target import EncodingTarget
 from nnboost._model.constraints import Constraints, require_ordered
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
+from nnboost._model.weighted_sum import Scores
 from nnboost._training.continuation import networks_schema
-from nnboost._utils.peers import Peers
+from nnboost._training.student import fit_student_encoder
 from nnboost._utils.privacy import MIN_ROWS
 
 _STYLE = Style(bins=32, max_ramps=144, thresholds=32, focus=0.4)
@@ -46,32 +45,24 @@ def student_schema(predictor: Predictor, table: Columns, rows: RowIndex) -> Sche
 
 
 def student_encoder(
-    predictor: Predictor, schema: Schema, table: Columns, target: EncodingTarget
+    predictor: Predictor, schema: Schema, table: Columns, scores: Scores, weight: Scores
 ) -> Encoder:
-    """An encoder for a table under `schema`. `target` stands for the predictor's scores there.
+    """An encoder for a table under `schema`. `scores` are the predictor's there.
 
     A model with one encoder is a function of its features, so those are kept. Of several encoders
     none knows all, and keeping each would make every month's model larger than the last, so the
     features are fitted anew. Only projections stay: the rows are too few to find them again.
     """
-    params, known = predictor.params, _known_blocks(predictor, schema)
+    known = _known_blocks(predictor, schema)
     blocks = [block for _, own_blocks in known for block in own_blocks]
     constraints = Constraints.of(predictor.model.terms, predictor.schema)
     require_ordered(constraints.monotone_constraints, schema)
     fitted = partial(
-        fit_encoder,
-        table,
-        target,
-        [Style() if params.encoding == "plain" else _STYLE],
-        directions=constraints.monotone_constraints,
-        interactions=constraints.interaction_constraints,
-        fingerprint="",
-        seed=params.seed,
-        peers=Peers(),
+        fit_student_encoder, table, scores, weight, constraints, predictor.params, _STYLE
     )
     if len(known) == 1 and is_same(known[0][0], schema):
-        return fitted(blocks=blocks)[0]
-    encoder = fitted()[0]
+        return fitted(blocks)
+    encoder = fitted()
     projections = [
         block
         for own, own_blocks in known
@@ -80,7 +71,7 @@ def student_encoder(
         if isinstance(block, Projection)
     ]
     others = [block for block in encoder.blocks if not isinstance(block, Projection)]
-    return fitted(blocks=[*others, *projections])[0] if projections else encoder
+    return fitted([*others, *projections]) if projections else encoder
 
 
 def _known_blocks(predictor: Predictor, schema: Schema) -> list[tuple[Schema, list[FeatureBlock]]]:

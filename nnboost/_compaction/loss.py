@@ -22,8 +22,6 @@ Positions = NDArray[np.int64]
 
 #: Under these objectives, what a gap costs does not depend on the label.
 _SAME_FOR_ANY_LABEL = ("regression", "binary", "multiclass", "multiclassova")
-#: The mean square of normal errors, over the square of their mean size.
-_NORMAL_RATIO = math.pi / 2
 
 
 class LossEstimator:
@@ -95,7 +93,7 @@ def _validated_parts(
         run = [
             pair for pair in zip(model.terms, parts, strict=True) if pair[0].weight == last.weight
         ]
-        is_followed = any(term.first_round == last.last_round for term, _ in run)
+        is_followed = any(t.with_retired()[0].first_round == last.last_round for t, _ in run)
         if isinstance(last.model, Ensemble) and last.model.mixture.held_loss and not is_followed:
             own = [
                 part for term, part in run if term is last or term.last_round <= last.first_round
@@ -117,7 +115,5 @@ def _mean_loss(objective: Objective, scores: Tensor, targets: Targets) -> float:
     """How far the loss is above a perfect model's, for a unit of weight."""
     if objective.is_zero_at_best:
         return float(objective.loss(scores, targets).sum() / targets.weight.sum())
-    # A Newton step on each row would remove half of g²/h. Taken of sums, no one row can swamp it.
-    gradient, curvature = objective.derivatives(scores, targets)
-    removable = gradient.abs().sum(0).square() / curvature.sum(0).clamp(min=1e-300) / 2
-    return _NORMAL_RATIO * float(removable.sum() / targets.weight.sum())
+    derivatives = Derivatives(scores, *objective.derivatives(scores, targets))
+    return derivatives.removable_loss() / float(targets.weight.sum())

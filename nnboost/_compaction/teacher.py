@@ -10,18 +10,16 @@ from torch import Tensor
 from nnboost._compaction.augmentation import MixedRows, neighbours
 from nnboost._compaction.encoding import student_encoder, student_schema
 from nnboost._compaction.loss import LossEstimator, Positions
-from nnboost._compaction.student import DistillationSet
 from nnboost._data.translation import is_same
 from nnboost._encoding.features import read_all
-from nnboost._encoding.target import EncodingTarget
 from nnboost._model.correction import total
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.predictor import Predictor
 from nnboost._model.weighted_sum import Scores
 from nnboost._objectives.base import Targets
 from nnboost._training.labelled_rows import LabelledRows
+from nnboost._training.student import DistillationSet
 from nnboost._utils.hardware import Hardware
-from nnboost._utils.peers import Peers
 from nnboost.dataset import Dataset
 from nnboost.errors import NNBoostError
 
@@ -29,8 +27,6 @@ from nnboost.errors import NNBoostError
 _LEAST_ROWS, _MOST_ROWS = 64, 500_000
 #: One row or query in so many is held out, to evaluate the student on.
 _HELD_ONE_IN = 8
-#: Every score weighs at least this share of the usual, so that none can stray far.
-_DAMPING = 0.1
 
 
 class Teacher:
@@ -68,9 +64,7 @@ class Teacher:
             for each in term.model.offsets
         )
         scores = self._without_offsets(scores, table)
-        self.encoder = student_encoder(
-            predictor, self.schema, table, _target(scores, weight.mean(1))
-        )
+        self.encoder = student_encoder(predictor, self.schema, table, scores, weight)
         self.examples = DistillationSet(read_all(self.encoder.blocks, table)[1][:], scores, weight)
         self._neighbours = neighbours(self._inputs, len(self._train), rng)
 
@@ -98,8 +92,7 @@ class Teacher:
         return MixedRows.unmixed(self.student_columns, self._used[rows])
 
     def _weight(self, rows: Positions, scores: Scores) -> Scores:
-        curvature = self.loss.curvature(rows, scores)
-        return curvature + _DAMPING * curvature.mean(0).clip(1e-300)
+        return DistillationSet.damped(self.loss.curvature(rows, scores))
 
     def _inputs(self, rows: Positions) -> Tensor:
         return torch.from_numpy(self.encoder.expansions[0].transform(self.examples.features[rows]))
@@ -117,9 +110,3 @@ def _split(targets: Targets, rng: np.random.Generator) -> tuple[Positions, NDArr
     units = units[: max(len(units) * _MOST_ROWS // n_rows, _HELD_ONE_IN)]
     used = np.flatnonzero(np.isin(unit, units))
     return used, np.isin(unit[used], units[::_HELD_ONE_IN])
-
-
-def _target(scores: Scores, weight: Scores) -> EncodingTarget:
-    """As if the scores were labels, and the model a constant."""
-    gradient = (np.average(scores, 0, weight) - scores) * weight[:, None]
-    return EncodingTarget.of(gradient, weight, np.zeros((1, len(scores)), bool), Peers())

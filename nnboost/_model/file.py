@@ -5,7 +5,7 @@ import hashlib
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from nnboost._data.schema import Schema
 from nnboost._data.translation import Translation
 from nnboost._model import chain, lookup, tower  # noqa: F401  (a file names their records)
 from nnboost._model.ensemble import Ensemble
+from nnboost._model.marginals import Marginals
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
 from nnboost._model.survival import Curves
@@ -57,6 +58,8 @@ class _TermHeader(_Strict):
     first_round: int
     columns: dict[str, Any] | None = Field(alias="schema")
     model: dict[str, Any]
+    marginals: list[dict[str, Any]] = []
+    retired: list[Annotated[list["_TermHeader"], Field(min_length=1)]] = []
 
 
 class _SumHeader(_Strict):
@@ -185,7 +188,15 @@ def _to_arrays(
             model = records.store(term.model, arrays, prefix)
         schema = term.translation and term.translation.target.state()
         placing = {name: getattr(term, name) for name in ("method", "weight", "first_round")}
-        return placing | {"schema": schema, "model": model}
+        header = placing | {"schema": schema, "model": model}
+        if term.marginals:
+            header["marginals"] = records.store(term.marginals, arrays, f"{prefix}/marginals")
+        if term.retired:
+            header["retired"] = [
+                [store_term(f"{prefix}/retired/{i}/{j}", each) for j, each in enumerate(run)]
+                for i, run in enumerate(term.retired)
+            ]
+        return header
 
     def store(prefix: str, model: WeightedSum) -> dict[str, Any]:
         terms = [store_term(f"{prefix}{i}", term) for i, term in enumerate(model.terms)]
@@ -217,14 +228,17 @@ def _rebuild(header: _Header, arrays: dict[str, NDArray[Any]]) -> Predictor:
         else:
             model = records.restore(Ensemble, term.model, arrays)
         translation = Translation(schema, Schema.from_state(term.columns)) if term.columns else None
-        return Term(term.method, model, term.weight, term.first_round, translation)
+        marginals = records.restore(tuple[Marginals, ...], term.marginals, arrays)
+        retired = tuple(tuple(restore_term(prefix, each) for each in run) for run in term.retired)
+        placing = term.weight, term.first_round
+        return Term(term.method, model, *placing, translation, marginals, retired)
 
     def restore(prefix: str, saved: _SumHeader) -> WeightedSum:
         terms = tuple(restore_term(f"{prefix}{i}/", term) for i, term in enumerate(saved.terms))
         widths = {
             saved.n_outputs,
             len(objective.learned["start"]),
-            *(t.model.n_outputs for t in terms),
+            *(each.model.n_outputs for term in terms for each in term.with_retired()),
         }
         if len(widths) > 1 or objective.name != params.objective_name:
             raise NNBoostError("The model does not fit its objective")

@@ -1,7 +1,9 @@
 """The parts of a score that are fitted before the networks, and go on beyond the training rows."""
 
 import math
-from dataclasses import replace
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import fields, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -22,6 +24,10 @@ class Offset(Correction):
 
     def times(self, factor: float) -> Self:
         return replace(self, **{name: getattr(self, name) * factor for name in self.coefficients})
+
+    @abstractmethod
+    def plus(self, other: Self) -> Self | None:
+        """One offset that scores as both do together, if there is one."""
 
 
 class Level(Offset):
@@ -49,6 +55,26 @@ class Level(Offset):
         scores = (1 - share) * self.paths[knot] + share * self.paths[knot + 1]
         return xp.where(is_known, scores, 0.0)
 
+    def plus(self, other: Self) -> Self | None:
+        codes = [each.categories for each in (self, other) if each.categories]
+        # Ids in a column of numbers get other codes in every encoder.
+        is_alike = not codes or (
+            len(codes) == 2 and codes[0].n_declared == 1 and codes[0].columns == codes[1].columns
+        )
+        if self.column != other.column or not is_alike:
+            return None
+        knots = np.union1d(self.knots, other.knots)
+        fewer, more = sorted((self, other), key=lambda each: len(each.paths) // len(each.knots))
+        added, paths = fewer._at(knots), more._at(knots)
+        paths[: len(added)] += added
+        paths[len(added) :] += added[0]
+        return replace(more, knots=knots, paths=np.concatenate(paths))
+
+    def _at(self, dates: Doubles) -> Doubles:
+        """Shape (paths, dates, outputs)."""
+        paths = self.paths.reshape(-1, len(self.knots), self.paths.shape[1])
+        return np.apply_along_axis(lambda path: np.interp(dates, self.knots, path), 1, paths)
+
     def is_sound(self) -> bool:
         n_paths = 1 if self.categories is None else 1 + int(self.categories.n_categories[0])
         is_rising = len(self.knots) > 1 and bool((self.knots[1:] > self.knots[:-1]).all())
@@ -68,6 +94,12 @@ class Season(Offset):
             harmonics(cells.numbers(self.column), YEAR, len(self.amplitudes) // 2) @ self.amplitudes
         )
 
+    def plus(self, other: Self) -> Self | None:
+        is_alike = self.column[0] == other.column[0] and len(self.amplitudes) == len(
+            other.amplitudes
+        )
+        return replace(self, amplitudes=self.amplitudes + other.amplitudes) if is_alike else None
+
 
 class Slopes(Offset):
     """score = min(x − low, 0) @ below + max(x − high, 0) @ above, which is zero in the range."""
@@ -86,6 +118,23 @@ class Slopes(Offset):
         under = xp.where(numbers < self.low, numbers - self.low, 0.0).clip(min=-_LARGEST)
         over = xp.where(numbers > self.high, numbers - self.high, 0.0).clip(max=_LARGEST)
         return under @ self.below + over @ self.above
+
+    def plus(self, other: Self) -> Self:
+        pairs = ((getattr(self, each.name), getattr(other, each.name)) for each in fields(self))
+        return type(self)(*map(np.concatenate, pairs))
+
+
+def summed(offsets: Iterable[Offset]) -> tuple[Offset, ...]:
+    """As few offsets as possible that score as these do together."""
+    kept: list[Offset] = []
+    for offset in offsets:
+        for i, other in enumerate(kept):
+            if type(other) is type(offset) and (both := other.plus(offset)):
+                kept[i] = both
+                break
+        else:
+            kept.append(offset)
+    return tuple(kept)
 
 
 def harmonics(dates: Array, cycle: float, count: int) -> Array:

@@ -16,6 +16,7 @@ from nnboost._data.columns import Columns
 from nnboost._data.schema import Schema
 from nnboost._data.translation import Translation, is_same
 from nnboost._model.ensemble import Ensemble
+from nnboost._model.marginals import Marginals
 from nnboost._model.trees import Trees
 from nnboost._utils.hardware import Hardware
 
@@ -32,6 +33,12 @@ class Term:
     first_round: int = 0
     #: None where the model reads the sum's own schema.
     translation: Translation | None = None
+    #: Where the batch that added it lay and, in the first such term, the rows before.
+    marginals: tuple[Marginals, ...] = ()
+    #: The runs of terms that it was distilled from, the oldest first, kept for the rounds before.
+    #: Each run begins with what was distilled from the one before. Such a term has no round of
+    #: its own: it counts from the first round of the term that follows it.
+    retired: "tuple[tuple[Term, ...], ...]" = ()
 
     @property
     def last_round(self) -> int:
@@ -51,8 +58,11 @@ class Term:
             results[rows] = function(block)
         return results
 
-    def moved(self, own: Schema, shared: Schema) -> Self:
+    def moved(self, own: Schema, shared: Schema) -> "Term":
         """This term of a sum that reads `own`, as a term of a sum that reads `shared`."""
+        return self.map(lambda term: term.moved_alone(own, shared))
+
+    def moved_alone(self, own: Schema, shared: Schema) -> Self:
         if isinstance(self.model, Ensemble) and self.model.encoder is None and self.model.n_rounds:
             return self  # A constant reads nothing.
         target = self.schema(own)
@@ -61,6 +71,24 @@ class Term:
 
     def schema(self, of_sum: Schema) -> Schema:
         return of_sum if self.translation is None else self.translation.target
+
+    def with_retired(self) -> "list[Term]":
+        return [*(term for run in self.retired for term in run), self]
+
+    def map(self, change: "Callable[[Term], Term]") -> "Term":
+        """Change this term and the retired ones alike."""
+        return replace(change(self), retired=tuple(tuple(map(change, r)) for r in self.retired))
+
+    def retiring(self, run: "tuple[Term, ...]") -> Self:
+        """This term in the place of a run."""
+        return replace(self, retired=(*run[0].retired, (replace(run[0], retired=()), *run[1:])))
+
+    def as_of(self, n_rounds: int) -> "tuple[Term, ...]":
+        """The terms that stood in its place after so many rounds."""
+        for i, (first, *others) in enumerate(self.retired):
+            if n_rounds <= self.retired[i][-1].last_round:
+                return replace(first, retired=self.retired[:i]), *others
+        return (self,)
 
 
 @dataclass(frozen=True)
@@ -86,7 +114,8 @@ class WeightedSum:
             term
             if term.last_round <= n_rounds
             else replace(term, model=term.model.cut(n_rounds - term.first_round))
-            for term in self.terms
+            for latest in self.terms
+            for term in latest.as_of(n_rounds)
             if term.first_round < n_rounds
         )
 
@@ -94,13 +123,13 @@ class WeightedSum:
         """What was added after `earlier`, with the rounds counted from there."""
         skipped = earlier.n_rounds
         return self.with_terms(
-            replace(term, first_round=term.first_round - skipped)
+            term.map(lambda each: replace(each, first_round=each.first_round - skipped))
             for term in self.terms + earlier.times(-1).terms
         )
 
     def times(self, factor: float) -> Self:
         """Scale every term. A factor of zero leaves none."""
-        scaled = (replace(term, weight=term.weight * factor) for term in self.terms)
+        scaled = (term.map(lambda t: replace(t, weight=t.weight * factor)) for term in self.terms)
         return self.with_terms(scaled if factor else ())
 
     def with_terms(self, terms: Iterable[Term]) -> Self:

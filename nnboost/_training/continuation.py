@@ -47,13 +47,23 @@ def extend_schemas(
     if (grown := extended(own, dataset, peers.gather, used)) is own:
         return schema, own, terms
     if not is_same(own, schema):
-        shared = shared_schema(grown, [term.schema(schema) for term in terms])
+        shared = shared_schema(
+            grown, [each.schema(schema) for t in terms for each in t.with_retired()]
+        )
         return shared, grown, tuple(term.moved(schema, shared) for term in terms)
     # An encoder takes a code past its own categories for a missing one, so it needs no translation.
+    stays = is_appended(own, grown)
+
+    def moved(term: Term) -> Term:
+        return term if stays and not term.translation else term.moved_alone(schema, grown)
+
+    return grown, grown, tuple(term.map(moved) for term in terms)
+
+
+def is_appended(old: Schema, grown: Schema) -> bool:
+    """Whether a schema has grown only by categories, so that every cell keeps its meaning."""
     ordered = grown.of_kind("ordered category")
-    is_appended = grown.numeric == own.numeric and all(grown[i] == own[i] for i in ordered)
-    moved = (t if is_appended and not t.translation else t.moved(schema, grown) for t in terms)
-    return grown, grown, tuple(moved)
+    return grown.numeric == old.numeric and all(grown[i] == old[i] for i in ordered)
 
 
 def with_constraints(

@@ -13,6 +13,7 @@ from nnboost._boosting.capacity import require_room_for_classes
 from nnboost._boosting.config_hash import config_hash
 from nnboost._boosting.gbnn import GBNNTrainer
 from nnboost._boosting.grownet import GrowNetTrainer
+from nnboost._boosting.newton import Derivatives
 from nnboost._boosting.pace import Pace
 from nnboost._boosting.resfgb.trainer import ResFGBTrainer
 from nnboost._boosting.rows import TrainingRows
@@ -29,18 +30,20 @@ from nnboost._model import score_bands
 from nnboost._model.constraints import require_ordered
 from nnboost._model.ensemble import Ensemble
 from nnboost._model.file import saved_params
+from nnboost._model.marginals import Marginals
 from nnboost._model.predictor import Predictor
 from nnboost._model.summary import Summary
 from nnboost._model.weighted_sum import Term, WeightedSum
 from nnboost._objectives import make_objective
 from nnboost._params import Params, given, overridden, parse
 from nnboost._params.objective import SURVIVAL, ObjectiveParams
-from nnboost._training import continuation, file_roles, outliers
+from nnboost._training import continuation, file_roles, merging, outliers
 from nnboost._training.evaluation import Evaluator
 from nnboost._training.foreign_trees import import_trees
 from nnboost._training.labelled_rows import LabelledRows, joined
 from nnboost._training.survival import ByRound, fit_curves, inherited_curves
 from nnboost._utils import logs
+from nnboost._utils.deadline import Deadline
 from nnboost._utils.peers import Peers
 from nnboost.callback import EvalResult, Feval
 from nnboost.dataset import Dataset, as_dataset
@@ -87,7 +90,8 @@ class TrainingState:
 
     The earlier terms come from `init_model` or from earlier training sets, and are the trainer's
     fixed offset. An encoder knows only the rows that it was fitted to, so other rows get a term of
-    their own, if they bring more than noise. Wrap any change in `all_or_nothing`.
+    their own, if they bring more than noise, and such terms are merged from time to time. Wrap any
+    change in `all_or_nothing`.
     """
 
     #: The model so far. It is replaced, never changed.
@@ -156,7 +160,10 @@ class TrainingState:
             if self.train_set.rows.is_stale:
                 self.replace_train_set(self.train_set.given)
             if self._needs_significance_test:
-                has_ended = self._add_significant_change(pace or Pace())
+                has_ended = self._add_significant_change(pace := pace or Pace())
+                if self._trainer.model.encoder and merging.can_merge(self._own_schema):
+                    self._note_marginals()
+                    self._merge_earlier_terms(pace.deadline)
             else:
                 has_ended = self._trainer.boost(self.params, self._objective, pace)
             self._update_predictor()
@@ -169,8 +176,9 @@ class TrainingState:
         """Undo the last round, if it is one of this training's own."""
         if self.predictor.n_rounds > self._first_round:
             with self._on_backend():
-                if self._trainer.model.n_rounds == 0:  # The round was on an earlier training set.
-                    self._start_trainer(self._base.cut(self._base.n_rounds - 1).terms)
+                # A round on an earlier training set, or a batch's first, changed the earlier terms.
+                if self._trainer.model.n_rounds <= bool(self._last_term.marginals):
+                    self._start_trainer(self.predictor.model.cut(self.predictor.n_rounds - 1).terms)
                     return
                 self._trainer.model = self._trainer.model.cut(self._trainer.model.n_rounds - 1)
                 self._update_predictor()
@@ -280,7 +288,7 @@ class TrainingState:
         """This rank's held-out rows, if any, and their scores at that round without init_score."""
         trainer, init_score = self._trainer, self.train_set.rows.init_score
         terms, latest = self.predictor.between(0, n_rounds).terms, trainer.model
-        then = terms[-1].model if len(terms) > len(self._base.terms) else None
+        then = terms[-1].model if terms and n_rounds > self._last_term.first_round else None
         if not isinstance(then, Ensemble):
             return None
         with self._on_backend():
@@ -348,6 +356,36 @@ class TrainingState:
         if shift.any():
             self._start_trainer(self._base.terms)
         return not shift.any()
+
+    def _note_marginals(self) -> None:
+        """Keep where the last term's rows lie and, in the first such term, the rows before."""
+        own, peers = self._own_schema, self.backend.peers
+        summary = self._summary if own is self._schema else Summary.of(self._rows.columns, peers)
+        marginals = [Marginals.of(summary, self._trainer.model.encoder)]
+        is_first = not any(each.marginals or each.retired for each in self._base.terms)
+        if is_first and self._earlier and self._earlier[0].categorical == own.categorical:
+            marginals.append(Marginals.of(self._earlier[1]))
+        self._last_term = replace(self._last_term, marginals=tuple(marginals))
+        self._update_predictor()
+
+    def _merge_earlier_terms(self, deadline: Deadline) -> None:
+        """Do so if it is due. Later rounds then repair the student's errors on these rows."""
+        if self.params.max_delta_step > 0 or not (due := merging.due_terms(self._base)):
+            return
+        peers, last = self.backend.peers, self._last_term
+        scores = self.train_set.rows.scores(self.predictor.model, self.backend.hardware)
+        batch = merging.Batch(
+            self._own_schema,
+            self._rows.columns,
+            self._targets.weight.numpy(),
+            last.marginals[0],
+            Derivatives.at(scores, self._targets, self._objective),
+            self._trainer.model.mixture.held_loss,
+        )
+        alone = replace(self.backend, peers=Peers()), replace(deadline.share(0.5), peers=Peers())
+        term = None if peers.rank else merging.merged(due, self._schema, batch, self.params, *alone)
+        if term := peers.first(term):
+            self._start_trainer((*self._base.terms[: -len(due)], term, last))
 
     def _parsed(self, settings: Mapping[str, Any]) -> Params:
         return parse(settings, self._schema.names).for_training(self._earlier_params)
