@@ -24,7 +24,7 @@ from nnboost._utils.arrays import silu
 from nnboost._utils.hardware import Hardware
 
 FRAME, LABEL = table()
-NEW = table(300, seed=1)[0]
+NEW = table(400, seed=1)[0]
 
 
 def by_definition(model, columns):
@@ -71,7 +71,7 @@ def test_any_count_of_rows_scores_as_defined(params, label):
 def assert_scores_as_defined(model, schema):
     expected = by_definition(model, schema.read(NEW))
     assert expected.std() > 0.1
-    for n_rows, n_threads in product((0, 1, 2, 32, 33, 64, 241), (1, 2)):
+    for n_rows, n_threads in product((0, 1, 2, 32, 33, 241, 400), (1, 2)):
         found = model.scores(schema.read(NEW[:n_rows]), Hardware(n_threads=n_threads))
         np.testing.assert_allclose(found, expected[:n_rows], rtol=0, atol=3e-6)
 

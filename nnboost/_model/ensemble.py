@@ -33,7 +33,9 @@ from nnboost._utils.hardware import Hardware
 from nnboost._utils.records import Record
 
 #: Rows and networks at a time: few enough for a CPU's cache, many enough to keep a GPU busy.
-_CPU_BATCH, _GPU_BATCH = (6 * TILE_ROWS, 3), (1 << 15, 8)
+_CPU_BATCH, _GPU_BATCH = (8 * TILE_ROWS, 3), (1 << 15, 8)
+#: On so few rows, a second thread saved nothing.
+_MOST_UNSHARED_ROWS = 5 * TILE_ROWS
 #: For a few rows, calls cost more than arithmetic, so all of a member's networks run at once.
 _FEW_ROWS_NETWORKS = 1 << 10
 
@@ -186,12 +188,12 @@ class Ensemble(Record):
         size, most_at_once = _CPU_BATCH if is_cpu else _GPU_BATCH
         networks, on_host = self._for_batches if is_cpu else (None, self.function(most_at_once))
         function = on_host if is_cpu else on_host.on(hardware.device)
-        if columns.n_rows <= TILE_ROWS:  # A thread would take longer to start than it saves.
+        if columns.n_rows <= _MOST_UNSHARED_ROWS:
             hardware = replace(hardware, n_threads=1)
-        if isinstance(networks, NetworkSum):
-            size = FEW_ROWS
-        elif is_cpu and columns.n_rows < 2 * size and hardware.thread_count > 1:
-            size = math.ceil(columns.n_rows / 2 / TILE_ROWS) * TILE_ROWS
+        elif is_cpu and columns.n_rows < CHUNK_ROWS:  # an even count of equal parts
+            n_parts = 2 * math.ceil(columns.n_rows / 2 / size)
+            size = math.ceil(columns.n_rows / n_parts / TILE_ROWS) * TILE_ROWS
+        size = FEW_ROWS if isinstance(networks, NetworkSum) else size
 
         def mean(own: Array) -> Array:
             total = networks(own) if networks else np.zeros((len(own), self.n_outputs))

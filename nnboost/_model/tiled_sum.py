@@ -21,8 +21,8 @@ from nnboost._utils.hardware import BLAS_THREADS
 TILE_ROWS, _SHORT_TILE_ROWS = 64, 16
 #: On AVX-512, OpenBLAS is 1.7 times as fast up to a million multiplications, as it copies nothing.
 _MOST_WEIGHTS, _FEWEST_UNITS = 10**6 // TILE_ROWS, 16
-#: So many of a layer's values at a time stay in the cache.
-_CHUNK_VALUES = 1 << 16
+#: So many of a layer's values at a time stay in the cache, and threads seldom wait for the GIL.
+_CHUNK_VALUES = 1 << 17
 #: Where numpy has vector code for exp2, that takes 0.55 of exp's time.
 _HAS_EXP2 = any(
     not loop["current"].startswith("baseline")

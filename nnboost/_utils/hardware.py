@@ -35,10 +35,6 @@ class Hardware:
         name = device.strip().lower()
         return cls(name if name == "cpu" else _find_device(name), n_threads)
 
-    @property
-    def thread_count(self) -> int:
-        return self.n_threads if self.n_threads > 0 else BLAS_THREADS.usual()
-
     def suited_to(self, n_rows: int) -> Self:
         is_suited = self.device == "cpu" or n_rows >= _LEAST_GPU_ROWS
         return self if is_suited else replace(self, device="cpu")
@@ -55,8 +51,9 @@ class Hardware:
             return list(map(work, parts))  # Setting it would show in one row's time.
         # BLAS's own threads would share only the products. Ours end with the call, so a process
         # can still fork.
-        with BLAS_THREADS.set_to(1):
-            if (n_threads := min(self.thread_count, len(parts))) <= 1:
+        with BLAS_THREADS.set_to(1) as usual:
+            n_threads = min(self.n_threads if self.n_threads > 0 else usual, len(parts))
+            if n_threads <= 1:
                 return list(map(work, parts))
             pool = ThreadPoolExecutor(n_threads - 1)
             try:  # The caller does the first part, and each one that no other thread has begun.
@@ -95,14 +92,9 @@ class SharedSetting(Generic[T]):
         """Whether this is the process's own value, and not one that a caller has set."""
         return not self._callers and self._read() == value
 
-    def usual(self) -> T:
-        """The process's own value."""
-        with self._lock:
-            return self._original if self._callers else self._read()
-
     @contextmanager
-    def set_to(self, value: T) -> Iterator[None]:
-        """Set it for a block."""
+    def set_to(self, value: T) -> Iterator[T]:
+        """Set it for a block, and give what the process had before."""
         caller = threading.get_ident()
         with self._lock:
             own = self._read()
@@ -111,7 +103,7 @@ class SharedSetting(Generic[T]):
             self._callers.append(caller)
             self._write(value)
         try:
-            yield
+            yield self._original
         finally:
             with self._lock:
                 self._callers.remove(caller)
