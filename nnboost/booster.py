@@ -24,7 +24,7 @@ from nnboost._encoding.cells import CHUNK_ROWS
 from nnboost._explain.drift import FEWEST_CHECKED, drift, drifted_columns
 from nnboost._explain.effects import effects_table
 from nnboost._explain.explainer import Explainer
-from nnboost._explain.parts import part_scores
+from nnboost._explain.parts import parts_of
 from nnboost._export.function import ExportedFunction, input_matrix, refuse_unclear_codes
 from nnboost._model import score_bands
 from nnboost._model.file import (
@@ -1003,7 +1003,7 @@ class Booster:
         last, summary = self._explained, self._predictor.summary
         if not (last and last[0] is model and last[1] == hardware and last[2].summary is summary):
             score = partial(model.scores, hardware=hardware)
-            explainer = Explainer(score, summary, parts=part_scores(model, hardware))
+            explainer = Explainer(score, summary, parts=partial(parts_of, model, hardware))
             last = self._explained = model, hardware, explainer
         return last[2]
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from small_tasks import flats
+from test_parts import checked_parts
 
 import nnboost
 from nnboost._explain import explainer, explanation
-from nnboost._explain.parts import part_scores
 from nnboost._utils import logs
 
 SMALL = {"hidden_size": 16, "num_members": 2, "verbosity": -1, "num_threads": 1}
@@ -45,14 +45,10 @@ def test_contributions_add_up_to_the_raw_score(booster, table, rounds):
     np.testing.assert_allclose(alone[0], found[5], atol=1e-6)
 
 
-@pytest.mark.parametrize("most", [1, 8, 32])
+@pytest.mark.parametrize("most", [1, 8])
 def test_the_parts_of_a_model_add_up_to_it_but_for_a_constant(booster, table, most, monkeypatch):
-    monkeypatch.setattr("nnboost._explain.parts._MOST_PARTS", most)
-    model, hardware = booster._predictor.model, booster._hardware
-    rows = booster._predictor.schema.read(table[0])
-    parts = [score(rows) for score in part_scores(model, hardware)]
-    assert len(parts) > 1
-    assert np.ptp(sum(parts) - model.scores(rows, hardware)) < 1e-6
+    monkeypatch.setattr("nnboost._explain.parts._MOST_RUNS", most)
+    assert len(checked_parts(booster, table[0])) > 1
 
 
 def test_contributions_follow_the_true_effects(booster, table):

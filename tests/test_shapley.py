@@ -16,7 +16,7 @@ from nnboost._data.schema import Schema
 from nnboost._explain.effects import Effect
 from nnboost._explain.explainer import Explainer
 from nnboost._explain.interactions import Interactions
-from nnboost._explain.selection import allocation, chosen_walks, held_out_errors
+from nnboost._explain.walks import BlackBox
 from nnboost._model.summary import Summary
 from nnboost._utils.peers import Peers
 
@@ -35,7 +35,8 @@ def explainer_of(formula, table, background=None, parts=()):
         return formula(cells).reshape(len(cells), -1)
 
     whole, *parts = (partial(score, each) for each in (formula, *parts))
-    return Explainer(whole, Summary.of(table, Peers()), background, parts)
+    summary = Summary.of(table, Peers())
+    return Explainer(whole, summary, background, lambda n: [BlackBox(each, n) for each in parts])
 
 
 def by_definition(formula, rows, background):
@@ -131,26 +132,6 @@ def test_ten_columns_are_within_two_percent_and_have_the_right_top_reason(rng):
     np.testing.assert_allclose(found.sum(axis=1), formula(cells[:100]))
 
 
-def test_chosen_walks_beat_the_first_ones_on_other_rows_and_their_error_is_foretold(rng):
-    sizes, misses, errors = np.array([1, 1, 0.1, 0])[:, None, None, None], [], []
-    for _ in range(30):  # the error of one draw has only six degrees of freedom
-        common = rng.normal(size=(4, 32, 3)) @ rng.normal(size=(3, 640))
-        credits = sizes * (common + rng.normal(size=common.shape) / 5).reshape(4, 32, 64, 10)
-        pilot, later = credits[:, :, :32], credits[:, :, 32:]
-        chosen = chosen_walks(pilot, counts := allocation(pilot, 16, 32))
-        assert [len(set(picks)) for picks in chosen[2:]] == [1, 1]
-        assert sum(len(set(picks)) for picks in chosen) == 16
-        found = sum(own[picks].mean(axis=0) for own, picks in zip(later, chosen, strict=True))
-        first, whole = later[:, :4].mean(axis=1).sum(axis=0), later.mean(axis=1).sum(axis=0)
-        misses.append([abs(found - whole).mean(), abs(first - whole).mean()])
-        # The true mean is zero, and all candidates together miss it too.
-        errors.append([np.mean(held_out_errors(pilot, counts) ** 2), np.mean(found**2)])
-    chosen_miss, first_miss = np.mean(misses, axis=0)
-    assert chosen_miss < first_miss / 3
-    foretold, actual = np.sqrt(np.mean(errors, axis=0))
-    assert foretold == pytest.approx(actual, rel=0.25)
-
-
 @pytest.mark.parametrize("n_parts", [1, 5, 40])
 def test_each_output_of_many_parts_is_close_to_its_exact_values(rng, n_parts):
     (slopes, formula), cells = products(rng, 2), rng.uniform(-1, 1, size=(256, 10))
@@ -194,16 +175,16 @@ def test_only_a_row_with_close_values_costs_more_and_it_still_ignores_its_batch(
         return x[:, 0] + x[:, 1] + np.tanh(x.prod(axis=1)) / 30
 
     cells = np.repeat(np.linspace(-2, 2, 256), 8)[:, None] * np.ones(4)
-    explainer, rows = explainer_of(formula, table_of(cells)), np.ones((2, 4))
-    rows[1, 0] = 2
-    together, costs = explainer.contributions(table_of(rows)), []
-    for row, expected in zip(rows, together, strict=True):
-        np.testing.assert_allclose(explainer.contributions(table_of(row[None]))[0], expected)
+    explainer, rows = explainer_of(formula, table_of(cells)), rng.uniform(0.5, 1, (2, 40, 4))
+    rows[..., 0] = rows[..., 1] + [[0], [1]]
+    together, costs = explainer.contributions(table_of(np.vstack(rows))), []
+    for own, expected in zip(rows, np.split(together, 2), strict=True):
+        np.testing.assert_allclose(explainer.contributions(table_of(own[:1])), expected[:1])
         n_scored.clear()
-        explainer.contributions(table_of(np.tile(row, (40, 1))))  # fewer would be padded
+        np.testing.assert_allclose(explainer.contributions(table_of(own)), expected)
         costs.append(sum(n_scored))
     assert costs[0] > 2 * costs[1]
-    np.testing.assert_allclose(together.sum(axis=1), formula(rows))
+    np.testing.assert_allclose(together.sum(axis=1), formula(np.vstack(rows)))
 
 
 def test_the_dependence_between_a_backgrounds_columns_is_kept(rng):

@@ -5,7 +5,7 @@ one from a single reference row (`shapley`). What that row misses of a column's 
 measured once, as the column's mean attribution over the background, and moved into the bias.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,8 +18,9 @@ from tqdm import tqdm
 from nnboost._data.columns import Columns
 from nnboost._data.patched_rows import DenseRows, PatchedRows
 from nnboost._explain.mixtures import Plan, all_walks
-from nnboost._explain.sampling import Sampler, padded_scores
+from nnboost._explain.sampling import Sampler
 from nnboost._explain.shapley import Floats, Integers, Score, shapley_values
+from nnboost._explain.walks import BlackBox, Part, padded_scores
 from nnboost._model.summary import Summary
 from nnboost._utils import logs
 from nnboost._utils.arrays import chunks
@@ -31,7 +32,7 @@ _EXACT_BUDGET = 4096
 #: The references of interactions and rare cells hold about this many cells.
 _REFERENCE_CELLS = 96
 _MOST_REFERENCES, MOST_BACKGROUND = 16, 512
-_BLOCK_ROWS, _QUIET_SECONDS = 64, 2
+_BLOCK_ROWS, _SAMPLED_BLOCK_ROWS, _QUIET_SECONDS = 64, 512, 2
 #: "split" importances are whole numbers that add up to about this.
 _SPLIT_TOTAL = 10_000
 
@@ -39,7 +40,7 @@ _SPLIT_TOTAL = 10_000
 class Explainer:
     """Attributions of `score`, measured from `background` or else from the training columns.
 
-    Any `parts` add up to `score`, but for a constant.
+    `parts` maps the count of columns to parts that add up to `score`, but for a constant.
     """
 
     def __init__(
@@ -47,9 +48,9 @@ class Explainer:
         score: Score,
         summary: Summary,
         background: Columns | None = None,
-        parts: Sequence[Score] = (),
+        parts: Callable[[int], list[Part]] = lambda _: [],
     ) -> None:
-        self._score, self._parts, self.summary = score, parts or [score], summary
+        self._score, self._parts, self.summary = score, parts, summary
         self.n_columns = len(summary.baseline)
         self.n_references = min(_REFERENCE_CELLS // self.n_columns, _MOST_REFERENCES)
         #: With more columns there is one reference, and the walks from it adapt to each row.
@@ -87,8 +88,9 @@ class Explainer:
     def blocks(self, columns: Columns) -> Iterator[tuple[slice, PatchedRows, Floats]]:
         """Some rows at a time: their places, their cells, and values (rows, columns, outputs)."""
         is_quiet = not logs.is_watched()
+        size = _SAMPLED_BLOCK_ROWS if self._is_sampled else _BLOCK_ROWS
         with tqdm(total=columns.n_rows, unit="row", delay=_QUIET_SECONDS, disable=is_quiet) as bar:
-            for part in chunks(columns.n_rows, _BLOCK_ROWS):
+            for part in chunks(columns.n_rows, size):
                 rows = self.references.read(columns, np.arange(part.start, part.stop))
                 yield part, rows, self._values(rows)
                 bar.update(rows.n_rows)
@@ -157,7 +159,9 @@ class Explainer:
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self._parts, self.background, self.blank, self.is_given)
+        n_outputs = self.score(self.references).shape[1]
+        parts = self._parts(self.n_columns) or [BlackBox(self._score, self.n_columns)]
+        return Sampler(parts, self.background, self.blank, self.is_given, n_outputs)
 
     def _values(self, rows: PatchedRows) -> Floats:
         if self._is_sampled:

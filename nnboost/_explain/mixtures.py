@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 
 from nnboost._data.patched_rows import BLOCK_CELLS, PatchedRows
 from nnboost._explain.shapley import Floats, Score
+from nnboost._explain.walks import distinct_scores
 from nnboost._utils.arrays import chunks
 
 #: (target, weight, reference, taken, column): result `target` gains `weight` times the change
@@ -50,12 +51,7 @@ class Plan:
 
     def _run_block(self, rows: PatchedRows) -> Floats:
         mixed = np.where(self._taken, rows.cells()[:, None], self._references)
-        mixed = np.ascontiguousarray(mixed.reshape(-1, mixed.shape[2]))
-        # Where a cell equals the reference's, as categories often do, mixtures coincide.
-        as_bytes = mixed.view(f"V{mixed[0].nbytes}")[:, 0]
-        _, distinct, index = np.unique(as_bytes, return_index=True, return_inverse=True)
-        scores = self._score(rows.with_cells(mixed[distinct]))[index]
-        scores = scores.reshape(rows.n_rows, -1, self.n_outputs)
+        scores = distinct_scores(self._score, rows.dense(mixed[0]), mixed)
         return np.stack([self._weights @ (own[self._after] - own[self._before]) for own in scores])
 
 
