@@ -1,10 +1,10 @@
 """Monthly retraining with `init_model`: the time of a prediction and the loss, merged or not.
 
-    python benchmarks/continuing.py [--months 13] [--seed 0] [--drifts concept region ...]
+    python benchmarks/continuing.py [--months 12] [--seed 0] [--drifts concept none ...]
 
-Each line gives the last month's prediction time over the first's, and the merged model's loss over
-that of a model which keeps every term: on the next month's rows (a mean over the months), and at
-the end on new rows like those of the earlier months.
+Each line gives the slower of the last two months' predictions over the first's, and the merged loss
+over that of a model which keeps every term: on the next month's rows (a mean over the months), and
+at the end on new rows like those of the earlier months.
 """
 
 import argparse
@@ -19,7 +19,8 @@ import pandas as pd
 import nnboost
 from nnboost._training import merging
 
-DRIFTS = ("concept", "binary", "region", "categories", "dates", "none")
+#: Only the first four run by default.
+DRIFTS = ("region", "categories", "dates", "binary", "concept", "none")
 
 
 def rows(drift, month, rng, n_rows=2000):
@@ -73,9 +74,9 @@ def retrain(batches, tests, objective):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--months", type=int, default=13)
+    parser.add_argument("--months", type=int, default=12)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--drifts", nargs="+", choices=DRIFTS, default=DRIFTS)
+    parser.add_argument("--drifts", nargs="+", choices=DRIFTS, default=DRIFTS[:4])
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     print("drift       time: kept merged  loss: next    old  fitting")
