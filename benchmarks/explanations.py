@@ -6,8 +6,8 @@ python benchmarks/explanations.py DATA --sets california --explained 200
 The true values are approached with `predict` alone: each row is walked to from `--references` rows
 of its own, whose cells are drawn independently from the training columns. "Truth's error" is what
 that leaves, judged from its two halves, and "Error" includes it. Errors are mean absolute
-differences, as a share of the mean absolute value. Times are processor time on one thread, after a
-first call on the same rows, whose extra time is given apart. A set must have one output.
+differences, as a share of the mean absolute value. Times are processor time on one thread for 500
+rows, after a first call on them, whose extra time is given apart. A set must have one output.
 """
 
 import time
@@ -22,6 +22,9 @@ from common import Split, argument_parser, markdown, random_split
 from scipy.stats import qmc
 
 import nnboost
+
+SETS = ["give_me_some_credit", "diamonds", "california", "protein"]
+TIMED_ROWS = 500
 
 
 def walked_values(
@@ -62,14 +65,14 @@ def timed_values(booster: Any, rows: pd.DataFrame) -> tuple[np.ndarray, float]:
 
 def measure(split: Split, n_rows: int, n_references: int, preset: str) -> dict[str, str]:
     ours, trees = split.fit(nnboost, {"preset": preset}), split.fit(lightgbm, {})
-    rows, many = split.test.table[:n_rows], split.train.table
+    rows, many = split.test.table[: max(n_rows, TIMED_ROWS)], split.train.table
     (_, first), _ = timed_values(ours, rows), timed_values(trees, rows)
     (values, seconds), (_, tree_seconds) = timed_values(ours, rows), timed_values(trees, rows)
     start = time.process_time()
     ours.predict(many, num_threads=1)
     prediction = (time.process_time() - start) / len(many)
-    halves = true_values(ours, rows, many, n_references)
-    truth = halves.mean(axis=0)
+    halves = true_values(ours, rows[:n_rows], many, n_references)
+    values, truth = values[:n_rows], halves.mean(axis=0)
     size = abs(truth).mean()
     return {
         "Columns": str(rows.shape[1]),
@@ -85,7 +88,7 @@ def measure(split: Split, n_rows: int, n_references: int, preset: str) -> dict[s
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--sets", nargs="+", default=["give_me_some_credit", "california"])
+    parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--rows", type=int, default=8_000)
     parser.add_argument("--explained", type=int, default=100, help="rows of the test part")
     parser.add_argument("--references", type=int, default=2048, help="a power of two")
