@@ -45,7 +45,7 @@ class Inputs:
         expansion, embedding, blocks, end = self.expansion, None, [], 0
         for block in expansion.blocks:
             own = is_kept[end : (end := end + len(block.sources))]
-            if own.any():
+            if own.any():  # a block whose inputs have sources has an entry for each in every array
                 blocks.append(block if own.all() else block.map(itemgetter(own)))
         if self.embedding and (own := is_kept[self.embedding.places]).any():
             embedding = self.embedding.map(itemgetter(own))
