@@ -35,11 +35,13 @@ class ScoreCache:
         self._caches: list[MemberCache] = []
         self._latest: tuple[object, Tensor] | None = None
 
+    def has(self, model: Ensemble) -> bool:
+        return self._latest is not None and self._latest[0] == (model.members, model.mixtures)
+
     def scores(self, model: Ensemble) -> Tensor:
         """The model's scores, as the very same tensor for as long as they stay."""
-        parts = model.members, model.mixtures
-        if self._latest is None or self._latest[0] != parts:
-            self._latest = parts, self._evaluate(model)
+        if self._latest is None or not self.has(model):
+            self._latest = (model.members, model.mixtures), self._evaluate(model)
         return self._latest[1]
 
     def _evaluate(self, model: Ensemble) -> Tensor:

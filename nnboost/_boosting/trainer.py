@@ -119,6 +119,14 @@ class Trainer(ABC):
         self.model = replace(model, n_rounds=number)
         return not active
 
+    def has_ended(self, params: Params) -> bool:
+        """Whether a round with these parameters would change nothing."""
+        model = self.model
+        if not model.progress or self.check(params)[2] != model.config_hash:
+            return False
+        settings, age = self.check(params)[1], model.n_rounds - model.config_start
+        return not schedule.active(self._progress(model, settings), age, settings.rules)
+
     def check(self, given: Params) -> tuple[Params, Settings, str]:
         """Raise if the next round cannot have these parameters, and otherwise resolve them."""
         if self._resolved is None or self._resolved[0] is not given:

@@ -1,7 +1,7 @@
 """A model in training: its trainer, and the sets on which it is evaluated."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -156,7 +156,7 @@ class TrainingState:
         """Add one round. Return whether the learning has ended."""
         if pace is None and self.params.time_limit:
             logs.warn("time_limit has no effect on update, only on train, cv and fit")
-        with self._on_backend():
+        with self.backend.peers.together(), nullcontext() if self._rests else self.backend.active():
             if self.train_set.rows.is_stale:
                 self.replace_train_set(self.train_set.given)
             if self._needs_significance_test:
@@ -259,7 +259,9 @@ class TrainingState:
 
     def evaluate(self, eval_set: EvalSet, name: str, feval: Feval) -> list[EvalResult]:
         with self.backend.peers.together():
-            with self.backend.active():
+            is_known = eval_set.cache and eval_set.cache.has(self._trainer.model)
+            is_known = is_known and eval_set.evaluator and not eval_set.rows.is_stale
+            with nullcontext() if is_known else self.backend.active():
                 evaluator, scores = self._prepare(eval_set), self._scores(eval_set)
             return [
                 *evaluator.builtin_metrics(name, scores),
@@ -324,6 +326,12 @@ class TrainingState:
         peers = self.backend.peers
         self.train_set, self._fingerprint = EvalSet(given, rows), rows.fingerprint(peers)
         self._hashes = row_hashes.of_queries(rows.hashes, rows.query) if peers.is_group else None
+
+    @property
+    def _rests(self) -> bool:
+        """Whether the next round computes nothing. Setting up torch would be most of its time."""
+        may_work = self.train_set.rows.is_stale or self.params.objective_name in SURVIVAL
+        return not may_work and self._trainer.has_ended(self.params)
 
     @property
     def _needs_significance_test(self) -> bool:
