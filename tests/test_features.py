@@ -15,6 +15,7 @@ from nnboost._encoding.blocks.counts import Counts
 from nnboost._encoding.blocks.crosses import Crosses
 from nnboost._encoding.fitting import fit_encoder
 from nnboost._encoding.target import EncodingTarget
+from nnboost._utils.arrays import dense_ranks
 from nnboost._utils.peers import Peers
 
 FAST = {"preset": "fast", "num_threads": 1, "verbosity": -1}
@@ -245,3 +246,9 @@ def test_ids_counts_and_crosses_are_saved_and_exported(tmp_path):
     (source,) = session.get_inputs()
     matrix = matrix.astype(np.float32 if source.type == "tensor(float)" else float)
     assert_allclose(session.run(None, {source.name: matrix})[0].ravel(), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("odd", [3, -7, 0.5, 1e-20, 1e6, -1e308, np.inf, -np.inf, np.nan])
+def test_the_quick_ranks_are_numpys(odd):
+    values = np.r_[np.random.default_rng(0).integers(-2, 40, 200), odd, odd]
+    assert_array_equal(dense_ranks(values), np.unique(values, return_inverse=True)[1])

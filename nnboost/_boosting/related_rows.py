@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -71,20 +72,23 @@ def _entities(table: Columns, labels: Labels) -> Groups | None:
     """
     if table.is_sparse:
         return None
-    share = _SCREENED_ROWS / table.n_rows
+    share = min(_SCREENED_ROWS / table.n_rows, 1)
     rows = np.flatnonzero(random_stream(0, "entities").random(table.n_rows) < share)
     counts = {}
     for column, values in _columns(table, rows):
-        groups = np.unique(values, return_inverse=True, equal_nan=False)[1]
-        if groups.max() + 1 >= _FEWEST_ENTITIES and _leak(
-            groups := _without_common(groups), labels[rows], min(share, 1)
-        ):
+        may_repeat = _FEWEST_ENTITIES <= len(np.unique(values, equal_nan=False)) < len(rows)
+        if may_repeat and _leak(groups := _equal_cells(values), labels[rows], share):
             counts[column] = groups.max()
     if not counts:
         return None
     ((_, values),) = _columns(table, slice(None), min(counts, key=counts.__getitem__))
-    groups = _without_common(np.unique(values, return_inverse=True, equal_nan=False)[1])
-    return groups if _leak(groups, labels) else None
+    return groups if _leak(groups := _equal_cells(values), labels) else None
+
+
+def _equal_cells(values: NDArray[np.float64]) -> Groups:
+    """A gap equals no other cell."""
+    groups = pd.factorize(values)[0]
+    return _without_common(np.where(groups < 0, groups.max() + (groups < 0).cumsum(), groups))
 
 
 def _leak(groups: Groups, labels: Labels, sampled_share: float = 1.0) -> bool:
@@ -105,14 +109,14 @@ def _without_common(groups: Groups) -> Groups:
 def _share_labels(groups: Groups, labels: Labels) -> bool:
     firsts = first_rows(groups)[groups]
     repeats = np.flatnonzero(firsts != np.arange(len(groups)))
-    strangers = random_stream(0, "strangers").permutation(len(groups))
     # A wild label would make all the others look alike.
     ordered, n_wild = np.sort(labels, axis=0), most_outliers(len(labels))
     tolerance = _SAME_LABEL * labels.clip(ordered[n_wild], ordered[-1 - n_wild]).std(0)
-    within, between = (
-        (abs(labels[repeats] - labels[others[repeats]]) > tolerance).sum()
-        for others in (firsts, strangers)
-    )
+    within = (abs(labels[repeats] - labels[firsts[repeats]]) > tolerance).sum()
+    if within > _DIFFERING_SHARE * len(repeats) * labels[0].size:  # too many for any `between`
+        return False
+    strangers = random_stream(0, "strangers").permutation(len(groups))
+    between = (abs(labels[repeats] - labels[strangers[repeats]]) > tolerance).sum()
     return bool(between >= 1 / _DIFFERING_SHARE and within <= _DIFFERING_SHARE * between)
 
 
@@ -150,10 +154,10 @@ def _points(table: Columns, shuffles: bool) -> NDArray[np.float64]:
             # Any two categories are far apart, but for a small chance.
             turns = table.codes(own)[:, coded] * _GOLDEN_RATIO
             np.concatenate([numbers, 3 * (turns - np.floor(turns))], 1, values[part])
-        points[rows] = np.einsum(
-            "rc,cd->rd", rng.permuted(values, axis=0) if shuffles else values, directions
-        )
-    return points / max(np.sqrt(2 * points.var(0).sum()), 1e-300)
+        values = rng.permuted(values, axis=0) if shuffles else values
+        np.einsum("rc,dc->rd", values, directions.T.copy(), out=points[rows])
+    points /= max(np.sqrt(2 * points.var(0).sum()), 1e-300)
+    return points
 
 
 def _near(points: NDArray[np.float64]) -> Groups:

@@ -17,7 +17,7 @@ _SCRIPTS = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U0
 _UNSPACED = re.compile(f"[{_SCRIPTS}]")
 #: A word to show to a reader: in a script without spaces, two characters.
 WORD = re.compile(
-    rf"[{_SCRIPTS}]{{1,2}}|(?:(?![{_SCRIPTS}])[\w\u0300-\u036f\u0900-\u0dff]|\b['’]\b)+"
+    rf"[{_SCRIPTS}]{{1,2}}|(?:[^\W{_SCRIPTS}]+|[\u0300-\u036f\u0900-\u0dff]|\b['’]\b)+"
 )
 # Not \W, which also matches the vowel signs of Indic scripts.
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~]+")

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nnboost._utils.arrays import Array
+from nnboost._utils.arrays import Array, dense_ranks
 
 Matrix = NDArray[np.float64]
 Codes = NDArray[np.int64]
@@ -31,14 +31,15 @@ class BinnedColumn:
 
     @classmethod
     def of(cls, values: Matrix, is_number: bool) -> Self:
-        distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+        counts = np.bincount(codes := dense_ranks(values))
         ranks, bins = (counts.cumsum() - counts / 2) / len(codes), np.arange(len(counts))
         if is_number and len(counts) > _VALUES_PER_PIECE:
             by_value = bins // _VALUES_PER_PIECE
             by_rank = (ranks * _MOST_PIECES).astype(np.int64)
             bins = by_value if by_value[-1] < _MOST_PIECES else by_rank
-            bins = np.where(np.isnan(distinct), _MOST_PIECES, bins)
-        return cls(codes, ranks[codes] - 0.5, bins[codes])
+            if np.isnan(values).any():
+                bins[-1] = _MOST_PIECES
+        return cls(codes, (ranks - 0.5).take(codes), bins.take(codes))
 
     @cached_property
     def n_values(self) -> int:
@@ -49,13 +50,21 @@ class BinnedColumn:
         sizes, _, spreads = self._design
         return int((sizes >= 1).sum() - 1 + (spreads > 1e-6).sum())
 
-    def fitted(self, target: Matrix) -> Matrix:
-        """The least-squares fit to a centred target, of shape (components, rows)."""
+    def fit(self, target: Matrix) -> tuple[Matrix, float]:
+        """The least-squares fit to a centred target, of shape (components, rows), and its χ².
+
+        Its shape is (levels and any slopes, components, bins).
+        """
         bins, (sizes, offsets, spreads) = self.bins, self._design
-        fitted = np.array([(np.bincount(bins, each) / sizes).take(bins) for each in target])
-        for own, each in zip(fitted, target, strict=True) if spreads.max() > 1e-6 else ():
-            own += (np.bincount(bins, each * offsets) / spreads).take(bins) * offsets
-        return fitted
+        parts = [target, target * offsets] if spreads.max() > 1e-6 else [target]
+        sums = np.array([[np.bincount(bins, each) for each in part] for part in parts])
+        fit = sums / np.array([sizes, spreads])[: len(parts), None]
+        return fit, float(np.vdot(fit, sums) * target.size / max(np.vdot(target, target), 1e-30))
+
+    def effect(self, fit: Matrix) -> Matrix:
+        """Shape (components, rows)."""
+        levels, *slopes = fit.take(self.bins, 2)
+        return levels + slopes[0] * self._design[1] if slopes else levels
 
     @cached_property
     def _design(self) -> tuple[Matrix, Matrix, Matrix]:
@@ -80,16 +89,15 @@ class AdditiveFit:
     @classmethod
     def of(cls, columns: list[BinnedColumn], target: Matrix) -> Self:
         target = target - target.mean(1, keepdims=True)
-        alone = np.array([chi_square(each.fitted(target), target) for each in columns])
+        alone = np.array([each.fit(target)[1] for each in columns])
         expected = len(target) * np.array([each.n_parameters for each in columns])
         residual, beside = target.copy(), np.zeros(len(columns))
         effects: dict[int, Matrix] = {}
         for i in np.tile(np.argsort(expected - alone, kind="stable"), _N_SWEEPS).tolist():
             residual += effects.pop(i, 0)
-            fitted = columns[i].fitted(residual)
-            beside[i] = chi_square(fitted, residual)
+            fit, beside[i] = columns[i].fit(residual)
             if beside[i] > expected[i] + _MIN_Z_SCORE * np.sqrt(2 * expected[i]):
-                effects[i] = (1 - expected[i] / beside[i]) * fitted
+                effects[i] = columns[i].effect((1 - expected[i] / beside[i]) * fit)
                 residual -= effects[i]
         return cls(columns, target, residual, np.array([alone, beside]))
 
@@ -102,10 +110,6 @@ class AdditiveFit:
     @property
     def by_importance(self) -> Codes:
         return np.argsort(-self.importance, kind="stable")
-
-
-def chi_square(fitted: Matrix, target: Matrix) -> float:
-    return float(np.vdot(fitted, fitted) * target.size / max(np.vdot(target, target), 1e-30))
 
 
 def out_of_fold_gain(

@@ -119,8 +119,8 @@ class FeatureSample:
     is_constrained: NDArray[np.bool_]
     #: For each feature, 1, or less if its column looks like noise.
     factors: NDArray[np.float64]
-    #: The features of the roles `code` and `plain` that this member reads.
-    coded: Positions
+    #: The features of the role `code`, and those of the role `plain` that this member reads.
+    coded: dict[int, Distribution]
     plain: Positions
     stumps: Stumps
     style: Style

@@ -119,7 +119,8 @@ def _promising(crosses: list[Cross], numbers: Matrix, residual: Matrix) -> list[
     n_rows = min(numbers.shape[1], _RANKED_ROWS) // _N_BINS * _N_BINS
     some, scores = numbers[:, :n_rows], []
     for operation, first, second in crosses:
-        order = crossed(operation, some[first], some[second]).argsort()
+        # One NaN would make numpy take its slow sort.
+        order = np.fmin(crossed(operation, some[first], some[second]), np.inf).argsort()
         sums = residual.take(order, 1).reshape(-1, n_rows // _N_BINS).sum(1)
         scores.append(-sums @ sums)
     return [crosses[i] for i in np.argsort(scores, kind="stable")[:_N_TESTED]]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -36,11 +36,6 @@ class Expansion(Record):
         gain = floats(np.concatenate(gains) * np.append(sample.factors, 1)[sources])
         return cls(tuple(each for each in blocks if len(each.sources)), gain, np.zeros_like(gain))
 
-    def centred(self, width: int, features: NDArray[np.float32]) -> Self:
-        """The expansion with `width` inputs, each of which has a mean of zero on these rows."""
-        wide = replace(self, gain=widened(self.gain, width), shift=np.zeros(width, np.float32))
-        return replace(wide, shift=floats(-wide.transform(features).mean(0, np.float64)))
-
     @property
     def n_raw(self) -> int:
         """The count of raw inputs: those that the blocks give, before gain, shift and padding."""
@@ -61,6 +56,18 @@ class Expansion(Record):
         """The feature behind each input, or −1 for one that mixes features or is padding."""
         sources = [*(block.sources for block in self.blocks), np.full(len(self.gain), -1)]
         return np.concatenate(sources)[: len(self.gain)]
+
+
+def centred(
+    expansions: Sequence[Expansion], widths: Sequence[int], features: NDArray[np.float32]
+) -> tuple[Expansion, ...]:
+    """The expansions with so many inputs, each of which has a mean of zero on these rows."""
+    (blocks, places), features = joined_blocks(expansions), np.asfortranarray(features)
+    means = np.concatenate([[], *(each.transform(features).mean(0, np.float64) for each in blocks)])
+    return tuple(
+        Expansion(each.blocks, widened(each.gain, n), widened(floats(-each.gain * means[own]), n))
+        for each, own, n in zip(expansions, places, widths, strict=True)
+    )
 
 
 def joined_blocks(expansions: Sequence[Expansion]) -> tuple[list[InputBlock], list[Indices]]:

@@ -11,7 +11,7 @@ from nnboost._encoding.block import FeatureBlock, FeatureSample, Positions, Styl
 from nnboost._encoding.blocks import FEATURE_BLOCKS
 from nnboost._encoding.cells import TableCells
 from nnboost._encoding.encoder import Encoder, feature_origins
-from nnboost._encoding.expansion import Expansion
+from nnboost._encoding.expansion import Expansion, centred
 from nnboost._encoding.features import BaseFeatures, read_all
 from nnboost._encoding.findings import Findings, search_columns
 from nnboost._encoding.selection import direct_columns
@@ -55,7 +55,7 @@ def fit_encoder(
     chosen = blocks or [block for kind in FEATURE_BLOCKS for block in kind.fit(data)]
     blocks, features = read_all(chosen, table, None if blocks else target, peers)
 
-    sample = np.concatenate(peers.gather(features[rows]))
+    sample = np.asfortranarray(np.concatenate(peers.gather(features[rows])))
     sample_target = EncodingTarget.joined(peers.gather(target.take(rows)))
     expansions = _fit_expansions(blocks, sample, sample_target, data, styles, seed)
     return peers.first(Encoder(blocks, expansions, fingerprint, directions, interactions)), features
@@ -80,13 +80,16 @@ def _fit_expansions(
     owners = np.concatenate([block.owners(group_size) for block in blocks])
     numbers = sample[:, roles == "number"]
     distributions = [thresholds.Distribution.of(column) for column in numbers.T]
+    coded = {
+        feature: thresholds.Distribution(*np.unique(sample[:, feature], return_counts=True))
+        for feature in np.flatnonzero(roles == "code").tolist()
+    }
     origins = feature_origins(blocks)[:-1]
     is_constrained = np.isin(origins[: len(distributions)], data.constrained)
     factors = np.array([data.findings.factors.get(column, 1.0) for column in origins.tolist()])
     expansions, stumps = [], thresholds.search(numbers, distributions, target)
     for member, style in enumerate(styles):
-        is_read = np.isin(owners, (-1, member % group_size))
-        coded, plain = (np.flatnonzero(is_read & (roles == role)) for role in ("code", "plain"))
+        plain = np.flatnonzero(np.isin(owners, (-1, member % group_size)) & (roles == "plain"))
         own = (stumps[member % group_size], style, random_stream(seed, "waves", member))
         shared = (sample, distributions, is_constrained, factors)
         expansions.append(Expansion.fit(FeatureSample(*shared, coded, plain, *own)))
@@ -94,5 +97,4 @@ def _fit_expansions(
         np.reshape([len(each.gain) for each in expansions], (-1, group_size)).max(1).clip(min=1)
     )
     widths = (widest + -widest % WIDTH_MULTIPLE).repeat(group_size).tolist()
-    few = sample[:: 1 + len(sample) // _MIN_SAMPLE_ROWS]
-    return tuple(each.centred(n, few) for each, n in zip(expansions, widths, strict=True))
+    return centred(expansions, widths, sample[:: 1 + len(sample) // _MIN_SAMPLE_ROWS])

@@ -28,8 +28,8 @@ def standardised(numbers: Array, centre: Array, spread: Array, *bounds: Array) -
 def centre_and_spread(numbers: NDArray[np.float64]) -> tuple[Array, Array]:
     """Each column's median and interquartile range, or another spread where that is zero."""
     # Beside a median of zero, the spread would be one row's own value.
-    finite = without_rare_values(np.sort(np.where(np.isfinite(numbers), numbers, np.nan).T))
-    lower, centre, upper = np.nan_to_num(_quantiles(np.sort(finite), [0.25, 0.5, 0.75]))
+    finite = without_rare_values(np.sort(np.where(np.isfinite(numbers), numbers, np.nan).T.copy()))
+    lower, centre, upper = np.nan_to_num(_quantiles(finite, [0.25, 0.5, 0.75]))
     spread, is_flat = upper - lower, upper <= lower
     distances = np.abs(finite[is_flat] - centre[is_flat, None])
     # A mostly constant column is measured by its other values, whose outliers must not count.

@@ -1,7 +1,10 @@
 """Which pairs of columns have an effect beyond the sum of their own."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+
+from nnboost._utils.arrays import dense_ranks
 
 Matrix = NDArray[np.float64]
 Codes = NDArray[np.int64]
@@ -23,7 +26,7 @@ def best_terms(
     `sizes` counts the categories of each column of codes but the first. Only categorical columns
     get slopes, and they come first.
     """
-    codes = np.array([np.unique(each, return_inverse=True)[1] for each in codes.T])
+    codes = np.array([*map(dense_ranks, codes.T.copy())])
     numbers = numbers.T.astype(float, order="C")
     left = _residuals(weighted, weight, codes[1:], numbers)
     centred, evidence = numbers - numbers.mean(1, keepdims=True), {}
@@ -58,8 +61,8 @@ def _residuals(weighted: Matrix, weight: Matrix, codes: Codes, numbers: Matrix) 
 
 def agreement_z_score(cells: Codes, values: Matrix) -> float:
     """By how many standard errors the (components, rows) values of one cell's rows agree."""
-    if cells.max() > 16 * len(cells):
-        cells = np.unique(cells, return_inverse=True)[1]
+    if cells.max() > 8 * len(cells):
+        cells = pd.factorize(cells)[0]
     agreement = variance = 0.0
     for component in values:
         squares = component * component

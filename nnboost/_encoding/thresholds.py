@@ -49,7 +49,7 @@ class Distribution:
         inner = np.searchsorted(filled, np.arange(1, n_bins) * (filled[-1] / n_bins))
         # Such a value, like a count of zero, also differs in kind from its nearest neighbours.
         common = np.flatnonzero(self.counts > int(_COMMON_SHARE * self._filled[-1]))
-        knots = np.r_[0, inner, common - 1, common, common + 1, len(filled) - 1]
+        knots = np.concatenate([[0, len(filled) - 1], inner, common - 1, common, common + 1])
         return np.unique(knots.clip(0, len(filled) - 1))
 
 
@@ -81,7 +81,8 @@ def search(
 
     def sums_up_to_each_cut(amounts: Values) -> Values:
         """From (members, k, rows) to (columns, bins, members, k)."""
-        sums = tally @ amounts.reshape(-1, n_rows).T
+        each = amounts.reshape(-1, n_rows)  # Two products are quicker than one of two columns.
+        sums = tally @ each.T if len(each) > 2 else np.stack([tally @ own for own in each], 1)
         return sums.reshape(n_columns, N_BINS, *amounts.shape[:2]).cumsum(1)
 
     is_used = ~target.is_held[:, None]
@@ -92,21 +93,20 @@ def search(
     curvature = below * (1 - share) + _PRIOR_ROWS
     is_cut = np.arange(N_BINS) < np.array([len(cut) for cut in cuts])[:, None]
 
-    credit = np.zeros((n_members, n_columns, N_BINS))
+    credit, members = np.zeros((n_members, n_columns, N_BINS)), np.arange(n_members)
     for _ in range(_N_PASSES):
         sums = sums_up_to_each_cut(residual)
         sums -= share * sums[:, -1:]
-        gains = (sums**2 / curvature).sum(3) * is_cut[:, :, None]
-        for member in range(n_members):
-            best_cuts, best_gains = gains[..., member].argmax(1), gains[..., member].max(1)
-            for column in np.argsort(-best_gains, kind="stable")[:_STUMPS_PER_PASS]:
-                # Measured anew, since the last stump may have taken what this one would.
-                place = (column, best_cuts[column], member)
-                side = (bins[column] <= int(place[1])).astype(np.float32) - share[place]
-                own_sum = np.einsum("r,cr->c", side, residual[member])
-                step = _SHRINKAGE * own_sum / curvature[place]
-                residual[member] -= side * weight[member] * step[:, None]
-                credit[member, column, place[1]] += own_sum @ step * is_cut[place[:2]]
+        gains = (sums**2 / curvature).sum(3).transpose(2, 0, 1).copy() * is_cut
+        best_cuts = gains.argmax(2).astype(np.uint8)
+        for columns in np.argsort(-gains.max(2), kind="stable").T[:_STUMPS_PER_PASS]:
+            # Measured anew, since the last stump may have taken what this one would.
+            place = (columns, cut := best_cuts[members, columns], members)
+            side = (bins[columns] <= cut[:, None]).astype(np.float32) - share[place]
+            own_sum = np.einsum("mr,mcr->mc", side, residual)
+            step = _SHRINKAGE * own_sum / curvature[place]
+            residual -= side[:, None] * weight * step[:, :, None]
+            credit[members, columns, cut] += np.vecdot(own_sum, step) * is_cut[columns, cut]
     return [_stumps(each, cuts) for each in credit]
 
 

@@ -91,6 +91,15 @@ def sorted_rows(table: Array) -> Array:
     return namespace(table).sort(table, axis=1)
 
 
+def dense_ranks(values: NDArray[Any]) -> NDArray[np.int64]:
+    """Each value's place among the distinct ones, with NaN last. Close integers need no sorting."""
+    if len(values) and float(values.max()) - float(low := values.min()) < 4 * len(values):
+        steps = (values - low).astype(np.int64)
+        if (steps + low == values).all():
+            return ((np.bincount(steps) > 0).cumsum() - 1).take(steps)
+    return np.unique(values, return_inverse=True)[1]
+
+
 def widened(table: Array, width: int) -> Array:
     """The table, cut or followed by zeros so that it has `width` columns."""
     if table.shape[-1] >= width:

@@ -15,39 +15,39 @@ def without_rare_values(ordered: NDArray[np.floating]) -> NDArray[np.float64]:
     spread evenly about their group's mean. Those too few for a group are interpolated.
     """
     result = np.array(ordered, np.float64, order="C")
-    values, is_kept = result.ravel(), _is_kept(result).ravel()
-    rare = np.flatnonzero(~is_kept)
+    values, is_rare = result.ravel(), ~_is_kept(result).ravel()
+    rare = np.flatnonzero(is_rare)
     if len(rare) == 0:
         return result
-    # Each run of rare values lies between two kept ones. Its last group takes the remainder.
-    firsts = np.flatnonzero(np.diff(rare, prepend=-2) > 1)
-    lengths = np.diff(firsts, append=len(rare))
-    place, length = np.arange(len(rare)) - firsts.repeat(lengths), lengths.repeat(lengths)
-    is_first, is_grouped = is_kept.copy(), is_kept.copy()
-    is_first[rare] = (place % MIN_ROWS == 0) & (length - place >= MIN_ROWS)
-    is_grouped[rare] = length >= MIN_ROWS
-    members = np.flatnonzero(is_grouped)
-    group = is_first[members].cumsum() - 1
-    sizes = np.bincount(group)
+    # A run of rare values is cut into groups, of which the last takes the remainder. The kept
+    # values before and after it are groups of one.
+    starts, ends = 1 + np.flatnonzero(is_rare[1:] != is_rare[:-1]).reshape(-1, 2).T
+    counts = (ends - starts) // MIN_ROWS + 2
+    before, after = counts.cumsum() - counts, counts.cumsum() - 1
+    firsts = (starts - MIN_ROWS * (before + 1)).repeat(counts) + MIN_ROWS * np.arange(counts.sum())
+    firsts[before], firsts[after] = starts - 1, ends
+    sizes, kept = np.diff(firsts, append=0), np.concatenate([before, after])
+    sizes[kept] = 1
     scale = 4 * MIN_ROWS  # so that no sum or slope overflows
-    means = np.bincount(group, values[members] / scale) / sizes
-    centres = np.bincount(group, members) / sizes
-    values[rare] = np.interp(rare, centres, means) * scale
+    with np.errstate(all="ignore"):  # What lies between two runs is not used.
+        means = np.add.reduceat(values / scale, firsts) / sizes
+        means[kept], centres = values[firsts[kept]] / scale, firsts + (sizes - 1) / 2
+        onward = np.append(np.diff(means) / np.diff(centres), 0)
     # Of the slopes to the groups on either side, the gentler one keeps the values in order.
-    with np.errstate(invalid="ignore"):
-        slopes = np.diff(means) / np.diff(centres)
-    slopes = np.minimum(slopes[:-1], slopes[1:])
-    pooled, group = members[sizes[group] > 1], group[sizes[group] > 1]
-    values[pooled] = (means[group] + slopes[group - 1] * (pooled - centres[group])) * scale
+    slopes = np.minimum(onward, np.roll(onward, 1))
+    # A run with no group continues the line from the value before it.
+    slopes[before], sizes[before], sizes[after] = onward[before], (ends - starts) * (counts == 2), 0
+    offsets = slopes.repeat(sizes) * (rare - centres.repeat(sizes))
+    values[rare] = (means.repeat(sizes) + offsets) * scale
     return result
 
 
 def _is_kept(ordered: NDArray[np.float64]) -> NDArray[np.bool_]:
-    finite = np.where(np.isfinite(ordered), ordered, np.nan)
-    low, high = (each.reduce(finite, axis=1, keepdims=True) for each in (np.fmin, np.fmax))
-    middle = (np.count_nonzero(~np.isnan(ordered), axis=1, keepdims=True) - 1).clip(min=0) // 2
-    is_median = ordered == np.take_along_axis(ordered, middle, axis=1)
-    is_kept = is_median | ~((low < ordered) & (ordered < high))
+    bounds = np.array([-np.inf, np.finfo(float).max, np.inf])
+    n_up_to = np.array([each.searchsorted(bounds, "right") for each in ordered], int).reshape(-1, 3)
+    places = ((n_up_to - (0, 1, 1)) // (1, 1, 2)).clip(0, ordered.shape[1] - 1)
+    low, high, median = np.take_along_axis(ordered, places, axis=1).T[:, :, None]
+    is_kept = (ordered == median) | ~((low < ordered) & (ordered < high))
     starts_a_tie = ordered[:, MIN_ROWS - 1 :] == ordered[:, : 1 - MIN_ROWS]
     for shift in range(MIN_ROWS):
         is_kept[:, shift : shift + starts_a_tie.shape[1]] |= starts_a_tie

@@ -93,16 +93,18 @@ class LinearFit:
         """The first `n_free` inputs have almost no penalty."""
         total, n_rows = sample.peers.total, sum(sample.peers.gather(len(design)))
         coefficients = np.zeros((design.shape[1], sample.base.shape[1]))
-        energy = total(np.square(design[:, n_free:]).sum(0)).sum() / n_rows * _STRENGTH
+        energy = total(np.einsum("rc,rc->c", design, design)[n_free:]).sum() / n_rows * _STRENGTH
+        weight, gram = np.zeros(len(design)), np.zeros((design.shape[1],) * 2)
         for n_steps in range(_MOST_STEPS):
-            scores = design @ coefficients
+            scores, previous = design @ coefficients, weight
             residuals, weight = _newton_steps(scores, sample, n_rows)
             noise = np.sqrt(total(weight @ np.square(residuals)) / n_rows).clip(min=1e-150)
             spread = np.sqrt(total(weight @ np.square(scores)) / n_rows + noise**2)
             penalty = np.full(len(coefficients), _FREE + energy * np.mean((noise / spread) ** 2))
             penalty[:n_free] = _FREE
-            weighted = design * np.sqrt(weight)[:, None]
-            covariance = np.linalg.inv(total(weighted.T @ weighted) + np.diag(penalty))
+            if (weight != previous).any():  # For the squared error, they stay.
+                gram = (weighted := design * np.sqrt(weight)[:, None]).T @ weighted
+            covariance = np.linalg.inv(total(gram.copy()) + np.diag(penalty))
             pull = total(design.T @ (weight[:, None] * residuals)) - penalty[:, None] * coefficients
             step = sample.peers.first(covariance @ pull)
             gain = (step * pull).sum(0) / (n_rows * noise**2)

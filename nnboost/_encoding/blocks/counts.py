@@ -30,8 +30,9 @@ class Counts(FeatureBlock):
     def fit(cls, data: TrainingTable) -> list[Self]:
         codes, target, tables = Codes.of(data), data.target, {}
         amounts = np.vstack([target.weight > 0, target.weight, target.weighted.T])
+        cells = TableCells(data.table, slice(None))
         for i in np.flatnonzero(codes.n_categories >= IDENTIFIER_CATEGORIES):
-            own = codes.take(np.array([i])).read(TableCells(data.table, slice(None)))[:, 0] + 1
+            own = codes.take(np.array([i])).read(cells)[:, 0] + 1
             sums = [np.bincount(own, each, codes.n_categories[i] + 1) for each in amounts]
             counts, weights, *totals = data.peers.total(np.array(sums))[:, 1:]
             logs = np.log(np.r_[MIN_ROWS - 2, counts.clip(min=MIN_ROWS - 1)] / MIN_ROWS)

@@ -26,12 +26,13 @@ class OneHot(InputBlock):
         others: list[tuple[int, int, int]] = []
         n_rows = len(sample.values)
         fewest = min(_MIN_CATEGORY_ROWS, n_rows // 20)
-        for feature in sample.coded:
-            codes, counts = np.unique(sample.values[:, feature], return_counts=True)
+        for feature, distribution in sample.coded.items():
+            codes, counts = distribution.values.tolist(), distribution.counts
+            order = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES].tolist()
             categories = [
-                (-counts[i], feature, int(codes[i]))
-                for place, i in enumerate(np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES])
-                if max(fewest, place * _ROWS_PER_PLACE) <= counts[i] < n_rows
+                (-count, feature, int(codes[order[place]]))
+                for place, count in enumerate(counts[order].tolist())
+                if max(fewest, place * _ROWS_PER_PLACE) <= count < n_rows
             ]
             (others if codes[-1] + 1 >= MIN_CATEGORIES else sure).extend(categories)
         kept = sorted(category[1:] for category in sure + sorted(others)[:_MAX_CATEGORIES])

@@ -100,7 +100,10 @@ class Text(Projection):
 
 
 def _counts(owners: Integers, places: Integers, shape: tuple[int, int]) -> csr_array:
-    return csr_array((np.ones(len(owners), np.float32), (owners, places)), shape)
+    """One sort of all the pairs is quicker than scipy's of each row."""
+    pairs, counts = np.unique(owners << 32 | places, return_counts=True)
+    starts = pairs.searchsorted(np.arange(shape[0] + 1) << 32)
+    return csr_array((floats(counts), pairs & (1 << 32) - 1, starts), shape)
 
 
 def _tf_idf(counts: csr_array, idf: Floats) -> csr_array:
