@@ -18,9 +18,9 @@ from nnboost._utils.peers import Peers
 
 Matrix = NDArray[np.float32]
 
-#: The solver stops sooner if a step changes the out-of-fold error by less than the first share, or
-#: raises it by the second. They are shares of the variance that is explained or left, if less.
-_MOST_STEPS, _LEAST_CHANGE, _MOST_RISE = 12, 1e-4, 1e-3
+#: The solver stops sooner if a step explains less than this share of the variance that is explained
+#: so far, and of that which is left.
+_MOST_STEPS, _LEAST_PROGRESS = 12, 1e-3
 #: A score of the target's unit variance is small beside the other inputs.
 GAIN = 2.0
 #: Scores that agree with the target by fewer standard errors than this are noise.
@@ -96,12 +96,14 @@ def cross_fit_ridge(
 ) -> RidgeFit:
     """`design` holds the rows in float32 blocks, one below the other.
 
-    Conjugate gradients go on, and the penalty goes through `strengths`, for as long as the
-    out-of-fold error falls. A strength of 1 is the prior under which the columns together explain
-    half of the variance.
+    The penalty goes through `strengths` for as long as the out-of-fold error falls. A strength of
+    1 is the prior under which the columns together explain half of the variance.
     """
     bounds = np.cumsum([block.shape[0] for block in design])[:-1]
-    transposed, by_fold = [block.T for block in design], (N_INNER_FOLDS, target.n_components)
+    transposed = [block.T for block in design]
+
+    def forward(coefficients: Matrix) -> Matrix:
+        return np.concatenate([block @ coefficients for block in design])
 
     def by_block(values: NDArray[Any]) -> list[Matrix]:
         return np.split(values.astype(np.float32, copy=False), bounds)
@@ -109,59 +111,58 @@ def cross_fit_ridge(
     def backward(parts: Iterable[Matrix], blocks: Iterable[Any] = transposed) -> Matrix:
         return peers.total(sum(block @ part for block, part in zip(blocks, parts, strict=True)))
 
-    def curvature(penalty: float, direction: Matrix) -> tuple[Matrix, Matrix]:
-        """And the direction's out-of-fold scores, which come from the same product."""
-        image, held = np.zeros_like(direction), []
-        for block, back, weight, place in zip(design, transposed, weights, places, strict=True):
-            held.append((scores := block @ direction).reshape(-1, by_fold[1]).take(place, 0))
-            image += back @ (weight * scores)
-        return peers.total(image) + penalty * direction, np.concatenate(held)
+    def curvature(penalty: float, coefficients: Matrix) -> Matrix:
+        parts = (own * (block @ coefficients) for block, own in zip(design, weights, strict=True))
+        return backward(parts) + penalty * coefficients
 
-    is_used = (target.folds[:, None] != np.arange(N_INNER_FOLDS)).repeat(target.n_components, 1)
-    places = [own + N_INNER_FOLDS * np.arange(len(own)) for own in np.split(target.folds, bounds)]
+    in_fold = target.folds[:, None] == np.arange(N_INNER_FOLDS)
+    is_used, by_fold = (
+        (~in_fold).repeat(target.n_components, 1),
+        (N_INNER_FOLDS, target.n_components),
+    )
     weights = by_block(floats(target.weight)[:, None] * is_used)
     energy = backward(by_block(target.weight), (block**2 for block in transposed))[:, None]
     unit = float(energy.sum() / peers.total(target.weight.sum(keepdims=True))[0]) + 1e-9
-    unpenalised = backward(by_block(np.tile(floats(target.weighted), N_INNER_FOLDS) * is_used))
+    right = backward(by_block(np.tile(floats(target.weighted), N_INNER_FOLDS) * is_used))
     squares = np.square(target.weighted).sum(1) / target.weight.clip(1e-300)
-    total = float(peers.total(squares.sum(keepdims=True))[0])
-    solutions, scores = np.zeros_like(unpenalised), np.zeros(target.weighted.shape, np.float32)
-    explained = -np.inf
+    total = (N_INNER_FOLDS - 1) * float(peers.total(squares.sum(keepdims=True))[0])
+    solutions, unpenalised, tried = np.zeros_like(right), right, []
     for penalty in unit * np.array(strengths, np.float32):
-        residual, before = unpenalised - penalty * solutions, explained
+        residual = unpenalised - penalty * solutions
         steps = _conjugate_gradients(partial(curvature, penalty), residual, energy + penalty)
-        for step, direction, held, residual in islice(steps, _MOST_STEPS):
-            moved = scores + held * step.reshape(by_fold).take(target.folds, 0)
-            own = np.vdot(moved, 2 * target.weighted - target.weight[:, None] * moved)
-            now = peers.first(float(peers.total(np.array([own]))[0]))
-            gain = (now - explained) / max(min(abs(now), total - now), 1e-30)
-            if gain > -_MOST_RISE:
-                solutions += step * direction
-                scores, explained, unpenalised = moved, now, residual + penalty * solutions
-            if gain <= -_MOST_RISE or abs(gain) < _LEAST_CHANGE or now <= before:
+        explained = float((solutions * (right + residual)).sum())
+        for change, residual, progress in islice(steps, _MOST_STEPS):  # noqa: B007
+            solutions += change
+            explained += progress
+            if peers.first(progress <= _LEAST_PROGRESS * min(explained, total - explained)):
                 break
-        if explained <= before:
+        unpenalised = residual + penalty * solutions
+        scores = forward(solutions).reshape(len(in_fold), *by_fold)[in_fold]
+        agreement = (scores * target.weighted).sum(1)
+        sums = [agreement.sum(), (agreement**2).sum(), target.weight @ (scores**2).sum(1)]
+        agreed, variance, size = peers.total(np.array(sums)).tolist()
+        coefficients = solutions.reshape(len(right), *by_fold).mean(1)
+        has_signal = agreed > _MIN_Z_SCORE * variance**0.5
+        tried.append((size - 2 * agreed, RidgeFit(GAIN * coefficients, GAIN * scores, has_signal)))
+        if len(tried) > 1 and tried[-1][0] >= tried[-2][0]:
             break
-    agreement = (scores * target.weighted).sum(1)
-    agreed, variance = peers.total(np.array([agreement.sum(), agreement @ agreement])).tolist()
-    coefficients = solutions.reshape(len(solutions), *by_fold).mean(1)
-    return RidgeFit(GAIN * coefficients, GAIN * scores, agreed > _MIN_Z_SCORE * variance**0.5)
+    return min(tried, key=lambda pair: pair[0])[1]
 
 
 def _conjugate_gradients(
-    apply: Callable[[Matrix], tuple[Matrix, Matrix]], right: Matrix, diagonal: Matrix
-) -> Iterator[tuple[Matrix, ...]]:
-    """Steps towards apply(x)[0] = right, for all columns at once, which scipy's solver cannot take.
+    apply: Callable[[Matrix], Matrix], right: Matrix, diagonal: Matrix
+) -> Iterator[tuple[Matrix, Matrix, float]]:
+    """Steps towards apply(x) = right, for all columns at once, which scipy's solver cannot take.
 
-    Each is a length for each column, a direction, apply(direction)[1], and the residual after it.
+    Each is a change of x, the residual after it, and how far the squared error falls.
     """
     dot = partial(np.einsum, "ic,ic->c")
     residual, direction = right, right / diagonal
     size = dot(residual, direction)
     while True:
-        image, other = apply(direction)
+        image = apply(direction)
         step = size / np.maximum(dot(direction, image), 1e-30)
         residual = residual - step * image
-        yield step, direction, other, residual
+        yield step * direction, residual, float(step @ size)
         size, previous = dot(residual, scaled := residual / diagonal), size
         direction = scaled + size / np.maximum(previous, 1e-30) * direction
