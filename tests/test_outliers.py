@@ -166,6 +166,28 @@ def test_extreme_labels_are_kept_if_any_kind_of_column_explains_them(cause):
     assert_array_equal(weight < 1, is_extreme & (cause is None))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_large_losses_are_kept_if_their_chance_rises_with_a_column(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(N_ROWS, 12)), rng.gamma(4, size=N_ROWS)
+    chances = np.exp(1.4 * X[:, 2])
+    y[rng.choice(N_ROWS, 22, replace=False, p=chances / chances.sum())] = 5000
+    assert (fitted_weights(X, y, objective="tweedie") == 1).all()
+    assert (fitted_weights(X[::-1], y, objective="tweedie") < 1).sum() == 22
+
+
+@pytest.mark.parametrize("objective", ["regression", "l1"])
+def test_a_heavy_stratum_keeps_its_share_of_the_level(objective):
+    (X, y), is_heavy = rows(0), np.arange(N_ROWS) < 12
+    y, weight = y + 20 * is_heavy, 1 + 99.0 * is_heavy  # They stand for two thirds of all.
+    assert fitted_weights(X, y, weight).max() < 30
+    errors = y - fit({"objective": objective}, y, weight).predict(X)
+    if objective == "l1":  # So the median is among them.
+        assert np.median(errors[~is_heavy]) == pytest.approx(-20, abs=4)
+    else:
+        assert np.average(errors, weights=weight) == pytest.approx(0, abs=1e-3)
+
+
 def test_a_sparse_column_can_explain_extreme_labels():
     (X, y), is_extreme = rows(0), np.arange(N_ROWS) < 12
     for flag, is_kept in [(is_extreme, True), (is_extreme[::-1], False)]:

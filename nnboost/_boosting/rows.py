@@ -26,7 +26,7 @@ class TrainingRows:
     targets: Targets
     #: (rows, outputs), float64. Added to the model's scores while fitting and never stored.
     offset: Tensor | None = None
-    #: Where `targets` discount outlying labels, those that do not, for an unbiased intercept.
+    #: Where `targets` discount outliers, those that do so less, for an unbiased intercept.
     intercept_targets: Targets | None = None
     #: The offset comes from a model that was fitted to these rows, so no holdout is honest.
     offset_is_fitted: bool = False

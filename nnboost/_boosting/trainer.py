@@ -214,7 +214,8 @@ class Trainer(ABC):
         scores, offset, peers = self._own_scores.scores(model), self._rows.offset, this_round.peers
         scores = scores if offset is None else scores + offset
         best = best_intercept(scores, targets, this_round.objective, peers)
-        if model.mixture.corrections:  # Their shift suits new rows, so only the outliers move it.
+        # Such a shift suits new rows, so only the outliers move it.
+        if model.mixture.corrections or this_round.objective.needs_calibration:
             best -= best_intercept(scores, self._rows.targets, this_round.objective, peers)
         shift, number = model.mixture.shift + peers.first(best.numpy()), this_round.number
         earlier = (each for each in model.mixtures if each.added < number)

@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 
 from nnboost._boosting.related_rows import most_outliers
 from nnboost._data import row_hashes
-from nnboost._objectives.base import Targets
+from nnboost._objectives.base import Objective, Targets
 from nnboost._training.labelled_rows import LabelledRows
 from nnboost._training.resemblance import resemble_each_other
 from nnboost._utils import logs
@@ -34,15 +34,34 @@ _SUSPECT = 10
 _ROWS_PER_CLASS = 10
 
 
-def with_bounded_weights(rows: LabelledRows, of_all: Targets, peers: Peers) -> Targets:
-    """The rows' targets, in which no weight is an outlier. `of_all` are those of every rank."""
+def bounded(
+    rows: LabelledRows, of_all: Targets, objective: Objective, peers: Peers
+) -> tuple[Targets, Targets | None]:
+    """The targets to fit, and any others for the intercept. `of_all` are those of every rank."""
+    fitted, balanced = _with_bounded_weights(rows, of_all, peers)
+    is_alike = fitted is balanced
+    factor = _label_factor(rows, of_all, peers) if objective.is_sensitive_to_outliers else None
+    if factor is not None:
+        fitted, is_alike = _discounted(fitted, factor), is_alike and objective.needs_calibration
+        if objective.needs_calibration:  # An outlier moves a mean, but is not to widen intervals.
+            balanced = _discounted(balanced, factor)
+    return fitted, None if is_alike else balanced
+
+
+def _with_bounded_weights(
+    rows: LabelledRows, of_all: Targets, peers: Peers
+) -> tuple[Targets, Targets]:
+    """Targets in which no weight is an outlier, and those in which none is a likely mistake.
+
+    Heavy rows may be a stratum with a mean of its own: of that, the first alone missed up to half.
+    """
     weights, own = of_all.weight.numpy(), rows.targets.weight.numpy()
     if weights.max() <= _weight_limit(weights):
-        return rows.targets
+        return rows.targets, rows.targets
     label, own_label = of_all.label[:, 0].numpy(), rows.targets.label[:, 0].numpy()
     scales, own_scales = (_class_scales(label, weights, each) for each in (label, own_label))
     if (weights / scales).max() <= (limit := _weight_limit(weights / scales)):
-        return rows.targets
+        return rows.targets, rows.targets
     excess = own / own_scales / limit
     if excess[row := excess.argmax()] > _SUSPECT:
         logs.warn(
@@ -52,17 +71,19 @@ def with_bounded_weights(rows: LabelledRows, of_all: Targets, peers: Peers) -> T
     # Rows with the same features keep their proportions, as the counts of a frequency table must.
     cells = row_hashes.of_rows(rows.columns, [], None)
     heavy = pd.concat(peers.gather(pd.Series(excess, cells)[excess > 1])).groupby(level=0).max()
-    return _discounted(rows.targets, 1 / heavy.reindex(cells, fill_value=1).to_numpy())
+    factor = 1 / heavy.reindex(cells, fill_value=1).to_numpy()
+    fitted, slack = _discounted(rows.targets, factor), _limit(weights / scales, _FEW) / limit
+    if slack <= 1:
+        return fitted, fitted
+    return fitted, _discounted(rows.targets, (factor * min(slack, _SUSPECT)).clip(max=1))
 
 
-def with_bounded_labels(
-    rows: LabelledRows, targets: Targets, of_all: Targets, peers: Peers
-) -> Targets:
-    """`targets`, in which a row's weight falls as the fourth power of its label's excess.
+def _label_factor(rows: LabelledRows, of_all: Targets, peers: Peers) -> Values | None:
+    """A row's weight falls as the fourth power of its label's excess, if any label has one.
 
     So its share of the squared error falls too, and a wild label is as good as left out.
     """
-    labels = of_all.label[of_all.weight > 0].numpy()
+    targets, labels = rows.targets, of_all.label[of_all.weight > 0].numpy()
     median = np.nanmedian(labels, axis=0)
     distances = np.abs(labels - median)
 
@@ -75,14 +96,14 @@ def with_bounded_labels(
     if is_many and resemble_each_other(rows, excess_over(limits) > 1, peers):
         limits = np.array([_limit(column, _FEW) for column in distances.T])
     if not (distances > limits).any():
-        return targets
+        return None
     excess = excess_over(limits)
     if excess.max() > _SUSPECT:
         logs.warn(
             f"The label at row {excess.argmax()} is far from the usual ones, so it can move the "
             "mean of the predictions but is not learned. If it is a mistake, correct it"
         )
-    return _discounted(targets, excess**-4)
+    return excess**-4
 
 
 def _limit(sizes: Values, most: float = np.inf, *, heeds_gaps: bool = True) -> float:

@@ -1,4 +1,4 @@
-"""Whether the columns tell some rows from the others, by a forest's out-of-bag votes."""
+"""Whether the columns tell some rows from the others, by ranks or by a forest's votes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,6 +6,7 @@ from scipy import sparse
 
 from nnboost._encoding.blocks.calendar import DAY, WEEK
 from nnboost._training.labelled_rows import LabelledRows
+from nnboost._utils.arrays import chunks
 from nnboost._utils.peers import Peers
 
 #: The chosen rows are compared with about so many others, or with as many as they are.
@@ -13,6 +14,9 @@ _N_OTHERS = 500
 _N_TREES, _N_WORDS = 40, 1 << 12
 #: For the votes' p-value. That of 100 random choices was above 1e-3, and of 30 effects below 1e-7.
 _LEVEL = 1e-4
+#: For the best column's. Where the chance of a large loss rose with one of 12 columns, the forest
+#: missed it on 8 tables of 8, and the deviance from the true mean was four to six times as high.
+_COLUMN_LEVEL = 0.01
 
 
 def resemble_each_other(rows: LabelledRows, is_chosen: NDArray[np.bool_], peers: Peers) -> bool:
@@ -32,11 +36,23 @@ def resemble_each_other(rows: LabelledRows, is_chosen: NDArray[np.bool_], peers:
         return False
     x = x[:, np.unique(x.indices)]
     x.data = np.nan_to_num(x.data, nan=-1e30).clip(-1e30, 1e30)  # Trees read float32.
+    if _chance_of_best_column(x, y) < _COLUMN_LEVEL:
+        return True
     x.indices, x.indptr = x.indices.astype(np.int32), x.indptr.astype(np.int32)
     forest = RandomForestClassifier(_N_TREES, max_features=0.3, oob_score=True, random_state=0)
     votes = forest.fit(x, y).oob_decision_function_[:, 1]
     chance = mannwhitneyu(votes[y], votes[~y], alternative="greater", method="asymptotic").pvalue
     return peers.first(bool(chance < _LEVEL))
+
+
+def _chance_of_best_column(x: sparse.csr_array, y: NDArray[np.bool_]) -> float:
+    """By rank sums, times the count of columns. Ties get no credit, or one rare word would pass."""
+    from scipy.stats import ranksums
+
+    x = x[:, np.bincount(x.indices) ** 2 > y.sum()]  # Emptier ones could not pass.
+    parts = (x[:, some].toarray() for some in chunks(x.shape[1], 1 << 10))
+    chances = (x.shape[1] * ranksums(each[y], each[~y]).pvalue.min() for each in parts)
+    return float(min(chances, default=1))
 
 
 def _features(rows: LabelledRows, some: NDArray[np.int64]) -> sparse.csr_array:

@@ -444,14 +444,11 @@ class TrainingState:
                 f"objective={params.objective_name!r} compares every row with all the others, so "
                 "it cannot train on several ranks. Use one process, or survival:aft"
             )
-        self._targets = weighted = outliers.with_bounded_weights(rows, targets, peers)
-        if self._objective.is_sensitive_to_outliers:
-            self._targets = outliers.with_bounded_labels(rows, weighted, targets, peers)
+        self._targets, self._intercept_targets = outliers.bounded(
+            rows, targets, self._objective, peers
+        )
         if self._targets is not rows.targets:
             self._objective.fit(joined(self._targets, peers))
-        # An outlier moves a mean, but is not to widen every interval.
-        moves_mean = self._targets is not weighted and not self._objective.needs_calibration
-        self._intercept_targets = weighted if moves_mean else None
         if peers.size > 1:
             self._objective.restore(peers.first(self._objective.state()["learned"]))
         self._metrics = make_metrics(params, self._objective)
