@@ -164,6 +164,25 @@ def test_the_level_is_right_on_new_rows(case):
     assert factor @ predicted == pytest.approx(luck * factor @ mean[6000:], rel=tolerance)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_class_of_a_few_rows_is_neither_ruled_out_nor_certain(seed):
+    (x, score), rng = blocks(8000), np.random.default_rng(seed)
+    y = (rng.random(6000) < expit(1.5 * score[:6000])).astype(int)
+    y[:6] = [2, 3, 3, 4, 4, 4]
+    booster = fit(x[:6000], y, 3, objective="multiclass", num_class=5)
+    assert tables_of(booster)
+    rare = booster.predict(x[6000:])[:, 2:]
+    assert 1e-8 < rare.min() < rare.max() < 0.5
+    assert (abs(np.log(6000 * rare.mean(0) / [1, 2, 3])) < np.log(4)).all()
+
+
+def test_a_median_stays_between_the_training_labels_halves():
+    x, score = blocks(16_000)
+    x, y = x[:6000], np.random.default_rng(0).gamma(1, np.exp(score))[:6000]
+    assert tables_of(booster := fit(x, y, 3, objective="l1"))
+    assert np.mean(booster.predict(x) > y) == pytest.approx(0.5, abs=0.01)
+
+
 def test_odd_cells_give_finite_scores_and_one_row_scores_as_in_a_batch(booster):
     odd = NEW[:40].copy()
     odd.iloc[:6, 0] = [np.nan, np.inf, -np.inf, 1e308, -5, 7]

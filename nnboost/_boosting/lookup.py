@@ -16,6 +16,7 @@ from nnboost._learners.lookup.booster import Fold, Plan, Table, TableBooster, as
 from nnboost._learners.lookup.coordinates import Placement, fit_coordinates
 from nnboost._learners.lookup.grids import GridSampler
 from nnboost._model.mixture import Mixture
+from nnboost._objectives.regression import AbsoluteError
 from nnboost._utils.streams import random_stream
 
 #: The folds that validate the tables. The search needs the other rows.
@@ -84,7 +85,11 @@ class LookupStage:
 
         def differentiate(own: Tensor) -> tuple[Tensor, Tensor]:
             now = Derivatives.at(base + own.T, rows.targets, objective)
-            return now.gradient.T.contiguous(), now.curvature.T.contiguous()
+            curvature = now.curvature
+            # Held-out rows confirm all classes together, so a rare one's scores ran to ±1,000.
+            if objective.longest_step and len(own) > 1:
+                curvature = curvature.maximum(now.gradient.abs() / objective.longest_step)
+            return now.gradient.T.contiguous(), curvature.T.contiguous()
 
         is_counted, l2 = rows.targets.weight > 0, this_round.params.lambda_l2
         booster = TableBooster(self._coordinates, is_counted, differentiate, l2, peers)
@@ -204,8 +209,9 @@ def _bias(
     change to their gradients, in which the labels' noise cancels.
     """
     weight, peers = this_round.rows.targets.weight, this_round.peers
-    bias = weight.new_zeros(len(folds[0].scores))
-    if this_round.objective.needs_calibration or not plan.grids:
+    bias, objective = weight.new_zeros(len(folds[0].scores)), this_round.objective
+    # The absolute error rose on every table that was moved, by up to 0.7%.
+    if objective.needs_calibration or isinstance(objective, AbsoluteError) or not plan.grids:
         return bias
     unbiased = []
     for fold, scores in zip(folds, plan.fold_scores, strict=True):
@@ -223,6 +229,7 @@ def _bias(
         chi_squared = (total.square() / variance.clamp(min=1e-300)).sum()
         if not step and chi_squared < len(bias) + (_LEAST_EVIDENCE**2 - 1) * len(bias) ** 0.5:
             break
+        curvature = curvature.maximum(objective.damping * curvature.mean())
         bias += (total / curvature).where(curvature > 0, 0)
     return bias
 
