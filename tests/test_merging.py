@@ -14,6 +14,7 @@ import nnboost
 from nnboost import Booster, Dataset
 from nnboost._encoding.blocks.codes import Codes
 from nnboost._encoding.cells import MatrixCells
+from nnboost._model.marginals import Marginals
 from nnboost._model.offsets import Level, Season, Slopes, summed
 from nnboost._training import merging
 from nnboost._training.state import TrainingState
@@ -129,6 +130,26 @@ def test_ranks_share_one_student():
     ours, theirs = (Booster._of(each, history()[3]._hardware) for each in on_ranks(work, [1, 2]))
     assert n_terms(ours) == 3
     assert_array_equal(ours.predict(EVERYWHERE), theirs.predict(EVERYWHERE))
+
+
+def test_no_earlier_batch_leaves_a_cell_but_its_median_in_the_marginals():
+    terms = [each for term in history()[-1]._predictor.model.terms for each in term.with_retired()]
+    kept = [marginals for term in terms for marginals in term.marginals]
+    assert len(kept) == len(EFFECTS)
+    cells = np.concatenate([each.cells[each.columns < 2] for each in kept])
+    for number in range(len(EFFECTS)):
+        ordered = np.sort(month(number)[0][["place", "size"]].to_numpy(), axis=0)
+        assert set(np.isin(ordered, cells).nonzero()[0]) <= {149, 150}
+
+
+def test_marginals_keep_rare_flags_but_no_rare_amount():
+    X = np.zeros((1000, 3))
+    X[:2, 0], X[:3, 1], X[:20, 2] = 1, [-5.01, 12.3, 1234.56], 3
+    summary = nnboost.train(small(), Dataset(X, X[:, 0]), 1)._predictor.summary
+    marginals = Marginals.of(summary)
+    flag, amount, count = (marginals.cells[marginals.columns == i].tolist() for i in range(3))
+    assert (flag, count) == ([0, 1], [0, 3])
+    assert max(amount) in (512, 1024)
 
 
 def test_summed_offsets_score_as_their_parts_do():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnboost._data.patched_rows import Floats
 from nnboost._encoding.block import Positions
@@ -49,6 +50,7 @@ class Marginals(Record):
                 is_own = rare_columns == column
                 shares = counts / counts.sum() * (1 - rare_shares[is_own].sum())
                 cells, shares = np.r_[cells, rare_cells[is_own]], np.r_[shares, rare_shares[is_own]]
+                cells = _with_rounded_ends(cells, np.r_[counts > 1, np.zeros(is_own.sum(), bool)])
             kept = np.flatnonzero((shares > 0) & ~np.isnan(cells))
             kept = kept[cells[kept].argsort()]
             parts.append((np.full(len(kept), column), np.nan_to_num(cells[kept]), shares[kept]))
@@ -62,6 +64,17 @@ class Marginals(Record):
 
     def is_sound(self) -> bool:
         return self.columns.shape == self.cells.shape == self.shares.shape == (self.cells.size,)
+
+
+def _with_rounded_ends(cells: Floats, is_repeated: NDArray[np.bool_]) -> Floats:
+    """The least and greatest may be one row's, so they move in to a round number. Flags stay."""
+    finite, rounded = np.unique(cells[np.isfinite(cells)]), cells.copy()
+    for end, inwards in [(0, np.ceil), (-1, np.floor)] if len(finite) > 1 else []:
+        # A power of two, from an eighth to a quarter of the way to the middle.
+        middle = finite[(len(finite) + end) // 2]
+        step = np.ldexp(1.0, np.frexp(middle / 2 - finite[end] / 2)[1] - 2)
+        rounded[(cells == finite[end]) & ~is_repeated] = inwards(finite[end] / step) * step
+    return rounded
 
 
 def transported(
