@@ -176,13 +176,14 @@ def test_large_losses_are_kept_if_their_chance_rises_with_a_column(seed):
     assert (fitted_weights(X[::-1], y, objective="tweedie") < 1).sum() == 22
 
 
-@pytest.mark.parametrize("objective", ["regression", "l1"])
+@pytest.mark.parametrize("objective", ["regression", "quantile"])
 def test_a_heavy_stratum_keeps_its_share_of_the_level(objective):
     (X, y), is_heavy = rows(0), np.arange(N_ROWS) < 12
     y, weight = y + 20 * is_heavy, 1 + 99.0 * is_heavy  # They stand for two thirds of all.
     assert fitted_weights(X, y, weight).max() < 30
-    errors = y - fit({"objective": objective}, y, weight).predict(X)
-    if objective == "l1":  # So the median is among them.
+    params = {"objective": objective} | ({"alpha": 0.5} if objective == "quantile" else {})
+    errors = y - fit(params, y, weight).predict(X)
+    if objective == "quantile":  # It lies among them.
         assert np.median(errors[~is_heavy]) == pytest.approx(-20, abs=4)
     else:
         assert np.average(errors, weights=weight) == pytest.approx(0, abs=1e-3)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nnboost._data.columns import Columns
+from nnboost._data.views import TableColumns
 from nnboost._encoding.features import BaseFeatures
 from nnboost._model.summary import Summary
 from nnboost._objectives.base import Targets
@@ -22,7 +22,7 @@ _COMPARED_ROWS, _ALIKE_SPREADS = 4096, 0.2
 class TrainingRows:
     """The rows that a trainer fits. In a process group, these are this rank's alone."""
 
-    columns: Columns
+    columns: TableColumns
     targets: Targets
     #: (rows, outputs), float64. Added to the model's scores while fitting and never stored.
     offset: Tensor | None = None

@@ -90,6 +90,7 @@ def joined_blocks(expansions: Sequence[Expansion]) -> tuple[list[InputBlock], li
             columns = [np.concatenate([getattr(each, n) for each, _ in group]) for n in names]
             _, kept, found = np.unique(np.transpose(columns), True, True, axis=0)
             block = kind(*(each[kept] for each in columns))
+            found = found.ravel()  # numpy 2.0.0 gives a column.
         blocks.append(block)
         for _, own in group:
             own[:], found = start + found[: len(own)], found[len(own) :]

@@ -183,7 +183,7 @@ class _Teacher:
     ) -> tuple[DenseRows, Scores, Scores]:
         """Some real rows and then synthetic ones, with their scores and the loss's curvature."""
         synthetic = transported(self._real, parents, self._batches, sources, is_varied, self._rng)
-        beyond = np.ix_(np.arange(int(len(parents) * _BEYOND * is_varied)), self._schema.numeric)
+        beyond = slice(int(len(parents) * _BEYOND * is_varied)), list(self._schema.numeric)
         synthetic[beyond] = extrapolated(synthetic[beyond], self._rng)
         places = list(self._schema.categorical)
         # A model of trees may have known more categories than the networks do.

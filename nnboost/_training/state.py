@@ -259,8 +259,8 @@ class TrainingState:
 
     def evaluate(self, eval_set: EvalSet, name: str, feval: Feval) -> list[EvalResult]:
         with self.backend.peers.together():
-            is_known = eval_set.cache and eval_set.cache.has(self._trainer.model)
-            is_known = is_known and eval_set.evaluator and not eval_set.rows.is_stale
+            is_cached = eval_set.cache and eval_set.cache.has(self._trainer.model)
+            is_known = is_cached and eval_set.evaluator and not eval_set.rows.is_stale
             with nullcontext() if is_known else self.backend.active():
                 evaluator, scores = self._prepare(eval_set), self._scores(eval_set)
             return [
