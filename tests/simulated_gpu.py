@@ -62,7 +62,8 @@ class SimulatedGpu(TorchFunctionMode):
         result = func(*args, **kwargs)
         is_in_place = (name.endswith("_") and not name.endswith("__")) or name in _IN_PLACE
         is_new = not all(map(_is_there, _tensors(result))) and "empty" not in name
-        self.n_launches += is_there and (is_in_place or is_new or kwargs.get("out") is not None)
+        is_given = any(kwargs.get(name) is not None for name in ("out", "grad_input"))
+        self.n_launches += is_there and (is_in_place or is_new or is_given)
         for tensor in _tensors(result) if is_there else ():
             assert _is_there(tensor) or all(tensor is not each for each in tensors), name
             self._place(tensor, True)

@@ -47,7 +47,7 @@ def test_a_device_gives_the_cpus_model_with_rows_kept_or_streamed(
 
 
 def test_a_step_takes_few_launches_and_never_waits(monkeypatch):
-    """The counts of docs/scale.md: in bfloat16, with Muon at full strength."""
+    """The counts of docs/scale.md: in bfloat16, with Muon at full strength and whitening."""
     counts, rates = [], BatchPlan.rates
 
     def counted(plan):
@@ -61,12 +61,13 @@ def test_a_step_takes_few_launches_and_never_waits(monkeypatch):
     monkeypatch.setattr(Backend, "has_fast_bfloat16", True)
     monkeypatch.setattr(BatchPlan, "rates", counted)
     monkeypatch.setattr("nnboost._learners.mlp.learner._FULL_MUON_MULTIPLIER", 1)
+    monkeypatch.setattr("nnboost._learners.mlp.learner._FEWEST_WHITENED_ROWS", 0)
     short = replace(PRESETS["gbnn"]["default"], max_rounds=1, group_size=1)
     monkeypatch.setitem(PRESETS["gbnn"], "default", short)
     params = {"device": "cuda:0", "verbosity": -1, "max_tables": 0, "portfolio_size": 1}
     with gpu:
-        nnboost.train(params, dataset(60), 2)
-    assert counts == [(47, 0), (93, 0)]
+        nnboost.train(params | {"batch_size": 200}, dataset(200), 2)
+    assert counts == [(48, 0), (93, 0)]
 
 
 @pytest.mark.parametrize(

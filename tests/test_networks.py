@@ -18,6 +18,7 @@ from nnboost._learners.mlp.fast_paths import BETAS, scoring_layer
 from nnboost._learners.mlp.fitting import BatchPlan, fit
 from nnboost._learners.mlp.muon import orthogonalised
 from nnboost._utils.arrays import take_rows
+from nnboost._utils.peers import Peers
 
 
 def new(learner, widths, activation, rng):
@@ -150,11 +151,14 @@ def test_muon_keeps_the_singular_vectors_and_evens_out_their_values(shape, size)
 
 
 @pytest.mark.parametrize("widths", [(20, 8, 8, 2), (5, 12, 7, 1)])
-def test_muon_takes_the_same_steps_with_its_layers_padded_for_a_gpu(widths):
+def test_muon_takes_the_same_steps_with_its_layers_padded_for_a_gpu(widths, monkeypatch):
+    monkeypatch.setattr("nnboost._learners.mlp.muon._FEW_UNITS", 0)
+
     def stepped(device):
         network = random_networks(widths).map(lambda tensor: tensor.to(device))
         inputs, weight, weighted = (each.to(device) for each in random_batch(network))
-        descent = Descent(network, OptimizerSettings(0.1, muon=1.0), torch.float32)
+        descent = Descent(network, OptimizerSettings(0.1, muon=1.0, damping=1.0), torch.float32)
+        descent.whiten(inputs, Peers())
         for _ in range(2):
             descent.differentiate(inputs, lambda outputs: outputs * weight - weighted)
             descent.update(0.01)
@@ -163,6 +167,32 @@ def test_muon_takes_the_same_steps_with_its_layers_padded_for_a_gpu(widths):
     with SimulatedGpu(torch.device("cuda:0")) as gpu:
         found = stepped(gpu.device)
     torch.testing.assert_close(found, stepped(CPU), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("n_heads", [1, 4])
+def test_a_whitened_step_is_the_polar_factor_of_the_damped_newton_step(n_heads):
+    network = random_networks((12, 4, 4, 2), count=1, n_heads=n_heads)
+    inputs, weight, weighted = random_batch(network, 400)
+    inputs = inputs.cumsum(2)  # as strongly correlated as ramps
+    learns = (torch.arange(12) != 5).float().view(1, 12, 1)
+    settings = OptimizerSettings(learns=learns, muon=1.0, damping=0.1)
+    descent = Descent(network, settings, torch.float32)
+    descent.whiten(inputs, Peers())
+    descent.differentiate(inputs, lambda outputs: outputs * weight - weighted)
+    gradient = descent.gradient.weights[0][0].clone()
+    descent.update(0.01)
+    step = (network.weights[0] - descent.network.weights[0])[0]
+
+    seen = (inputs.view(n_heads, -1, 12) * (network.scale * learns).mT).flatten(0, 1)
+    covariance = seen.T @ seen
+    damped = covariance + 0.1 * covariance.diag().mean() * torch.eye(12)
+
+    def likeness(direction):
+        left, _, right = torch.linalg.svd(direction, full_matrices=False)
+        return torch.cosine_similarity(step.flatten(), (left @ right).flatten(), 0)
+
+    assert likeness(gradient) < 0.9 < 0.97 < likeness(torch.linalg.solve(damped, gradient))
+    assert not step[5].any()
 
 
 def test_muon_leaves_a_network_without_slopes_where_it_is():

@@ -38,6 +38,8 @@ class EncodedRows:
         self._group_size = group_size
         #: The inputs of each group that has been asked for, in float32 and as they are fitted.
         self._tables: dict[tuple[int, torch.dtype], Tensor] = {}
+        #: Where some members' rows begin in their group's table.
+        self._firsts: dict[tuple[int, ...], Tensor] = {}
         room = backend.device_bytes() * DEVICE_SHARE
         needed = self.n_rows * (features[:1].nbytes + extra)
         #: Where tables with a row for each of these rows belong.
@@ -61,9 +63,11 @@ class EncodedRows:
         """Inputs for members of one group: rows (steps, members, batch) gain an axis of inputs."""
         shape = (*rows.shape, len(self.encoder.expansions[members[0]].gain))
         if (table := self._table(members[0], self.backend.fitting_dtype)) is not None:
-            firsts = [member % self._group_size * self.n_rows for member in members]
-            places = torch.stack([rows[:, i] + first for i, first in enumerate(firsts)], 1)
-            return table.flatten(0, 1).index_select(0, places.flatten()).view(shape)
+            if (key := tuple(members)) not in self._firsts:
+                firsts = [[member % self._group_size * self.n_rows] for member in members]
+                self._firsts[key] = rows.new_tensor(firsts)
+            places = (rows + self._firsts[key]).view(-1)
+            return table.flatten(0, 1).index_select(0, places).view(shape)
         inputs = torch.empty(shape, dtype=self.backend.fitting_dtype, device=self.backend.device)
         for i, member in enumerate(members):
             own = rows[:, i].flatten()

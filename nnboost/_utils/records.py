@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from types import UnionType
 from typing import Annotated, Any, ClassVar, Self, dataclass_transform, get_args, get_origin
 
@@ -59,6 +59,7 @@ class Record:
         return {}
 
     @classmethod
+    @cache
     def _saved(cls) -> dict[str, Any]:
         return {each.name: each.type for each in fields(cls) if each.metadata != TRANSIENT}
 

@@ -1,8 +1,4 @@
-"""One step of the optimiser, with the backward pass written by hand.
-
-Steps on small networks are bound by dispatch, not arithmetic. So all members share each product,
-all parameters share one flat buffer, and autograd is left out.
-"""
+"""One step of the optimiser, for several networks whose parameters share one flat buffer."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,13 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nnboost._learners.mlp.fast_paths import activated, adamw
+from nnboost._learners.mlp.backpropagation import Backpropagation
+from nnboost._learners.mlp.fast_paths import adamw
 from nnboost._learners.mlp.muon import Muon
 from nnboost._model.network import Network
 from nnboost._utils.peers import Peers
-
-#: On a CPU, a product with fewer columns is 3 to 10 times as fast when it is transposed.
-_FEW_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -34,14 +28,12 @@ class OptimizerSettings:
     bounds: tuple[Network, Network] | None = None
     #: The strength of Muon, up to 1, for the hidden layers' weights. At 0 AdamW moves them too.
     muon: float = 0.0
+    #: That of `Muon.whiten`, or None to leave the first layer's steps as they are.
+    damping: float | None = None
 
 
 class Descent:
-    """Networks being fitted, with their optimiser's state. `start` holds them as tensors.
-
-    A network's heads each take their own part of its batch. So the weights that they share see
-    every row, at the cost of one head.
-    """
+    """Networks being fitted, with their optimiser's state. `start` holds them as tensors."""
 
     def __init__(self, start: Network, settings: OptimizerSettings, dtype: torch.dtype) -> None:
         self._settings, self.n_inputs = settings, start.widths[0]
@@ -56,6 +48,7 @@ class Descent:
         self.network = _views(self._values, start)
         self._fast = _views(self._fast_values, start)
         self.gradient = _views(self._fast_slopes, start)
+        self._passes: dict[int, Backpropagation] = {}
         self._moments = self._values.new_zeros(2, len(self._values))
         self._n_steps = self._values.new_zeros(())
         # Of the weights and of the scales. No later launch of a step then takes a changing number.
@@ -71,6 +64,14 @@ class Descent:
         self._muon = Muon(matrices[:3], shapes, settings.muon, dtype) if shapes else None
         self._project()
 
+    def whiten(self, inputs: Tensor, peers: Peers) -> None:
+        """Have Muon allow for the correlations of a batch of inputs, if the settings ask for it."""
+        if self._muon and (damping := self._settings.damping):
+            scale, learns = self.network.scale.mT, self._settings.learns
+            scaled = (inputs.view(len(scale), -1, inputs.shape[2]) * scale).view(inputs.shape)
+            scaled = scaled if learns is None else scaled.mul_(learns.mT)
+            self._muon.whiten(peers.total(scaled.mT @ scaled), damping)
+
     def differentiate(
         self, inputs: Tensor, loss_slope: Callable[[Tensor], Tensor], masks: Sequence[Tensor] = ()
     ) -> Tensor:
@@ -78,35 +79,10 @@ class Descent:
 
         Any `masks` multiply the hidden layers. Return the slope at the first layer's sums.
         """
-        net, slope = self._fast, self.gradient
-        n_networks, d_in, d_first = net.weights[0].shape
-        first, scale = net.weights[0][:, None], net.scale.view(n_networks, -1, d_in, 1)
-        weights = ((first * scale).flatten(0, 1), *net.weights[1:])
-        layer_inputs, backwards, values = [], [], inputs
-        for layer, (matrix, bias) in enumerate(zip(weights, net.biases, strict=True)):
-            if layer:
-                mask = masks[layer - 1].view(values.shape) if masks else None
-                values, backward = activated(values, net.activation, mask)
-                backwards.append((backward, values.shape))
-            layer_inputs.append(values.view(len(matrix), -1, matrix.shape[1]))
-            values = _affine(layer_inputs[-1], matrix, bias)
-
-        delta = loss_slope(values.view(*inputs.shape[:2], -1)).to(inputs.dtype).view(values.shape)
-        for layer in range(len(weights) - 1, 0, -1):
-            product(layer_inputs[layer].mT, delta, out=slope.weights[layer])
-            torch.sum(delta, 1, keepdim=True, out=slope.biases[layer])
-            backward, shape = backwards[layer - 1]
-            delta = backward(product(delta, weights[layer].mT).view(shape))
-        torch.sum(delta, 1, keepdim=True, out=slope.biases[0])
-        by_head = product(layer_inputs[0].mT, delta).view(n_networks, -1, d_in, d_first)
-        if self._settings.learns is not None:
-            by_head.mul_(self._settings.learns[:, None])
-        torch.sum((by_head * first).flatten(0, 1), 2, keepdim=True, out=slope.scale)
-        if scale.shape[1] == 1:
-            torch.mul(by_head[:, 0], net.scale, out=slope.weights[0])
-        else:
-            torch.sum(by_head.mul_(scale), 1, out=slope.weights[0])
-        return delta
+        if (n_rows := inputs.shape[1]) not in self._passes:
+            learns = self._settings.learns
+            self._passes[n_rows] = Backpropagation(self._fast, self.gradient, n_rows, learns)
+        return self._passes[n_rows](inputs, loss_slope, masks)
 
     def update(self, rate: float, peers: Peers | None = None) -> None:
         """Move along `gradient`, or along the sum of the peers' gradients."""
@@ -138,26 +114,6 @@ class Descent:
             self._values.clamp_(*self._bounds)
         if self._fast_values is not self._values:
             self._fast_values.copy_(self._values)
-
-
-def _affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if _has_few_columns(weight):
-        rows = weight.mT.clone(memory_format=torch.contiguous_format)
-        return torch.baddbmm(bias.mT, rows, inputs.mT).mT.contiguous()
-    return torch.baddbmm(bias, inputs, weight)
-
-
-def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """`bmm`. With an inner size of 1, torch 2.13 would compile a kernel for CUDA, or fail to."""
-    if left.shape[2] == 1:
-        return torch.mul(left, right, out=out)
-    if out is not None and _has_few_columns(right):
-        return out.copy_(torch.bmm(right.mT, left.mT).mT)
-    return torch.bmm(left, right, out=out)
-
-
-def _has_few_columns(matrices: Tensor) -> bool:
-    return matrices.shape[2] < _FEW_COLUMNS and matrices.device.type == "cpu"
 
 
 def _flatten(network: Network) -> Tensor:

@@ -1,10 +1,9 @@
 """torch's private kernels. Each is used only where it exists, and has a public fallback."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
 
 from nnboost._model.network import plain_layer
 
@@ -24,27 +23,37 @@ def scoring_layer(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str 
     return _FUSED_LAYER(rows, weight[0].T, bias.flatten(), name, [], "")[None]
 
 
-def activated(
-    sums: Tensor, activation: str, mask: Tensor | None = None
-) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """A layer's activations times any mask, and what takes a slope back through them.
+class Activation:
+    """A hidden layer's activation, which reads `sums` and may use them up."""
 
-    Both use their input up.
-    """
+    def __init__(self, sums: Tensor, name: str) -> None:
+        self.sums, self._is_relu, self._one = sums, name == "relu", sums.new_ones(())
+        # For float32 on a CPU, more launches take one exponential and not two.
+        is_usual = sums.device.type == "cpu" and sums.dtype == torch.float32
+        self._is_fused = not (self._is_relu or is_usual or _SILU_BACKWARD is None)
+        self._derivative = torch.empty_like(sums)
+        #: What `forward` writes. `backward` finds the slope there, and takes it back to the sums.
+        self.values = self._derivative if self._is_fused else sums
 
-    def masked(values: Tensor) -> Tensor:
-        return values if mask is None else values.mul_(mask)
+    def forward(self, mask: Tensor | None) -> None:
+        sums, derivative = self.sums, self._derivative
+        if self._is_fused:
+            _masked(torch.ops.aten.silu.out(sums, out=self.values), mask)
+        elif self._is_relu:  # On a CPU, booleans are four times as slow to make and to multiply by.
+            sums.mul_(_masked(torch.gt(sums, 0, out=derivative), mask))
+        else:
+            sigmoid, kept = torch.sigmoid(sums, out=derivative), self._one if mask is None else mask
+            torch.lerp(_masked(sums.mul_(sigmoid), mask), kept, sigmoid, out=derivative)
 
-    if activation == "relu":
-        # On a CPU, booleans are four times as slow to make and to multiply by.
-        derivative = masked(torch.gt(sums, 0, out=torch.empty_like(sums)))
-        sums.mul_(derivative)
-    elif _SILU_BACKWARD is not None and (sums.device.type != "cpu" or sums.dtype != torch.float32):
-        return masked(silu(sums)), lambda slope: _SILU_BACKWARD(masked(slope), sums)
-    else:  # In more launches, this takes one exponential and not two.
-        sigmoid, kept = sums.sigmoid(), sums.new_ones(()) if mask is None else mask
-        derivative = torch.lerp(masked(sums.mul_(sigmoid)), kept, sigmoid, out=sigmoid)
-    return sums, lambda slope: slope.mul_(derivative)
+    def backward(self, mask: Tensor | None) -> None:
+        if _SILU_BACKWARD is not None and self._is_fused:
+            _SILU_BACKWARD(_masked(self.values, mask), self.sums, grad_input=self.values)
+        else:
+            self.values.mul_(self._derivative)
+
+
+def _masked(values: Tensor, mask: Tensor | None) -> Tensor:
+    return values if mask is None else values.mul_(mask)
 
 
 def adamw(buffers: Sequence[Tensor], n_steps: Tensor, rate: Tensor, decay: float) -> None:

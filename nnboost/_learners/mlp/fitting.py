@@ -1,5 +1,6 @@
 """The one loop that fits networks to targets."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +13,13 @@ from torch import Tensor
 from nnboost._learners.backend import Backend
 from nnboost._learners.base import WeightedTargets
 from nnboost._learners.mlp.descent import Descent
-from nnboost._utils.arrays import take_rows
+from nnboost._utils.arrays import chunks, take_rows
 from nnboost._utils.deadline import NO_DEADLINE, Deadline
 
 WARM_UP_SHARE = 0.1
-#: Input values gathered at once: few enough for a CPU's cache, many enough to keep a GPU busy.
-_BLOCK_VALUES = {"cpu": 1 << 21, "cuda": 1 << 27, "mps": 1 << 25}
+#: The input values of the batches that are drawn at once, and of those that are gathered at once:
+#: few enough for a CPU's cache, many enough to keep a GPU busy.
+_BLOCK_VALUES = {"cpu": (1 << 23, 1 << 18), "cuda": (1 << 27,) * 2, "mps": (1 << 25,) * 2}
 _N_MASK_OFFSETS, _N_STRIDES = 1 << 16, 1 << 9
 
 
@@ -61,7 +63,7 @@ def fit(
     """
     device, dtype = backend.device, backend.fitting_dtype
     n_steps, batch_shape = plan.n_steps, (len(streams), plan.batch_size, descent.n_inputs)
-    order = _Order(targets.rows, streams, home := targets.weight.device)
+    order = _Order(targets.rows, streams, targets.weight.device)
     masks = _Masks(dropout, batch_shape, n_steps, streams, device, dtype)
     hidden_dropout = [plan.hidden_dropout] * len(streams)
     hidden_masks = [
@@ -72,30 +74,48 @@ def fit(
     peers, is_joint = backend.peers, plan.interval == 1
     row_share = (plan.share if is_joint else 1) / plan.batch_size
 
-    networks = torch.arange(len(streams), device=home)[:, None] * targets.weight.shape[1]
-    block_steps = max(1, _BLOCK_VALUES[device.type] // int(np.prod(batch_shape)))
     output_slopes = torch.empty(
         *batch_shape[:2], targets.weight.shape[2], dtype=dtype, device=device
     )
-    is_averaged = True
+    batches, is_averaged = _batches(order, targets, batch_shape, n_steps, row_share, backend), True
     for step, rate in enumerate(plan.rates()):
-        if (i := step % block_steps) == 0:
-            rows = order.batches(step, min(block_steps, n_steps - step), plan.batch_size)
-            inputs = targets.inputs(rows).to(device, dtype)
-            weight, offset = (
-                take_rows(table.flatten(0, 1), rows + networks).to(device) * (sign * row_share)
-                for table, sign in ((targets.weight, 1), (targets.weighted_target, -1))
-            )
-        slope = partial(torch.addcmul, offset[i], weight[i], out=output_slopes)
+        rows, inputs, weight, offset = next(batches)
+        if step == 0:
+            descent.whiten(inputs, peers)
+        slope = partial(torch.addcmul, offset, weight, out=output_slopes)
         if targets.true_slope:
-            slope = partial(targets.true_slope, rows[i], row_share)
+            slope = partial(targets.true_slope, rows, row_share)
         kept = [each.at(step) for each in hidden_masks]
-        descent.differentiate(masks.apply(step, inputs[i]), slope, kept)
+        descent.differentiate(masks.apply(step, inputs), slope, kept)
         descent.update(rate, peers if is_joint else None)
         if not is_joint and (is_averaged := (n_steps - 1 - step) % plan.interval == 0):
             descent.average(peers, plan.share)
     if not is_averaged:  # The deadline has cut the fit short.
         descent.average(peers, plan.share)
+
+
+def _batches(
+    order: "_Order",
+    targets: WeightedTargets,
+    shape: tuple[int, int, int],
+    n_steps: int,
+    row_share: float,
+    backend: Backend,
+) -> Iterator[tuple[Tensor, ...]]:
+    """Each step's rows and inputs, and the factor and offset that take outputs to their slopes."""
+    device, dtype, (n_networks, n_rows, _) = backend.device, backend.fitting_dtype, shape
+    firsts = torch.arange(n_networks, device=targets.weight.device) * targets.weight.shape[1]
+    n_drawn, n_gathered = (max(n // math.prod(shape), 1) for n in _BLOCK_VALUES[device.type])
+    for steps in chunks(n_steps, n_drawn):
+        rows = order.batches(steps.start, steps.stop - steps.start, n_rows)
+        weights, offsets = (
+            take_rows(table.flatten(0, 1), rows + firsts[:, None]).to(device) * (sign * row_share)
+            for table, sign in ((targets.weight, 1), (targets.weighted_target, -1))
+        )
+        parts = (each.split(n_gathered) for each in (rows, weights, offsets))
+        for some, *others in zip(*parts, strict=True):
+            inputs = targets.inputs(some).to(device, dtype)
+            yield from zip(some, inputs, *others, strict=True)
 
 
 class _Order:

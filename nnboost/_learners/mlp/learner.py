@@ -23,6 +23,8 @@ from nnboost._utils.streams import random_stream
 USUAL_ROWS, LARGE_TABLE_ROWS = 16_000, 120_000
 #: Muon reaches full strength at this step multiplier. Any sooner, it would fit noise.
 _FULL_MUON_MULTIPLIER = 2.8
+#: Whitening saves a sixth of the steps. It hastens fine detail, which on fewer rows is noise.
+_FEWEST_WHITENED_ROWS = 6_000
 #: Factors on the steps, the weight decay and the dropout, where `underfit` is 0 and where it is 1.
 _STEPS, _DECAY, _DROPOUT = (0.35, 1.35), (2.0, 0.35), (1.2, 0.75)
 #: A restart multiplies the first layer by this, which makes the network far from linear.
@@ -47,6 +49,8 @@ class NetworkLearner(Learner):
     dropout: tuple[float, ...] = (0.0,)
     sparsity: tuple[float, ...] = (0.0,)
     uses_muon: bool = True
+    #: As in `OptimizerSettings`.
+    damping: float | None = None
     #: Below each of these counts of rows, batches are half as large.
     halving_rows: tuple[int, ...] = (6_000, 1_500, 300)
 
@@ -73,11 +77,15 @@ class NetworkLearner(Learner):
             rate=params.optimizer_rate or self.rate * min(usual / hidden_size, 1),
             weight_decay=self.weight_decay if params.weight_decay is None else params.weight_decay,
             dropout=self.dropout if params.input_dropout is None else (params.input_dropout,),
+            damping=self.damping if n_rows >= _FEWEST_WHITENED_ROWS else None,
             sparsity=(0.0,) if params.encoding == "plain" else self.sparsity,
         )
 
     def can_continue(self, model: WeakModel) -> bool:
-        return isinstance(model, Network) and len(model.scale) == self.architecture.n_heads
+        if not isinstance(model, Network):
+            return False
+        own = self.architecture.n_heads, self.hidden_widths
+        return (len(model.scale), model.widths[1:-1]) == own
 
     def fit(self, task: FitTask) -> list[WeakModel]:
         own, backend, peers = self._advised(task), task.backend, task.backend.peers
@@ -89,7 +97,10 @@ class NetworkLearner(Learner):
         )
         penalty = start.scale.new_tensor(sparsity)[:, None, None]
         muon = min(task.step_multiplier / _FULL_MUON_MULTIPLIER, 1) * self.uses_muon
-        optimizer = replace(self.architecture.optimizer(own.weight_decay, penalty), muon=muon)
+        # A batch shows the inputs' covariance only if it has more rows than there are inputs.
+        damping = self.damping if task.n_inputs <= self.batch_size else None
+        optimizer = self.architecture.optimizer(own.weight_decay, penalty)
+        optimizer = replace(optimizer, muon=muon, damping=damping)
         descent = Descent(start, constrained(optimizer, task, starts), backend.fitting_dtype)
 
         plan = BatchPlan(own.n_steps, self.batch_size, self.rate)

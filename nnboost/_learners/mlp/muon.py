@@ -12,6 +12,9 @@ import torch
 from torch import Size, Tensor
 
 _MOMENTUM = 0.9
+_LOOKAHEAD = _MOMENTUM / (1 - _MOMENTUM)
+#: Up to this width, a CPU too spends more on the calls than on their arithmetic.
+_FEW_UNITS = 32
 #: Of a quintic ax + bx³ + cx⁵ that takes singular values in (0, 1] quickly to about 1.
 _QUINTIC = (3.4445, -4.775, 2.0315)
 #: The quintics of each level of strength. The last three are each the minimax one on what the one
@@ -35,12 +38,27 @@ class Muon:
         """`buffers` hold the layers' values, slopes and momenta, flat."""
         self._buffers, self._strength, values = buffers, strength, buffers[0]
         layers = list(zip(*(_views(each, shapes) for each in buffers), strict=True))
-        # Zeros around a matrix change nothing, so on a GPU all the layers share each launch.
-        groups = [[each] for each in layers] if values.device.type == "cpu" else [layers]
-        self._groups = []
-        for group in groups:
+        self._first, self._dtype, self._groups = layers[0][0], dtype, []
+        self._whitening: Tensor | None = None
+        # Zeros around a matrix change nothing, so layers share each call where calls cost most.
+        is_joint = values.device.type != "cpu" or max(shape[2] for shape in shapes) <= _FEW_UNITS
+        for group in [layers] if is_joint else [[each] for each in layers]:
             shape = map(max, zip(*(weight.shape for weight, *_ in group), strict=True))
             self._groups.append((group, values.new_zeros(len(group), *shape, dtype=dtype)))
+
+    def whiten(self, covariance: Tensor, damping: float) -> None:
+        """Have steps divide the first layer's momentum by its inputs' covariances.
+
+        `damping` times the mean variance is first added to the diagonal. Muon alone evens out only
+        as many directions as the layer has units.
+        """
+        variances = covariance.diagonal(0, 1, 2)
+        covariance /= variances.mean(1).add_(1e-30)[:, None, None]
+        variances += damping
+        identity = torch.eye(covariance.shape[1], device=covariance.device)
+        factor = torch.linalg.cholesky_ex(covariance).L
+        inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+        self._whitening = (inverse.mT @ inverse).to(self._dtype)
 
     def step(self, rate: Tensor, decay: float) -> None:
         """One step in place. The rate has no axes, and lies with the buffers."""
@@ -50,9 +68,13 @@ class Muon:
         level = math.ceil(self._strength * len(_LEVELS))
         for layers, padded in self._groups:
             # Nesterov's step, whose size is no matter.
-            for i, (_, slope, mean) in enumerate(layers):
+            for i, (weight, slope, mean) in enumerate(layers):
                 ahead = padded[i, :, : slope.shape[1], : slope.shape[2]]
-                torch.add(slope, mean, alpha=_MOMENTUM / (1 - _MOMENTUM), out=ahead)
+                if weight is self._first and self._whitening is not None:
+                    plain = torch.add(slope, mean, alpha=_LOOKAHEAD, out=torch.empty_like(ahead))
+                    torch.bmm(self._whitening, plain, out=ahead)
+                else:
+                    torch.add(slope, mean, alpha=_LOOKAHEAD, out=ahead)
             directions = orthogonalised(padded.flatten(0, 1), level).view(padded.shape)
             for i, (weight, *_) in enumerate(layers):
                 _, d_in, d_out = weight.shape

@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nnboost._learners.mlp.descent import Descent, OptimizerSettings, product
+from nnboost._learners.mlp.backpropagation import product
+from nnboost._learners.mlp.descent import Descent, OptimizerSettings
 from nnboost._learners.mlp.fast_paths import adamw
 from nnboost._model.network import Network
 from nnboost._model.periodic import PeriodicEmbedding
@@ -53,6 +54,9 @@ class PeriodicDescent(Descent):
         self.embedding_gradient, *self._embedding_moments = self.embedding.new_zeros(
             3, *self.embedding.shape
         )
+        # The first step sizes these buffers.
+        self._workings = [self.embedding.new_empty(0) for _ in range(4)]
+        self._joined = self.embedding.new_empty(0, dtype=dtype)
         self.n_inputs -= self._places.shape[1] * (self.embedding.shape[2] - 2)
 
     def differentiate(
@@ -63,14 +67,16 @@ class PeriodicDescent(Descent):
         numbers = inputs.mT.gather(1, self._places[:, :, None].expand(-1, -1, n_rows)).float()
         # With a row of ones, one product makes the angles, and another both of their gradients.
         numbers = torch.nn.functional.pad(numbers.view(-1, 1, n_rows), (0, 0, 0, 1), value=1)
-        angles = product(angle_weights.mT, numbers)  # (networks · numbers, waves, rows)
-        waves = angles.cos()
-        embedded = product(mixing, waves).view(n_networks, -1, n_rows).mT.to(inputs.dtype)
-        delta = super().differentiate(torch.cat([inputs, embedded], 2), loss_slope, masks)
+        # Each is (networks · numbers, waves or width, rows).
+        angles, waves, at_angles, embedded = self._workings
+        torch.cos(torch.bmm(angle_weights.mT, numbers, out=angles), out=waves)
+        embedded = torch.bmm(mixing, waves, out=embedded).view(n_networks, -1, n_rows)
+        torch.cat([inputs, embedded.mT.to(inputs.dtype)], 2, out=self._joined)
+        delta = super().differentiate(self._joined, loss_slope, masks)
 
         first = self.network.weights[0][:, self.n_inputs :] * self.network.scale[:, self.n_inputs :]
-        at_embedded = product(first, delta.float().mT).view(len(mixing), -1, n_rows)
-        at_angles = product(-mixing.mT, at_embedded).mul_(angles.sin_())
+        at_embedded = product(first, delta.float().mT, embedded).view(len(mixing), -1, n_rows)
+        torch.bmm(-mixing.mT, at_embedded, out=at_angles).mul_(angles.sin_())
         slopes = product(numbers, at_angles.mT), product(at_embedded, waves.mT)
         torch.cat(slopes, 1, out=self.embedding_gradient.flatten(0, 1))
         return delta
