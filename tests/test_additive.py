@@ -245,7 +245,10 @@ def test_networks_that_never_leave_zero_are_a_warning():
 @pytest.mark.parametrize(
     ("params", "n_rows", "width", "rate"),
     [
-        ({}, 10_000, 64, 0.02),
+        ({}, 10_000, 32, 0.02),
+        ({}, 50_000, 64, 0.02),
+        ({"preset": "best"}, 10_000, 64, 0.02),
+        ({"interaction_constraints": [[0], [1]]}, 10_000, 64, 0.02),
         ({}, 400_000, 128, 0.01),
         ({"hidden_size": 160}, 10_000, 160, 0.008),
         ({"hidden_size": 8}, 10_000, 8, 0.02),

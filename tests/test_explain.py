@@ -228,7 +228,8 @@ def test_a_rare_flag_that_moves_predictions_has_its_importance(usual, rare):
     is_set, x = np.arange(3000) < 5, rng.normal(size=3000)
     X = pd.DataFrame({"x": x, "flag": np.where(is_set, rare, usual)})
     params = {"preset": "fast", "verbosity": -1}
-    booster = nnboost.train(params, nnboost.Dataset(X, 50 * is_set + x), 2)
+    booster = nnboost.train(params, nnboost.Dataset(X, 8 * is_set + x), 6)
     effect = (booster.predict(X[5:95].assign(flag=rare)) - booster.predict(X[5:95])).mean()
+    assert effect > 1
     assert booster.feature_importance("gain")[1] == pytest.approx(effect**2 * 5 / 3000, rel=0.3)
     assert booster.feature_importance("split")[1] > 0

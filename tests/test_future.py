@@ -229,7 +229,7 @@ INTERVALS = [{"objective": "quantile", "alpha": [0.1, 0.9]}, {"objective": "norm
 @pytest.mark.parametrize("params", INTERVALS)
 def test_an_interval_covers_the_future_of_a_wandering_level(rng, params):
     covered = []
-    for _ in range(6):
+    for _ in range(18):  # one series' coverage has a deviation of 0.3
         x, day = daily(rng, 430, 3)
         y = x.x + rng.normal(0, 0.1, 430).cumsum()[day] + rng.normal(0, 0.2, len(x))
         low, high = bounds(fit(x[day < 400], y[day < 400], 1, **params), x[day >= 400])

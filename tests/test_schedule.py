@@ -24,7 +24,7 @@ def outcome(*results, has_holdouts=True, weights=(1.0, 0.0)):
     ("fraction", "gain", "multiplier", "without_gain"),
     [
         (1.0, None, 2.6, 0),  # a step that was not validated
-        (1.0, 0.03, 2.6, -1),  # a large gain earns one more try
+        (1.0, 0.03, 2.6, 0),
         (1.0, 0.01, 2.6, 0),
         (1.0, 0.0015, 2.6, 1),  # a round twice as long must gain twice as much
         (0.5, 0.015, 2.0, 0),
@@ -75,7 +75,7 @@ def test_each_group_of_the_portfolio_has_one_round():
     assert rounds == [[1], [2], []]
 
 
-@pytest.mark.parametrize(("gain", "without_gain"), [(0.009, 2), (0.011, 0), (None, 0)])
+@pytest.mark.parametrize(("gain", "without_gain"), [(0.004, 2), (0.006, 0), (None, 0)])
 def test_beside_the_portfolio_a_small_gain_is_the_last(gain, without_gain):
     found = next_state(state(1, 2, n_fitted=1, n_due=1), outcome((1.0, gain)), 7, GBNN)
     assert found.rounds_without_gain[0] == without_gain

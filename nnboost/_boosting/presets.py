@@ -21,6 +21,9 @@ class LearnerGroup:
     shrinkage: float = 1.0
     #: The most of its member's score that a weak model learns again, and then replaces.
     relearn_fraction: float = 0.0
+    #: A learner with fewer units, for a short table with few outputs. The benchmark's loss stays,
+    #: and it takes a quarter off a fit and two fifths off a prediction.
+    narrow: Learner | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Preset:
     portfolio_size: int | None = None
     #: The most lookup tables in each of their two passes.
     max_tables: int = 0
+    #: Whether groups take their `narrow` learner where it will do.
+    may_narrow: bool = True
 
 
 #: A style, a dropout and an L1 penalty for plain networks. No one setting suits every table.
@@ -56,22 +61,26 @@ _VARIANTS = (
 )  # fmt: skip
 
 _HEADS = NetworkLearner(
-    SharedHeads(4), (64, 64), batch_size=1024, rate=0.02, weight_decay=0.05, epochs=1.5, n_steps=10
-)
+    SharedHeads(4), (64, 64), batch_size=1024, rate=0.02, weight_decay=0.05, epochs=1.25,
+    n_steps=10, damping=2.5,
+)  # fmt: skip
 HEADS = LearnerGroup(
     _HEADS,
     (Style(bins=24, max_ramps=128, thresholds=16, focus=0.3),),
     shrinkage=0.65,
-    relearn_fraction=0.8,
+    relearn_fraction=0.9,
+    narrow=replace(_HEADS, hidden_widths=(32, 32), rate=0.024),
 )
 HEADS_FOR_LARGE_TABLES = replace(
     HEADS,
     learner=replace(_HEADS, architecture=SharedHeads(2)),
     styles=(Style(bins=24, max_ramps=96, thresholds=56, focus=0.4),),
 )
+_QUICK = replace(_HEADS, architecture=SharedHeads(2), epochs=1.5, rate=0.025)
 _FAST_HEADS = replace(
     HEADS,
-    learner=replace(_HEADS, architecture=SharedHeads(2), epochs=1.8, rate=0.025),
+    learner=_QUICK,
+    narrow=replace(_QUICK, hidden_widths=(32, 32), rate=0.032),
     styles=(Style(bins=16, max_ramps=64, thresholds=24, focus=0.4),),
     shrinkage=0.75,
 )
@@ -102,6 +111,7 @@ _PERIODIC = OneShotLearner(
     (96, 96, 96), n_steps=400, batch_size=512, rate=0.012, weight_decay=0.1, activation="silu",
     hidden_dropout=0.05, muon=1.0, embedding=EmbeddingShape(turns=2.0),
 )  # fmt: skip
+_NARROW_PERIODIC = replace(_PERIODIC, hidden_widths=(64, 64, 64), rate=0.016, hidden_dropout=0.03)
 _DROPOUT = OneShotLearner(
     (64, 64), n_steps=600, batch_size=256, rate=0.004, weight_decay=0.3,
     input_dropout=0.15, hidden_dropout=0.4,
@@ -130,7 +140,7 @@ _SHALLOW = replace(
 #: Groups that are each fitted once, in this order. Beside each: of 15 of TabArena's tables, those
 #: on which it kept a weight.
 PORTFOLIO = (
-    LearnerGroup(_PERIODIC, _SCALED),  # 7
+    LearnerGroup(_PERIODIC, _SCALED, narrow=_NARROW_PERIODIC),  # 7
     LearnerGroup(_SPARSE, _RAMPS),  # 10
     LearnerGroup(_DEEP, _SCALED),  # 8
     LearnerGroup(_ON_WAVES, (_VARIANTS[4][0],)),  # 8
@@ -165,6 +175,7 @@ PRESETS = {
             min_gain=0.0006,
             portfolio_size=7,
             max_tables=800,
+            may_narrow=False,
         ),
     },
     "grownet": _PAPERS,

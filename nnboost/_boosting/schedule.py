@@ -13,6 +13,9 @@ from nnboost._model.progress import Progress
 _MAX_MULTIPLIER, _MAX_UNVALIDATED_MULTIPLIER = 10.0, 2.0
 #: As a share of the held-out loss.
 LARGE_RELATIVE_GAIN = 0.02
+#: Boosting stops at a gain below these, after a half step and beside a group of the portfolio.
+#: With twice the second, four clean tables lost 2.5%.
+_LEAST_HALF_GAIN, _LEAST_LATE_GAIN = 0.01, 0.005
 #: The portfolio's first group is due at once if, from this round on, a round's gain is still large.
 _FIRST_EARLY_ROUND = 5
 #: `underfit` starts at the first, and rises while the mean step fraction is above the second.
@@ -118,12 +121,11 @@ def _rounds_without_gain(state: Progress, i: int, outcome: Outcome, rules: Rules
     if rules.min_gain is None:
         return 0 if result.fraction else count + 1
     gain = result.gain or 0
-    # Beside a group of the portfolio, the longest rounds would otherwise add almost nothing.
-    is_late = result.fraction == 0.5 or (state.n_fitted and result.gain is not None)
-    if result.fraction == 0 or (is_late and gain < LARGE_RELATIVE_GAIN / 2):
+    is_late = state.n_fitted and result.gain is not None and gain < _LEAST_LATE_GAIN
+    if result.fraction == 0 or (result.fraction == 0.5 and gain < _LEAST_HALF_GAIN) or is_late:
         return count + 2
-    if gain > LARGE_RELATIVE_GAIN:  # If the next step fails, it has overshot and not overfitted.
-        return -1
+    if gain > LARGE_RELATIVE_GAIN:
+        return 0
     if result.gain is None:
         return count
     if outcome.weights is not None:  # A gain counts as far as the mixture uses the group.

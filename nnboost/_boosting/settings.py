@@ -38,6 +38,8 @@ _GROWTH = 1.3
 _SMALL_ROWS = (4000, 400)
 #: Below this, unless the preset is `fast`, every row is held out by one member of each group.
 _ALL_FOLDS_ROWS = 2000
+#: Networks are narrow up to these. On tables of 6 to 26 classes that would cost 2% to 13%.
+_FEW_OUTPUTS, _NARROW_ROWS = 2, 40_000
 
 
 @dataclass(frozen=True)
@@ -132,9 +134,14 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
         portfolio=range(len(initial), len(initial) + n_portfolio),
         n_final_groups=min(n_final, n_portfolio),
     )
+    chosen = initial + PORTFOLIO[:n_portfolio]
+    # Interaction constraints share the units out, so they need them all.
+    may_narrow = preset.may_narrow and not (params.hidden_size or params.interaction_constraints)
+    if may_narrow and n_outputs <= _FEW_OUTPUTS and n_rows < _NARROW_ROWS:
+        chosen = tuple(map(_narrowed, chosen))
     groups, fallbacks = (
         tuple(_configured(group, params, n_rows) for group in each)
-        for each in (initial + PORTFOLIO[:n_portfolio], (HEADS, PLAIN))
+        for each in (chosen, (HEADS, _narrowed(HEADS), PLAIN))
     )
     max_tables = round(preset.max_tables * min(_TABLES_ROWS / n_rows, 1) ** 0.5)
     max_tables = max_tables if params.max_tables is None else params.max_tables
@@ -150,6 +157,10 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
         max_tables=max_tables,
         fallback_groups=fallbacks,
     )
+
+
+def _narrowed(group: LearnerGroup) -> LearnerGroup:
+    return replace(group, learner=group.narrow or group.learner)
 
 
 def _n_final_groups(preset: Preset, params: Params) -> int:

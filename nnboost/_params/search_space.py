@@ -46,7 +46,7 @@ METHOD_SPACES: Mapping[str, Space] = {
         "optimizer_rate": Range(8e-3, 3e-2, log=True),
         "weight_decay": Range(0.01, 0.3, log=True),
         "input_dropout": Range(0.0, 0.2),
-        "relearn_fraction": Range(0.4, 0.9),
+        "relearn_fraction": Range(0.4, 1.0),
     },
     "grownet": {**_NETWORK, "stacked_features": (True, False), "corrective_window": Range(1, 3)},
     "resfgb": {**_NETWORK, "head_l2": Range(1e-3, 1.0, log=True)},

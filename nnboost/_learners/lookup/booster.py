@@ -26,8 +26,9 @@ _RATE, _SURE_SHARE, _SINGLE_AXIS_SHARE = 0.15, 0.25, 0.7
 _PRIOR_ROWS = 10.0
 #: The derivatives are renewed, and the gain measured, after every so many tables.
 _TABLES_PER_BLOCK = 8
-#: Blocks without a new best gain before the search ends, plus a quarter of those so far.
-_PATIENCE = 3
+#: The search ends when so many blocks, plus a quarter of those before, add less than this share
+#: to the gain.
+_PATIENCE, _LEAST_PROGRESS = 2, 0.01
 #: The held-out gain must be this many standard errors.
 _LEAST_EVIDENCE = 2.0
 _MOST_RESCALING = 0.2
@@ -117,7 +118,7 @@ class TableBooster:
             factor, rescaled_gains = self._rescaling(runs, folds)
             by_row = gains + rescaled_gains - first_gains
             gain, variance = self.peers.total(torch.stack([by_row.sum(), by_row @ by_row])).tolist()
-            if gain > highest:
+            if gain > highest * (1 + _LEAST_PROGRESS):
                 highest, n_at_highest = gain, len(found)
             if gain > max(plan.gain, _LEAST_EVIDENCE * variance**0.5):
                 own_scores = tuple(run.scores for run in runs)

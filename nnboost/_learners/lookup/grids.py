@@ -21,7 +21,7 @@ _LOG2_CELLS_PER_ROW = (-7, 3)
 #: The shares of the candidates that vary a grid that paid, and that take one column's exact values.
 #: Varying took california's loss from 0.98 of the networks' to 0.96, and adult's from 1.00 to 0.97.
 _VARIED_SHARE, _EXACT_SHARE = 0.5, 0.05
-_N_CANDIDATES, _N_REMEMBERED = 6, 20
+_N_CANDIDATES, _N_REMEMBERED = 4, 20
 #: Grids along a date or an entity begin with so many of its exact values.
 _N_FIRST_EXACT = 4
 #: A table has this many slots for each cell, but no more than so many for each row, or in all.
