@@ -33,6 +33,8 @@ RULES: dict[str, dict[str, Any]] = {
     "Relearning": {"relearn_fraction": 0},
     "Retiring old networks": {"_boosting.proposals.MAX_RECENT_SCORES": 0},
     "Muon": {"_learners.mlp.learner._FULL_MUON_MULTIPLIER": math.inf},
+    "Whitening": {"_learners.mlp.learner._FEWEST_WHITENED_ROWS": math.inf},
+    "Narrow networks": {"_boosting.settings._NARROW_ROWS": 0},
     "Longer fits after a full step": {"_boosting.settings._GROWTH": 1.0},
     "Periodic networks on clean tables": {"portfolio_size": 0},
     "The short second step": {"_boosting.gbnn._SHORT_FRACTION": 0.5},
