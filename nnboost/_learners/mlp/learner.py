@@ -65,16 +65,14 @@ class NetworkLearner(Learner):
         )
         if params.epochs_per_round is not None:
             n_steps = math.ceil(params.epochs_per_round * n_rows / batch_size)
-        usual = self.hidden_widths[0]
-        hidden_size = params.hidden_size or usual * (1 + (n_rows >= LARGE_TABLE_ROWS))
-        width = max(hidden_size, UNITS_PER_GROUP * len(params.interaction_constraints))
+        narrowness = self.hidden_widths[0] / _hidden_size(self.hidden_widths, params, n_rows)
         return replace(
             self,
-            hidden_widths=(width,) * (params.num_layers or len(self.hidden_widths)),
+            hidden_widths=configured_widths(self.hidden_widths, params, n_rows),
             batch_size=batch_size,
             n_steps=n_steps,
             # A step moves every weight by about the rate, so a unit with more inputs moves further.
-            rate=params.optimizer_rate or self.rate * min(usual / hidden_size, 1),
+            rate=params.optimizer_rate or self.rate * min(narrowness, 1),
             weight_decay=self.weight_decay if params.weight_decay is None else params.weight_decay,
             dropout=self.dropout if params.input_dropout is None else (params.input_dropout,),
             damping=self.damping if n_rows >= _FEWEST_WHITENED_ROWS else None,
@@ -147,6 +145,16 @@ class NetworkLearner(Learner):
         first, *later = network.weights
         first = first * _drawn_inputs(task, member) * (_RESTART_GAIN if task.restarts else 1)
         return replace(network, weights=(first, *later))
+
+
+def _hidden_size(usual: tuple[int, ...], params: Params, n_rows: int) -> int:
+    return params.hidden_size or usual[0] * (1 + (n_rows >= LARGE_TABLE_ROWS))
+
+
+def configured_widths(usual: tuple[int, ...], params: Params, n_rows: int) -> tuple[int, ...]:
+    """A preset's hidden layers, for these parameters and so many rows."""
+    fewest = UNITS_PER_GROUP * len(params.interaction_constraints)
+    return (max(_hidden_size(usual, params, n_rows), fewest),) * (params.num_layers or len(usual))
 
 
 def rank_plan(plan: BatchPlan, task: FitTask, n_heads: int = 1) -> BatchPlan:

@@ -44,7 +44,10 @@ class Muon:
         is_joint = values.device.type != "cpu" or max(shape[2] for shape in shapes) <= _FEW_UNITS
         for group in [layers] if is_joint else [[each] for each in layers]:
             shape = map(max, zip(*(weight.shape for weight, *_ in group), strict=True))
-            self._groups.append((group, values.new_zeros(len(group), *shape, dtype=dtype)))
+            padded = values.new_zeros(len(group), *shape, dtype=dtype)
+            aheads = (padded[i, :, : w.shape[1], : w.shape[2]] for i, (w, *_) in enumerate(group))
+            own = [(*layer, ahead) for layer, ahead in zip(group, aheads, strict=True)]
+            self._groups.append((own, padded.flatten(0, 1)))
 
     def whiten(self, covariance: Tensor, damping: float) -> None:
         """Have steps divide the first layer's momentum by its inputs' covariances.
@@ -68,18 +71,17 @@ class Muon:
         level = math.ceil(self._strength * len(_LEVELS))
         for layers, padded in self._groups:
             # Nesterov's step, whose size is no matter.
-            for i, (weight, slope, mean) in enumerate(layers):
-                ahead = padded[i, :, : slope.shape[1], : slope.shape[2]]
+            for weight, slope, mean, ahead in layers:
                 if weight is self._first and self._whitening is not None:
                     plain = torch.add(slope, mean, alpha=_LOOKAHEAD, out=torch.empty_like(ahead))
                     torch.bmm(self._whitening, plain, out=ahead)
                 else:
                     torch.add(slope, mean, alpha=_LOOKAHEAD, out=ahead)
-            directions = orthogonalised(padded.flatten(0, 1), level).view(padded.shape)
-            for i, (weight, *_) in enumerate(layers):
+            directions = orthogonalised(padded, level).chunk(len(layers))
+            for (weight, *_), direction in zip(layers, directions, strict=True):
                 _, d_in, d_out = weight.shape
                 size = self._strength * math.sqrt(max(d_in, d_out))
-                weight.addcmul_(directions[i, :, :d_in, :d_out], rate, value=-size)
+                weight.addcmul_(direction[:, :d_in, :d_out], rate, value=-size)
 
 
 def orthogonalised(matrices: Tensor, level: int) -> Tensor:

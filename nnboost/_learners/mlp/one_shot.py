@@ -10,10 +10,9 @@ from torch import Tensor
 
 from nnboost._learners.base import FitTask, Learner
 from nnboost._learners.mlp.architectures import NetworkShape, Perceptron, stacked, unstacked
-from nnboost._learners.mlp.constraints import UNITS_PER_GROUP
 from nnboost._learners.mlp.descent import Descent
 from nnboost._learners.mlp.fitting import BatchPlan, fit
-from nnboost._learners.mlp.learner import LARGE_TABLE_ROWS, USUAL_ROWS, constrained, rank_plan
+from nnboost._learners.mlp.learner import USUAL_ROWS, configured_widths, constrained, rank_plan
 from nnboost._learners.mlp.periodic import EmbeddingShape, PeriodicDescent
 from nnboost._model.network import Network
 from nnboost._model.periodic import PeriodicEmbedding, PeriodicNetwork
@@ -50,11 +49,9 @@ class OneShotLearner(Learner):
 
     def configured(self, params: Params, n_rows: int) -> Self:
         batch_size = self.batch_size * round(max(n_rows / USUAL_ROWS, 1) ** 0.25)
-        width = params.hidden_size or self.hidden_widths[0] * (1 + (n_rows >= LARGE_TABLE_ROWS))
-        width = max(width, UNITS_PER_GROUP * len(params.interaction_constraints))
         return replace(
             self,
-            hidden_widths=(width,) * (params.num_layers or len(self.hidden_widths)),
+            hidden_widths=configured_widths(self.hidden_widths, params, n_rows),
             n_steps=round(self.n_steps * max(n_rows / _FEW_ROWS, 1) ** 0.5),
             batch_size=min(params.batch_size or min(batch_size, max(n_rows // 8, 32)), n_rows),
             embedding=None if params.encoding == "plain" else self.embedding,
