@@ -14,7 +14,7 @@ def sobol_points(count: int, width: int, seed: int) -> Floats:
     return np.asarray(sequence.random_base2((count - 1).bit_length())[:count])
 
 
-def ranks(values: Floats, axis: int) -> Integers:
+def ranks(values: Floats | Integers, axis: int) -> Integers:
     return values.argsort(axis, kind="stable").argsort(axis, kind="stable")
 
 

@@ -103,7 +103,7 @@ class Walks:
         picks = cuts[:-1].astype(np.int64) + np.arange(math.ceil(total / self.count) + 1)[:, None]
         weights = np.clip(picks + 1, cuts[:-1], cuts[1:]) - np.clip(picks, cuts[:-1], cuts[1:])
         mean: Floats = np.zeros(())
-        for some in chunks(np.count_nonzero(weights.any(axis=1)), self._n_rows):
+        for some in chunks(int(weights.any(axis=1).sum()), self._n_rows):
             used, own = np.unique((picks[some] + start) % rows.n_rows, return_inverse=True)
             credits = self.credits(rows.take(used), own.reshape(-1, self.count))
             mean = mean + np.einsum("wcro,rw->co", credits, weights[some] / total)
