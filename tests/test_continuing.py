@@ -250,3 +250,21 @@ def test_new_feature_values_with_the_same_labels_are_learned():
     for _ in range(8):
         booster.update(useful)
     assert booster.eval_train()[0][2] < 0.25
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [({}, {"preset": "default"}), ({"hidden_size": 64}, {"hidden_size": None})],
+)
+def test_the_fast_presets_networks_go_on_learning_under_other_settings(first, then):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 4))
+    y = np.sin(2 * x[:, 0] * x[:, 1]) + (x[:, 2] > 0) * x[:, 3]
+    params = {"preset": "fast", "max_tables": 0, "verbosity": -1, "num_threads": 1}
+    rows = nnboost.Dataset(x[:2000], y[:2000], free_raw_data=False)
+    before = nnboost.train(params | first, rows, 4)
+    after = nnboost.train(params | then, rows, 3, init_model=before)
+    (term,) = after._predictor.model.terms
+    assert len({step.model.widths for step in term.model.members[0].steps}) == 1
+    errors = [np.mean((each.predict(x[2000:]) - y[2000:]) ** 2) for each in (before, after)]
+    assert errors[1] < 0.8 * errors[0]

@@ -139,9 +139,11 @@ def _gbnn(preset: Preset, params: Params, n_rows: int, n_outputs: int) -> Settin
     may_narrow = preset.may_narrow and not (params.hidden_size or params.interaction_constraints)
     if may_narrow and n_outputs <= _FEW_OUTPUTS and n_rows < _NARROW_ROWS:
         chosen = tuple(map(_narrowed, chosen))
+    # A network that cannot start from the one before seldom relearns its score well enough.
+    others = (HEADS, *PRESETS["gbnn"]["fast"].initial_groups)
     groups, fallbacks = (
         tuple(_configured(group, params, n_rows) for group in each)
-        for each in (chosen, (HEADS, _narrowed(HEADS), PLAIN))
+        for each in (chosen, (*others, *map(_narrowed, others), PLAIN))
     )
     max_tables = round(preset.max_tables * min(_TABLES_ROWS / n_rows, 1) ** 0.5)
     max_tables = max_tables if params.max_tables is None else params.max_tables
