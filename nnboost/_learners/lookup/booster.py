@@ -27,7 +27,7 @@ _PRIOR_ROWS = 10.0
 #: The derivatives are renewed, and the gain measured, after every so many tables.
 _TABLES_PER_BLOCK = 8
 #: The search ends when so many blocks, plus a quarter of those before, add less than this share
-#: to the gain.
+#: to the gain. A thorough one waits for another block.
 _PATIENCE, _LEAST_PROGRESS = 2, 0.01
 #: The held-out gain must be this many standard errors.
 _LEAST_EVIDENCE = 2.0
@@ -101,8 +101,9 @@ class TableBooster:
         first_factor, first_gains = self._rescaling(runs, folds)
         gains = torch.zeros_like(first_gains)
         highest, n_at_highest, plan = 0.0, 0, Plan()
+        patience = (_PATIENCE + sampler.is_thorough) * _TABLES_PER_BLOCK
         while (
-            len(found) < min(most_tables, 1.25 * n_at_highest + _PATIENCE * _TABLES_PER_BLOCK)
+            len(found) < min(most_tables, 1.25 * n_at_highest + patience)
             and sum(grid.size for grid, _ in found) < most_slots
             and not deadline.has_passed()
         ):

@@ -22,6 +22,9 @@ _LOG2_CELLS_PER_ROW = (-7, 3)
 #: Varying took california's loss from 0.98 of the networks' to 0.96, and adult's from 1.00 to 0.97.
 _VARIED_SHARE, _EXACT_SHARE = 0.5, 0.05
 _N_CANDIDATES, _N_REMEMBERED = 4, 20
+#: A longer table gets fewer grids, so its search is more thorough. Otherwise none was confirmed on
+#: one of five splits of fremtpl2, which cost 2%.
+_THOROUGH_ROWS, _N_THOROUGH_CANDIDATES = 40_000, 6
 #: Grids along a date or an entity begin with so many of its exact values.
 _N_FIRST_EXACT = 4
 #: A table has this many slots for each cell, but no more than so many for each row, or in all.
@@ -89,6 +92,7 @@ class GridSampler:
         self._placement, self._n_rows, self._rng, self._anchors = placement, n_rows, rng, anchors
         self._odds = (relevance + 1e-4) ** 0.35 * (placement.columns >= 0)
         self._groups = [np.isin(placement.columns, each) for each in interactions]
+        self.is_thorough = n_rows >= _THOROUGH_ROWS
         self._paid: list[Grid] = []
         self._n_exact_left = _N_FIRST_EXACT if anchors else 0
 
@@ -96,7 +100,8 @@ class GridSampler:
         if self._n_exact_left:
             self._n_exact_left -= 1
             return [self._grid([place], np.array([EXACT_SCALE])) for place in self._anchors]
-        return [self._draw() for _ in range(_N_CANDIDATES)]
+        count = _N_THOROUGH_CANDIDATES if self.is_thorough else _N_CANDIDATES
+        return [self._draw() for _ in range(count)]
 
     def _draw(self) -> Grid:
         chance = self._rng.random()
