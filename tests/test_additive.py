@@ -245,7 +245,7 @@ def test_networks_that_never_leave_zero_are_a_warning():
 @pytest.mark.parametrize(
     ("params", "n_rows", "width", "rate"),
     [
-        ({}, 10_000, 32, 0.02),
+        ({}, 10_000, 32, 0.024),
         ({}, 50_000, 64, 0.02),
         ({"preset": "best"}, 10_000, 64, 0.02),
         ({"interaction_constraints": [[0], [1]]}, 10_000, 64, 0.02),
